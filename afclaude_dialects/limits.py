@@ -1,0 +1,37 @@
+"""Every limit on size, count and time, with its reason. docs/security.md lists the same figures."""
+
+KB, MB = 2**10, 2**20
+
+HEAD_BYTES = 64 * KB  # a bearer token with many group claims stays under 16 KB
+BODY_BYTES = 64 * MB  # twice what Anthropic's own API takes; also the unzipped size and an MCP line
+EVENT_BYTES = 32 * MB  # the last Responses event repeats the whole reply, images included
+NESTING = 200  # deep enough for any schema, and far from Python's recursion limit
+CONNECTIONS = 1000
+IDLE_SOCKETS_PER_HOST = 32
+CONFIG_BYTES = 1 * MB
+
+SENDER_SECONDS = 30  # for a request's head, and the allowance that its body starts with
+SENDER_BYTES_PER_SECOND = 16 * KB
+KEEP_ALIVE_SECONDS = 200  # under the four minutes after which Azure's load balancers forget a flow
+CONNECT_SECONDS = 10  # for each address, and again for a proxy's answer and for TLS
+SILENCE_SECONDS = 900  # long reasoning sends nothing for minutes; there is no limit on the total
+GRACE_SECONDS = 2  # for the tail of a stream whose outcome is known, or of a refused request
+PING_SECONDS = 10
+DRAIN_SECONDS = 25  # inside the 30 s that Kubernetes allows after SIGTERM
+
+ATTEMPTS = 16  # on one target; a first request to an older model needs about six
+LESSONS = 64  # for one route of one deployment
+LESSON_SECONDS = 7 * 86400  # deployments gain features
+RECALLED_BYTES = 32 * MB  # reasoning kept for Chat clients, which have no field to return it in
+
+LOG_BYTES = 1 * MB
+LEDGER_BYTES = 16 * MB
+LEDGER_DAYS = 90
+
+MCP_FILES = 100
+MCP_FILE_BYTES = 16 * MB  # all of one call's files; as base64 they still fit Anthropic's 32 MB
+MCP_CALLS = 32
+MCP_THREADS = 16
+MCP_THREAD_EXCHANGES = 20
+MCP_THREAD_BYTES = 24 * MB
+MCP_ANSWER_SECONDS = 600
