@@ -1,0 +1,112 @@
+"""Azure tokens: kept in memory alone, fetched one at a time, and renewed ahead of need."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import time
+from typing import Any, NamedTuple
+
+from ..flight import SingleFlight
+from . import az
+
+USUAL_SCOPE = "https://ai.azure.com/.default"
+_OTHER_AUDIENCE = "https://cognitiveservices.azure.com/.default"
+_RENEW_SECONDS = 290  # before the expiry; az hands out its cached token until 300 s remain
+_RETRY_SECONDS = 30
+_SPENT_SECONDS = 10
+
+
+class SignIn(NamedTuple):
+    auth: str = "az"
+    scope: str = ""  # empty for the usual one
+    tenant: str = ""
+    subscription: str = ""
+    timeout: float = 60
+    az_path: str = ""
+
+    @property
+    def login(self) -> str:
+        return f"az login --tenant {self.tenant}" if self.tenant else "az login"
+
+
+class TokenSource:
+    def __init__(self, sign_in: SignIn) -> None:
+        self._sign_in, self._scope = sign_in, sign_in.scope or USUAL_SCOPE
+        self._token, self._expires, self._used = "", 0.0, False
+        self._credential: Any = None
+        self._timer: asyncio.TimerHandle | None = None
+        self.fetching = SingleFlight(self._fetch)
+
+    async def get(self) -> str:
+        if self._sign_in.auth != "none" and time.time() > self._expires - _SPENT_SECONDS:
+            await self.fetching.join()
+        self._used = True
+        return self._token
+
+    async def replace(self, refused: str) -> bool:
+        """Whether there is now another token to try."""
+        if refused and self._token == refused:
+            await self.fetching.join()
+        if refused and self._token == refused and not self._sign_in.scope:
+            # az cannot be made to refresh, but some resources want the other of Foundry's two audiences.
+            self._scope = _OTHER_AUDIENCE if self._scope == USUAL_SCOPE else USUAL_SCOPE
+            await self.fetching.join()
+        return self._token != refused
+
+    async def _fetch(self) -> None:
+        if self._sign_in.auth == "none":
+            return
+        try:
+            token, expires = await (self._from_identity() if self._sign_in.auth == "identity" else self._from_az())
+            if not re.fullmatch(r"[!-~]+", token):
+                raise az.unreadable()
+            self._used = self._used and token == self._token
+            self._token, self._expires = token, expires
+        finally:
+            if self._timer:
+                self._timer.cancel()
+            if (left := self._expires - time.time()) > _RETRY_SECONDS:
+                self._timer = asyncio.get_running_loop().call_later(max(left - _RENEW_SECONDS, _RETRY_SECONDS), self._renew)
+
+    def _renew(self) -> None:
+        if self._used:  # an idle gateway leaves az alone
+            self.fetching.start()
+
+    async def _from_az(self) -> tuple[str, float]:
+        given = self._sign_in
+        # az takes one of the two.
+        account = (
+            ["--tenant", given.tenant] if given.tenant else ["--subscription", given.subscription] if given.subscription else []
+        )
+        arguments = ["account", "get-access-token", "--resource", self._scope.removesuffix("/.default"), *account]
+        answer = await az.run(arguments, given.az_path, given.timeout, given.login)
+        try:
+            expires = answer.get("expires_on") or time.mktime(time.strptime(answer["expiresOn"][:19], "%Y-%m-%d %H:%M:%S"))
+            return str(answer["accessToken"]), float(expires)
+        except (AttributeError, KeyError, TypeError, ValueError):
+            raise az.unreadable() from None
+
+    async def _from_identity(self) -> tuple[str, float]:
+        try:
+            return await asyncio.wait_for(asyncio.to_thread(self._ask_identity), self._sign_in.timeout)
+        except asyncio.TimeoutError:
+            raise az.sign_in_fault(
+                "azure-identity did not answer in time.", "Try again, or raise Foundry__CliTimeoutSeconds."
+            ) from None
+
+    def _ask_identity(self) -> tuple[str, float]:
+        try:
+            from azure.core.exceptions import AzureError
+            from azure.identity import DefaultAzureCredential
+        except ImportError:
+            raise az.sign_in_fault(
+                "Foundry__Auth=identity needs the `identity` extra.", "Install it with:\n  pip install azure-identity"
+            ) from None
+        try:
+            self._credential = self._credential or DefaultAzureCredential(additionally_allowed_tenants=[self._sign_in.tenant])
+            token = self._credential.get_token(self._scope, tenant_id=self._sign_in.tenant or None)
+        except (AzureError, ValueError) as error:
+            cure = "Give this host a managed or workload identity. AZURE_CLIENT_ID picks one of several."
+            raise az.sign_in_fault(f"azure-identity gave no token: {' '.join(str(error).split())[:600]}", cure) from None
+        return token.token, token.expires_on

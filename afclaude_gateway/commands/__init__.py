@@ -1,0 +1,1 @@
+"""One file for each command. Each has `async def run(options) -> int`."""

@@ -1,0 +1,1 @@
+"""The ask_foundry tool, and the two transports that serve it."""

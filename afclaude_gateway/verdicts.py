@@ -1,0 +1,131 @@
+"""The attempt loop's decisions, as pure functions: which route to try, what to do about a fault, and what it means."""
+
+from __future__ import annotations
+
+import enum
+import re
+from collections.abc import Sequence
+
+from afclaude_dialects.errors import Fault
+
+from .azure.az import sign_in_fault
+from .settings import Target
+
+ROLE = "Cognitive Services User"
+NOT_SERVED = "api_not_supported"
+_ROUTES = {
+    "anthropic": ["messages"],
+    "responses": ["responses"],
+    "chat": ["chat"],
+    "openai": ["responses", "chat"],
+    "embeddings": [],
+}
+# After a probe the other routes stay as a last resort, since a deployment's name can be given to another model.
+_DETECTED = {"anthropic": ["messages", "responses", "chat"], "openai": ["responses", "chat", "messages"]}
+_NOT_SERVED = re.compile(
+    r"api_not_supported|OperationNotSupported|requested operation is unsupported|not supported with Responses API|only supported in v1/responses",
+    re.I,
+)
+_NO_SUCH_PATH = re.compile(r"HTTP 404|(resource |file |404:? page )?not found", re.I)
+
+
+class Verdict(enum.Enum):
+    REPAIR = enum.auto()
+    RENEW = enum.auto()
+    OTHER_ROUTE = enum.auto()
+    GIVE_UP = enum.auto()  # on this target; a transient fault then goes to the next
+
+
+def judge(fault: Fault, *, started: bool, repairable: bool, renewed: bool, routes_left: bool) -> Verdict:
+    if started:
+        return Verdict.GIVE_UP
+    if fault.status == 401 and not renewed and not _lacks_role(fault):
+        return Verdict.RENEW
+    if repairable:
+        return Verdict.REPAIR
+    if routes_left and route_not_served(fault):
+        return Verdict.OTHER_ROUTE
+    return Verdict.GIVE_UP
+
+
+def routes(dialect: str, api: str, detected: str, closed: Sequence[str], avoid_chat: bool = False) -> list[str]:
+    if dialect == "embeddings":
+        return [dialect]
+    order = _DETECTED[detected or "openai"] if api == "auto" else _ROUTES[api]
+    return sorted(order, key=lambda route: (route in closed, not (route == dialect == "chat" and not avoid_chat)))
+
+
+def route_not_served(fault: Fault) -> bool:
+    if fault.status in (400, 404) and _NOT_SERVED.search(f"{fault.code} {fault.message}"):
+        return True
+    return fault.status in (405, 501) or (fault.status == 404 and _NO_SUCH_PATH.match(fault.message) is not None)
+
+
+def api_shown_by(fault: Fault) -> str | None:
+    """What a refused probe on Chat Completions says about the deployment. Sign-in faults and throttling say nothing."""
+    if fault.code == NOT_SERVED:
+        return "openai" if fault.status == 400 else "anthropic"
+    return "openai" if fault.status in (400, 422) else None
+
+
+def to_report(faults: Sequence[Fault]) -> Fault:
+    """With no target left: the shortest wait, else an answer of Azure's rather than a dead host."""
+    return min(faults, key=lambda fault: (fault.status != 429, fault.wait is None, fault.wait or 0, fault.code == "unreachable"))
+
+
+def _lacks_role(fault: Fault) -> bool:
+    return (
+        fault.code == "PermissionDenied"
+        or re.search("Principal does not have access|lacks the required data action", fault.message) is not None
+    )
+
+
+def explained(fault: Fault, target: Target) -> Fault:
+    """Azure's front door answers in many ways. Each gets its cause and its cure."""
+    told = _explanation(fault, target) if not fault.cure else None
+    if told is None:
+        return fault
+    told.headers = fault.headers | told.headers
+    return told
+
+
+def _explanation(fault: Fault, target: Target) -> Fault | None:
+    host, said = target.endpoint.origin, f"Azure says: {fault.message}"
+    if fault.status in (401, 403) and _lacks_role(fault):
+        cure = (
+            f'Ask for the role "{ROLE}" on the resource: it covers every model, "Cognitive Services OpenAI User" only OpenAI\'s, '
+        )
+        cure += "and Owner none. `afclaude doctor` prints the command."
+        return Fault(f"You are signed in, but have no data-plane role on {host}. {said}", cure, 403, code="missing_role")
+    if fault.status in (400, 401) and re.search("does not match resource (tenant|token)", f"{fault.code} {fault.message}"):
+        cure = "Run `afclaude setup`, or set Foundry__Tenant to the resource's tenant. If az does not know it yet:\n  az login --tenant TENANT"
+        return Fault(f"The token is from another tenant than {host}. {said}", cure, 403, code="wrong_tenant")
+    if fault.status == 403 and re.search(
+        "Virtual Network|Firewall|private endpoint|Public access is disabled", fault.message, re.I
+    ):
+        cure = "Connect to your company's network or VPN, or ask the resource's owner to allow your address."
+        return Fault(f"A firewall or private endpoint keeps you out of {host}. {said}", cure, 403, code="firewall")
+    if fault.status == 401 and (target.sign_in.auth == "none" or (target.headers and "subscription key" in fault.message)):
+        return sign_in_fault(
+            f"{host} wants other credentials. It says: {fault.message}", "Check Foundry__Auth and Foundry__Headers."
+        )
+    if fault.status == 401:
+        return sign_in_fault(
+            f"{host} refused the token. {said}", f"Check Foundry__Scope, or sign in again:\n  {target.sign_in.login}"
+        )
+    if fault.code == "DeploymentNotFound":
+        cure = "Foundry__Deployment is the deployment's name, not the model's. `afclaude setup` lists them."
+        return Fault(f"There is no deployment '{target.deployment}' on {host}.", cure, 404, code=fault.code)
+    if route_not_served(fault):
+        cure = "Check Foundry__Api and Foundry__Endpoint. A local host's endpoint ends in /v1."
+        return Fault(f"{target} does not serve this API. It says: {fault.message}", cure, fault.status, code=NOT_SERVED)
+    if fault.code == "invalid_model_endpoint_authentication":
+        told = Fault(
+            f"The subscription may not buy the model behind {target}. {said}", "Ask its owner about Marketplace purchases.", 500
+        )
+        told.headers["x-should-retry"] = "false"
+        return told
+    if fault.status < 400:
+        cure = "Redirects are not followed, so that the token stays where it was meant to go. Check Foundry__Endpoint and your proxy."
+        return Fault(f"{host} answered with status {fault.status}.", cure, 502)
+    return None

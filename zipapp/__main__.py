@@ -1,0 +1,9 @@
+# The archive's entry. It keeps to syntax that any Python can read, so that an old one gets a clear line.
+import sys
+
+if sys.version_info < (3, 9):  # noqa: UP036
+    sys.exit("afclaude needs Python 3.9 or later, and this is " + sys.version.split()[0] + ".")
+
+from afclaude import main
+
+sys.exit(main())
