@@ -1,6 +1,6 @@
 """Lends your `az login` to Claude Code, Claude Desktop, Codex and any OpenAI client."""
 
-# Down to the version check, this file keeps to syntax that any Python can read.
+# Down to the version check, this file keeps to syntax that any Python 3 can read.
 import sys
 
 if sys.version_info < (3, 9):  # noqa: UP036
@@ -8,7 +8,6 @@ if sys.version_info < (3, 9):  # noqa: UP036
 
 import argparse
 import asyncio
-import contextlib
 import importlib
 import io
 import os
@@ -72,16 +71,12 @@ def _options(arguments: "list[str]") -> argparse.Namespace:
 def _command(options: argparse.Namespace) -> str:
     if options.command:
         return getattr(options, "action", None) or _WITH_CHILD.get(options.command, str(options.command))
-    if options.http or options.urls or options.port is not None:
-        return "serve"
-    with contextlib.suppress(Fault):  # either command reports bad settings in its own way
-        if settings.load(options.config, for_setup=True).own.get("Mode") == "http":
-            return "serve"
-    return (
-        "serve"
-        if any((name.lower(), value.lower()) == ("afclaude__mode", "http") for name, value in os.environ.items())
-        else "mcp"
-    )
+    listens = options.http or options.urls or options.port is not None
+    return "serve" if listens or settings.mode(options.config) == "http" else "mcp"
+
+
+def _run(command: str, options: argparse.Namespace) -> int:
+    return int(asyncio.run(importlib.import_module("afclaude_gateway.commands." + command).run(options)))
 
 
 def main() -> int:
@@ -91,10 +86,12 @@ def main() -> int:
     options = _options(sys.argv[1:])
     journal.Journal(home.default(), echo=True)  # until a command knows the configured folder
     try:
-        names = ["setup"] * options.select + [_command(options)]
-        code = 0
-        for name in dict.fromkeys(names[:1] if names == ["setup", "mcp"] and not options.command else names):
-            code = asyncio.run(importlib.import_module("afclaude_gateway.commands." + name).run(options))
+        command = _command(options)
+        if options.select and not options.command and command == "mcp":
+            command = "setup"  # a person at the picker is no MCP client
+        if options.select and command != "setup":
+            _run("setup", options)
+        code = _run(command, options)
         sys.stdout.flush()
         return code
     except KeyboardInterrupt:

@@ -36,7 +36,8 @@ _RELAYS = {
     "responses": (passthrough.responses, replies.RelayedResponses),
 }
 _STANDARD_FIELDS = frozenset(
-    "model messages max_tokens system metadata stop_sequences stream temperature top_k top_p tools tool_choice thinking service_tier".split()
+    """model messages max_tokens system metadata stop_sequences stream temperature top_k top_p tools tool_choice thinking
+    service_tier""".split()
 )
 _CODEX_LITE = "x-openai-internal-codex-responses-lite"
 

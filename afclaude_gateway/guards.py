@@ -31,7 +31,7 @@ class Guard(NamedTuple):
 
     def check_token(self, headers: Mapping[str, str]) -> None:
         offered = (re.sub(r"(?i)^bearer +", "", headers.get("authorization", "")), headers.get("x-api-key", ""))
-        if self.token and not any([hmac.compare_digest(each.encode("latin-1"), self.token.encode()) for each in offered]):
+        if self.token and not sum(hmac.compare_digest(each.encode("latin-1"), self.token.encode()) for each in offered):
             fault = Fault(
                 "The gateway's token is missing or wrong.",
                 "Send it as a bearer token or as x-api-key (AFClaude__Http__Token).",

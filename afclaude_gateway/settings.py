@@ -69,7 +69,7 @@ class Settings(NamedTuple):
 
 
 def not_configured() -> Fault:
-    cure = "Run `afclaude setup` in a terminal (or `afclaude setup --yes` anywhere), or set Foundry__Endpoint and Foundry__Deployment."
+    cure = "Run `afclaude setup` (with no terminal, `afclaude setup --yes`), or set Foundry__Endpoint and Foundry__Deployment."
     return Fault("No deployment is configured.", cure, code="settings")
 
 
@@ -77,7 +77,7 @@ def load(config: str | None, environment: Mapping[str, str] = os.environ, *, for
     """`setup` is the cure for a missing file and for models that do not add up, so for it those are no errors."""
     config = None if for_setup and config and not os.path.exists(os.path.expanduser(config)) else config
     variables = list(config_tree.variables(environment))
-    homes = {"home": entry for path, entry in variables if [step.lower() for step in path] == ["afclaude", "home"]}
+    homes = {path[1].lower(): entry for path, entry in variables if "__".join(path).lower() == "afclaude__home"}
     folder = config_keys.read(Entry("", homes, ""), config_keys.AFCLAUDE, "AFClaude__").get("Home") or home.default(environment)
     file, found, tree = _file(config, folder)
     for path, entry in variables:
@@ -89,6 +89,14 @@ def load(config: str | None, environment: Mapping[str, str] = os.environ, *, for
         settings.models.update(_models(top, tree["foundry"]))
         settings.roles.update(_roles(settings, top, environment))
     return settings
+
+
+def mode(config: str | None) -> str:
+    """AFClaude__Mode, even among bad settings: each mode reports those in its own way."""
+    try:
+        return str(load(config, for_setup=True).own.get("Mode", "mcp"))
+    except Fault:
+        return next((value.strip().lower() for name, value in os.environ.items() if name.lower() == "afclaude__mode"), "mcp")
 
 
 def _file(config: str | None, folder: Path) -> tuple[Path | None, bool, Tree]:

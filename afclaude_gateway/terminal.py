@@ -65,3 +65,7 @@ def interactive() -> bool:
 
 def amount(count: float) -> str:
     return f"{count / 1e6:.1f}M" if count >= 999_500 else f"{count / 1e3:.0f}k" if count >= 10_000 else f"{count:.0f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -23,7 +23,8 @@ _ROUTES = {
 # After a probe the other routes stay as a last resort, since a deployment's name can be given to another model.
 _DETECTED = {"anthropic": ["messages", "responses", "chat"], "openai": ["responses", "chat", "messages"]}
 _NOT_SERVED = re.compile(
-    r"api_not_supported|OperationNotSupported|requested operation is unsupported|not supported with Responses API|only supported in v1/responses",
+    r"api_not_supported|OperationNotSupported|requested operation is unsupported|"
+    r"not supported with Responses API|only supported in v1/responses",
     re.I,
 )
 _NO_SUCH_PATH = re.compile(r"HTTP 404|(resource |file |404:? page )?not found", re.I)
@@ -98,7 +99,7 @@ def _explanation(fault: Fault, target: Target) -> Fault | None:
         cure += "and Owner none. `afclaude doctor` prints the command."
         return Fault(f"You are signed in, but have no data-plane role on {host}. {said}", cure, 403, code="missing_role")
     if fault.status in (400, 401) and re.search("does not match resource (tenant|token)", f"{fault.code} {fault.message}"):
-        cure = "Run `afclaude setup`, or set Foundry__Tenant to the resource's tenant. If az does not know it yet:\n  az login --tenant TENANT"
+        cure = "Run `afclaude setup`, or set Foundry__Tenant to the resource's tenant. If need be:\n  az login --tenant TENANT"
         return Fault(f"The token is from another tenant than {host}. {said}", cure, 403, code="wrong_tenant")
     if fault.status == 403 and re.search(
         "Virtual Network|Firewall|private endpoint|Public access is disabled", fault.message, re.I
@@ -126,6 +127,6 @@ def _explanation(fault: Fault, target: Target) -> Fault | None:
         told.headers["x-should-retry"] = "false"
         return told
     if fault.status < 400:
-        cure = "Redirects are not followed, so that the token stays where it was meant to go. Check Foundry__Endpoint and your proxy."
+        cure = "Redirects are not followed, so that the token goes nowhere else. Check Foundry__Endpoint and your proxy."
         return Fault(f"{host} answered with status {fault.status}.", cure, 502)
     return None

@@ -87,7 +87,7 @@ def _sources(current: Settings) -> str:
     names = [entry.where for _, entry in config_tree.variables(os.environ)]
     file = f"the file {current.file}" + " (found in this folder)" * current.file_was_found if current.file else "no file"
     variables = f"the variables {', '.join(names)}" if names else "no variable"
-    return f"{len(current.models)} model{'s' * (len(current.models) != 1)}, from {file} and {variables}. The log is in {current.home}."
+    return f"{terminal.counted(len(current.models), 'model')}, from {file} and {variables}. The log is in {current.home}."
 
 
 async def _walk(report: Report, relay: Relay, deep: bool) -> None:
@@ -121,7 +121,8 @@ async def _claims(relay: Relay, sign_in: SignIn) -> JSON:
 async def _sign_in(report: Report, relay: Relay, sign_in: SignIn) -> bool:
     async def who() -> str:
         claims = await _claims(relay, sign_in)
-        return f"As {claims.get('upn') or claims.get('unique_name') or claims.get('appid') or 'an unnamed identity'}, through {sign_in.auth}."
+        name = claims.get("upn") or claims.get("unique_name") or claims.get("appid") or "an unnamed identity"
+        return f"As {name}, through {sign_in.auth}."
 
     async def tenant() -> str:
         actual = str((await _claims(relay, sign_in)).get("tid", "unknown"))
@@ -175,9 +176,10 @@ async def _with_command(fault: Fault, relay: Relay, target: Target) -> Fault:
             if tenant
             else fault
         )
-    user = (await _claims(relay, target.sign_in)).get("oid")
+    claimed = (await _claims(relay, target.sign_in)).get("oid")
+    user = claimed if _is_guid(claimed) else "YOUR_OBJECT_ID"
     scope = found[0].id if found and re.fullmatch(r"[\w/.()-]+", found[0].id) else "RESOURCE_ID"
-    command = f'az role assignment create --assignee {user if _is_guid(user) else "YOUR_OBJECT_ID"} --role "{verdicts.ROLE}" --scope "{scope}"'
+    command = f'az role assignment create --assignee {user} --role "{verdicts.ROLE}" --scope "{scope}"'
     return Fault(fault.message, f"Have an owner of the resource run this, then allow five minutes:\n  {command}")
 
 

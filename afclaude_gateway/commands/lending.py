@@ -124,6 +124,4 @@ def _sum_up(journal: Journal, relay: Relay) -> None:
     tokens = (
         f"{terminal.amount(usage.input)} tokens in ({terminal.amount(usage.cached)} cached), {terminal.amount(usage.output)} out"
     )
-    terminal.say(
-        f"{ledger.requests} request{'s' * (ledger.requests != 1)}, {tokens}{f', cost {ledger.cost:.2f}' if ledger.cost else ''}."
-    )
+    terminal.say(f"{terminal.counted(ledger.requests, 'request')}, {tokens}{f', cost {ledger.cost:.2f}' if ledger.cost else ''}.")

@@ -35,7 +35,8 @@ async def _on_http(tool: Tool, options: argparse.Namespace) -> None:
         try:
             from ..mcp import streamable
         except ImportError:
-            cure = 'On Python 3.11 or later, install it with `pip install ".[mcp]"` in a clone of afclaude, or with:\n  pip install "mcp>=2.4,<3"'
+            cure = 'On Python 3.11 or later, install it with `pip install ".[mcp]"` in a clone of afclaude, or with:\n'
+            cure += '  pip install "mcp>=2.4,<3"'
             raise Fault("MCP over HTTP needs the `mcp` extra.", cure) from None
         Journal(loaded.home, echo=True)
         terminal.say(f"Serving MCP on {url}/mcp.")

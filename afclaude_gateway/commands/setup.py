@@ -22,7 +22,7 @@ from ..net.client import Client
 from ..settings import Settings
 
 T = TypeVar("T")
-_BY_HAND = "If you may call models but not list them, run `afclaude setup` in a terminal, or set Foundry__Endpoint and Foundry__Deployment."
+_BY_HAND = "If you may call models but not list them, set Foundry__Endpoint and Foundry__Deployment, or use the picker."
 _DISCOVERED = ("endpoint", "deployment", "model", "api", "tenant", "scope")
 
 
