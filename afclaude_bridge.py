@@ -5,7 +5,7 @@ Between equals the request is relayed with few edits. Otherwise it passes throug
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from afclaude_dialects import (
@@ -23,12 +23,16 @@ from afclaude_dialects import (
 )
 from afclaude_dialects.data import JSON, Malformed, digest, encode, may, need, objects
 from afclaude_dialects.errors import Fault
-from afclaude_dialects.hub import Request
+from afclaude_dialects.hub import Prompt, Request, Writer
 from afclaude_dialects.lessons import Draft, Lesson
 from afclaude_dialects.sequencer import Sequencer
 from afclaude_dialects.usage import estimate
 
-_FRONTS = {"messages": messages_front.read, "chat": chat_front.read, "responses": responses_front.read}
+_FRONTS: dict[str, Callable[[Request, list[str]], tuple[Prompt, Writer]]] = {
+    "messages": messages_front.read,
+    "chat": chat_front.read,
+    "responses": responses_front.read,
+}
 _BACKS = {"messages": messages_back, "chat": chat_back, "responses": responses_back}
 _RELAYS = {
     "messages": (passthrough.messages, replies.RelayedMessages),

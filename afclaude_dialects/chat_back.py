@@ -7,16 +7,6 @@ from .data import JSON, Malformed, as_text, may, objects, present, section, stri
 from .sequencer import Part, Prose, Sequencer
 
 _LONGEST_ID = 40
-_EXTRAS = (
-    "seed",
-    "presence_penalty",
-    "frequency_penalty",
-    "logit_bias",
-    "verbosity",
-    "user",
-    "safety_identifier",
-    "service_tier",
-)
 _STOP_REASONS = {"length": "max_tokens", "model_length": "max_tokens", "content_filter": "refusal"}
 
 
@@ -29,7 +19,7 @@ def write(prompt: hub.Prompt, issuer: str, stream: bool, cache_key: str, notes: 
     for turn in prompt.turns:
         messages += _assistant(turn["content"], issuer) if turn["role"] == "assistant" else _others(turn)
     functions = [tools.for_openai(tool, notes) for tool in prompt.tools]
-    notes.extend(f"could not pass on '{name}'" for name in prompt.extras if name not in _EXTRAS)
+    notes.extend(f"could not pass on '{name}'" for name in prompt.extras if name not in hub.OPENAI_EXTRAS)
     return present(
         messages=messages,
         tools=[{"type": "function", "function": each if each["strict"] else without(each, "strict")} for each in functions]
@@ -44,7 +34,7 @@ def write(prompt: hub.Prompt, issuer: str, stream: bool, cache_key: str, notes: 
         prompt_cache_key=cache_key,
         stream=stream or None,
         stream_options={"include_usage": True} if stream else None,
-        **{name: prompt.extras.get(name) for name in _EXTRAS},
+        **{name: prompt.extras.get(name) for name in hub.OPENAI_EXTRAS},
     )
 
 

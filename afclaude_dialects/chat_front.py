@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from . import hub, openai_front, signatures, usage
 from .data import JSON, count, may, need, objects, section, string, strings, without
-from .errors import Fault, not_carried, quoted
+from .errors import Fault
 
 STATE = "reasoning_state"  # a field of ours, which a client that echoes whole messages carries back
 _ANY_ISSUER = "chat"  # the blocks inside name their own
@@ -39,14 +39,14 @@ def read(request: hub.Request, notes: list[str]) -> tuple[hub.Prompt, Writer]:
         else:
             hosted.append(kind)
     hub.check_hosted(hosted, bool(tools), False, notes)
-    choice, forced = _choice(body)
+    choice, named = openai_front.choice(body)
     wanted, effort = section(body, "response_format"), may(body, "reasoning_effort", str)
     prompt = hub.Prompt(
         system=system,
         turns=turns,
         tools=tools,
         choice=choice,
-        forced=forced,
+        forced=need(named, "name", str) if named else "",
         parallel=may(body, "parallel_tool_calls", bool) is not False,
         max_tokens=may(body, "max_completion_tokens", int) or may(body, "max_tokens", int),
         temperature=may(body, "temperature", float),
@@ -59,16 +59,6 @@ def read(request: hub.Request, notes: list[str]) -> tuple[hub.Prompt, Writer]:
         extras=openai_front.extras(body),
     )
     return prompt, Writer(request, free_form)
-
-
-def _choice(body: JSON) -> tuple[str, str]:
-    wanted = body.get("tool_choice") or "auto"
-    if isinstance(wanted, str):
-        return openai_front.choice(wanted), ""
-    kind = need(section(body, "tool_choice"), "type", str)
-    if kind not in ("function", "custom"):
-        raise not_carried(f"A 'tool_choice' of type {quoted(kind)}")
-    return "tool", need(section(wanted, kind), "name", str)
 
 
 def _assistant(message: JSON, recall: signatures.Recall) -> list[JSON]:

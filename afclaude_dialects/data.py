@@ -78,7 +78,7 @@ def digest(value: object, length: int) -> str:
 def need(source: JSON, key: str, kind: type[T]) -> T:
     value: Any = source.get(key)
     if type(value) is kind or (kind is float and type(value) is int):
-        return value  # type: ignore[no-any-return]
+        return value  # type: ignore[return-value]
     owner = source.get("type") or source.get("role")
     raise Malformed(f"'{key}' must be {_KINDS[kind]}" + (f" in '{owner[:40]}'" if isinstance(owner, str) else ""))
 

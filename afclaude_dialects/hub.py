@@ -17,6 +17,7 @@ from .usage import Usage
 
 THINKING = ("thinking", "redacted_thinking")
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+OPENAI_EXTRAS = "seed presence_penalty frequency_penalty logit_bias verbosity user safety_identifier service_tier".split()
 UNPARSED = "__unparsedToolInput"  # how Claude Code records arguments that were not JSON
 
 

@@ -9,16 +9,6 @@ from .data import JSON, Malformed, as_text, may, need, object_in, parts, section
 from .errors import not_carried, quoted
 
 _FREE_FORM = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"], "additionalProperties": False}
-_EXTRAS = (
-    "seed",
-    "presence_penalty",
-    "frequency_penalty",
-    "logit_bias",
-    "verbosity",
-    "user",
-    "safety_identifier",
-    "service_tier",
-)
 
 
 def refuse(body: JSON, *keys: str) -> None:
@@ -31,7 +21,7 @@ def refuse(body: JSON, *keys: str) -> None:
 
 
 def extras(body: JSON) -> JSON:
-    return {key: body[key] for key in _EXTRAS if body.get(key) is not None}
+    return {key: body[key] for key in hub.OPENAI_EXTRAS if body.get(key) is not None}
 
 
 def function(definition: JSON, name: str) -> JSON:
@@ -62,10 +52,17 @@ def raw_input(arguments: str) -> str:
     return raw if isinstance(raw, str) else arguments
 
 
-def choice(wanted: str) -> str:
-    if wanted not in ("auto", "none", "required"):
-        raise Malformed(f"'tool_choice' cannot be {quoted(wanted)}")
-    return "any" if wanted == "required" else wanted
+def choice(body: JSON) -> tuple[str, JSON]:
+    """The hub's kind of choice, and the object that names a forced tool."""
+    wanted = body.get("tool_choice") or "auto"
+    if isinstance(wanted, str):
+        if wanted not in ("auto", "none", "required"):
+            raise Malformed(f"'tool_choice' cannot be {quoted(wanted)}")
+        return "any" if wanted == "required" else wanted, {}
+    kind = need(section(body, "tool_choice"), "type", str)
+    if kind not in ("function", "custom"):
+        raise not_carried(f"A 'tool_choice' of type {quoted(kind)}")
+    return "tool", section(wanted, kind) or wanted
 
 
 def answer_format(kind: str, definition: JSON) -> JSON | None:

@@ -64,7 +64,7 @@ def read(request: hub.Request, notes: list[str]) -> tuple[hub.Prompt, Writer]:
             openai_front.add_turn(system, turns, need(item, "role", str), item)
         elif kind != "additional_tools":
             turns.append(_turn(kind, item))
-    choice, forced = _choice(body)
+    choice, named = openai_front.choice(body)
     hub.check_hosted(toolbox.hosted, bool(toolbox.tools), False, notes)
     reasoning, text = section(body, "reasoning"), section(body, "text")
     thinking = bool(reasoning) and reasoning.get("effort") != "none"
@@ -73,7 +73,7 @@ def read(request: hub.Request, notes: list[str]) -> tuple[hub.Prompt, Writer]:
         turns=turns,
         tools=list(toolbox.tools.values()),
         choice=choice,
-        forced=forced,
+        forced=_flat(string(named, "namespace"), need(named, "name", str)) if named else "",
         parallel=may(body, "parallel_tool_calls", bool) is not False,
         max_tokens=may(body, "max_output_tokens", int),
         temperature=may(body, "temperature", float),
@@ -86,16 +86,6 @@ def read(request: hub.Request, notes: list[str]) -> tuple[hub.Prompt, Writer]:
         extras=openai_front.extras({**body, "verbosity": text.get("verbosity")}),
     )
     return prompt, Writer(request, toolbox.origins)
-
-
-def _choice(body: JSON) -> tuple[str, str]:
-    wanted = body.get("tool_choice") or "auto"
-    if isinstance(wanted, str):
-        return openai_front.choice(wanted), ""
-    kind = need(section(body, "tool_choice"), "type", str)
-    if kind not in ("function", "custom"):
-        raise not_carried(f"A 'tool_choice' of type {quoted(kind)}")
-    return "tool", _flat(string(wanted, "namespace"), need(wanted, "name", str))
 
 
 def _turn(kind: str, item: JSON) -> JSON:
@@ -155,14 +145,11 @@ class Writer:
         }
 
     def _emit(self, kind: str, **fields: object) -> None:
-        opening = (
-            []
-            if self._sequence
-            else [{"type": f"response.{name}", "response": self._response} for name in ("created", "in_progress")]
-        )
-        for event in (*opening, {"type": f"response.{kind}", **fields}):
-            self.events.append({**event, "sequence_number": self._sequence})
-            self._sequence += 1
+        if not self._sequence and kind != "created":
+            self._emit("created", response=self._response)
+            self._emit("in_progress", response=self._response)
+        self.events.append({"type": f"response.{kind}", **fields, "sequence_number": self._sequence})
+        self._sequence += 1
 
     def _in_item(self, kind: str, **fields: object) -> None:
         self._emit(kind, item_id=self._item["id"], output_index=len(self._output), **fields)
@@ -229,12 +216,10 @@ class Writer:
 
     def finish(self, ending: hub.Ending) -> None:
         why = _INCOMPLETE.get(ending.reason)
-        response = self._response | {
-            "status": "incomplete" if why else "completed",
-            "incomplete_details": {"reason": why} if why else None,
-        }
+        status = "incomplete" if why else "completed"
+        response = self._response | {"status": status, "incomplete_details": {"reason": why} if why else None}
         response |= {"output": self._output, "usage": usage.to_openai(ending.usage, "input_tokens", "output_tokens")}
-        self._emit(response["status"], response=response)
+        self._emit(status, response=response)
         self._response = response
 
     def whole(self) -> JSON:

@@ -91,7 +91,8 @@ def variables(relay: Relay, model: str) -> dict[str, str]:
 
 def picker(relay: Relay) -> JSON:
     """`/model` lists the deployments. A Claude deployment under any name gets the request shape of its true model."""
-    options, overrides = [], {}
+    options: list[JSON] = []
+    overrides: JSON = {}
     for name in relay.settings.chat_models:
         underlying = relay.model_of(relay.settings.models[name][0])
         options.append({"model": name, "label": name, **({"description": underlying} if underlying else {})})

@@ -29,5 +29,6 @@ def in_background(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
     """A failure is for whoever waits. If nobody does, the next request will meet it again."""
     task = asyncio.ensure_future(work)
     _running.add(task)
-    task.add_done_callback(lambda done: (_running.discard(done), done.cancelled() or done.exception()))
+    task.add_done_callback(_running.discard)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
     return task

@@ -98,7 +98,12 @@ class Client:
             return
         idle[connection] = time.time()  # the wall clock, which goes on while a laptop sleeps
         connection.allow(2 * limits.KEEP_ALIVE_SECONDS)
-        connection.on_end = lambda: (idle.pop(connection, None), connection.transport.abort())
+
+        def forget() -> None:
+            idle.pop(connection, None)
+            connection.transport.abort()
+
+        connection.on_end = forget
 
     def close(self) -> None:
         for idle in self._idle.values():
