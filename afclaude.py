@@ -84,7 +84,7 @@ def main() -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a cp1252 console cannot show every name
     options = _options(sys.argv[1:])
-    journal.Journal(home.default(), echo=True)  # until a command knows the configured folder
+    journal.Journal(home.chosen(), echo=True)  # until a command knows the configured folder
     try:
         command = _command(options)
         if options.select and not options.command and command == "mcp":

@@ -13,6 +13,12 @@ def default(environment: Mapping[str, str] = os.environ) -> Path:
     return application_data(environment) / "afclaude"
 
 
+def chosen(environment: Mapping[str, str] = os.environ) -> Path:
+    """The folder that the variable names, else the default. It is needed before any settings are read."""
+    named = next((value.strip().strip("\"'") for name, value in environment.items() if name.lower() == "afclaude__home"), "")
+    return Path(os.path.abspath(os.path.expanduser(named))) if named else default(environment)
+
+
 def application_data(environment: Mapping[str, str] = os.environ) -> Path:
     if sys.platform == "win32":
         folder = environment.get("APPDATA") or "~/AppData/Roaming"

@@ -76,11 +76,9 @@ def not_configured() -> Fault:
 def load(config: str | None, environment: Mapping[str, str] = os.environ, *, for_setup: bool = False) -> Settings:
     """`setup` is the cure for a missing file and for models that do not add up, so for it those are no errors."""
     config = None if for_setup and config and not os.path.exists(os.path.expanduser(config)) else config
-    variables = list(config_tree.variables(environment))
-    homes = {path[1].lower(): entry for path, entry in variables if "__".join(path).lower() == "afclaude__home"}
-    folder = config_keys.read(Entry("", homes, ""), config_keys.AFCLAUDE, "AFClaude__").get("Home") or home.default(environment)
+    folder = home.chosen(environment)
     file, found, tree = _file(config, folder)
-    for path, entry in variables:
+    for path, entry in config_tree.variables(environment):
         config_tree.put(tree, path, entry)
     own = config_keys.read(tree["afclaude"], config_keys.AFCLAUDE, "AFClaude__")
     top = config_keys.read(tree["foundry"], config_keys.FOUNDRY, "Foundry__") | {"AzPath": own.get("AzPath", "")}

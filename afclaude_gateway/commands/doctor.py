@@ -70,7 +70,7 @@ async def run(options: argparse.Namespace) -> int:
         return _sources(loaded[0])
 
     await report.attempt("settings", load)
-    current = loaded[0] if loaded else Settings({}, {}, SignIn(), home.default(), {}, None, False, {})
+    current = loaded[0] if loaded else Settings({}, {}, SignIn(), home.chosen(), {}, None, False, {})
     Journal(current.home, echo=False)
     with Relay(current) as relay:
         await _walk(report, relay, options.deep)
