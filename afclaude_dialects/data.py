@@ -88,7 +88,8 @@ def may(source: JSON, key: str, kind: type[T]) -> T | None:
 
 
 def string(source: JSON, key: str) -> str:
-    return may(source, key, str) or ""
+    value = source.get(key)
+    return value if type(value) is str else may(source, key, str) or ""
 
 
 def count(source: JSON, key: str) -> int:
@@ -96,7 +97,8 @@ def count(source: JSON, key: str) -> int:
 
 
 def section(source: JSON, key: str) -> JSON:
-    return may(source, key, dict) or {}
+    value = source.get(key)
+    return value if type(value) is dict else may(source, key, dict) or {}
 
 
 def objects(source: JSON, key: str) -> list[JSON]:

@@ -19,7 +19,7 @@ class Splitter:
         if self._pending:
             searched = max(len(self._pending) - 3, 0)
             self._pending += data
-            if not _BLANK_LINE.search(self._pending, searched):
+            if not ((b"\n" in data or b"\r" in data) and _BLANK_LINE.search(self._pending, searched)):
                 if len(self._pending) > limits.EVENT_BYTES:
                     raise Malformed(f"one event is larger than {limits.EVENT_BYTES // limits.MB} MB")
                 return []
@@ -34,9 +34,12 @@ class Splitter:
 
 
 def data_of(frame: bytes) -> bytes:
+    found = []
     # bytes.splitlines breaks at CR and LF alone; str.splitlines would break at U+2028 too.
-    lines = frame.removeprefix(b"\xef\xbb\xbf").splitlines()
-    return b"\n".join([line[5:] for line in lines if line.startswith(b"data:")]).strip()
+    for line in frame.removeprefix(b"\xef\xbb\xbf").splitlines():
+        if line[:5] == b"data:":
+            found.append(line[5:])
+    return b"\n".join(found).strip()
 
 
 def frame_of(event: JSON) -> bytes:

@@ -16,6 +16,7 @@ from .dial import Origin, dial
 from .framing import Head, head_bytes
 
 _STALE_WITHIN_SECONDS = 5  # a socket that fails later than this had taken the request, which may be billed
+_WRITE_BYTES = 32 * limits.KB  # TLS keeps a buffer as large as a connection's largest write
 
 
 class Response:
@@ -75,16 +76,16 @@ class Client:
     async def send(self, origin: Origin, method: str, path: str, headers: Mapping[str, str], body: bytes = b"") -> Response:
         usual = {"host": origin, "user-agent": f"afclaude/{__version__}", "accept-encoding": "identity"}
         content = {"content-type": "application/json", "content-length": len(body)} if body else {}
-        request = head_bytes(f"{method} {path} HTTP/1.1", {**usual, **headers, **content}) + body
+        request = head_bytes(f"{method} {path} HTTP/1.1", {**usual, **headers, **content})
         try:
             if pooled := self._take(origin):
                 sent = time.monotonic()
                 try:
-                    return await self._exchange(origin, pooled, request)
+                    return await self._exchange(origin, pooled, request, body)
                 except OSError:  # the peer had closed it just then
                     if pooled.parser.buffer or time.monotonic() - sent > _STALE_WITHIN_SECONDS:
                         raise
-            return await self._exchange(origin, await self._dial(origin), request)
+            return await self._exchange(origin, await self._dial(origin), request, body)
         except OSError as error:
             raise _broken(origin, error) from None
 
@@ -123,10 +124,12 @@ class Client:
     async def _dial(self, origin: Origin) -> Connection:
         return await dial(origin, asyncio.shield(self._context))
 
-    async def _exchange(self, origin: Origin, connection: Connection, request: bytes) -> Response:
+    async def _exchange(self, origin: Origin, connection: Connection, request: bytes, body: bytes) -> Response:
         try:
             connection.allow(limits.SILENCE_SECONDS, of_silence=True)
-            connection.write(request)
+            connection.write(request + body[:_WRITE_BYTES])
+            for at in range(_WRITE_BYTES, len(body), _WRITE_BYTES):
+                connection.write(body[at : at + _WRITE_BYTES])
             while head := await connection.read_head():
                 if head.status >= 200:
                     return Response(self, origin, connection, head)

@@ -95,7 +95,7 @@ class Connection(asyncio.StreamReaderProtocol):
     async def read_piece(self) -> bytes:
         """The next piece of the body; nothing at its end."""
         while not self.parser.done:
-            if data := self.parser.body():
+            if self.parser.buffer and (data := self.parser.body()):
                 return data
             if not self.parser.done and not await self.receive():
                 self.parser.end_of_input()

@@ -128,7 +128,7 @@ class Parser:
         if self._chunks:
             data = self._dechunk()
         else:
-            data = bytes(self.buffer[: self._left])
+            data = bytes(memoryview(self.buffer)[: self._left])
             del self.buffer[: len(data)]
             if self._left is not None:
                 self._left -= len(data)
@@ -142,7 +142,7 @@ class Parser:
 
     def _dechunk(self) -> bytes:
         buffer, at, pieces, left = self.buffer, 0, [], self._left or 0
-        while not self.done:
+        while at < len(buffer) and not self.done:
             if self._chunks == "data":
                 piece = buffer[at : at + left]
                 pieces.append(piece)
