@@ -32,7 +32,10 @@ _encode_readably = json.JSONEncoder(separators=(",", ":"), check_circular=False,
 
 def decode(data: bytes | str) -> JSON:
     try:
-        value = _decode(data if isinstance(data, str) else data.decode().removeprefix("\ufeff"))
+        text = data if isinstance(data, str) else data.decode().removeprefix("\ufeff")
+        if len(text) > 2 * limits.BRACKETS and text.count("[") + text.count("{") > limits.BRACKETS:
+            raise Malformed(f"the JSON has too many opening brackets (the limit is {limits.BRACKETS:,})")
+        value = _decode(text)
     except RecursionError:
         raise Malformed(_TOO_DEEP) from None
     except ValueError as error:

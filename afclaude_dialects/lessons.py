@@ -49,8 +49,14 @@ class Lesson(NamedTuple):
         return _ACTIONS[self.action][1].format(subject=self.subject, value=self.value)
 
 
-def is_known(action: str) -> bool:
-    return action in _ACTIONS
+def is_sound(lesson: Lesson) -> bool:
+    """Whether a lesson that was read from a file can be applied."""
+    action, value = lesson.action, lesson.value
+    if action == "efforts":
+        return isinstance(value, tuple) and bool(value) and all(effort in hub.EFFORTS for effort in value)
+    if action in ("cap", "floor", "quota", "shorten", "call_ids", "fewer_tools"):
+        return type(value) is int
+    return action in _ACTIONS and (isinstance(value, str) or (action != "rename" and value in (None, True, False)))
 
 
 def apply(lesson: Lesson, draft: Draft) -> Draft:

@@ -6,6 +6,7 @@ HEAD_BYTES = 64 * KB  # a bearer token with many group claims stays under 16 KB
 BODY_BYTES = 64 * MB  # twice what Anthropic's own API takes; also the unzipped size and an MCP line
 EVENT_BYTES = 32 * MB  # the last Responses event repeats the whole reply, images included
 NESTING = 200  # deep enough for any schema, and far from Python's recursion limit
+BRACKETS = 2_000_000  # each may open a list or an object, which takes twenty times its bytes once parsed
 CONNECTIONS = 1000
 IDLE_SOCKETS_PER_HOST = 32
 CONFIG_BYTES = 1 * MB

@@ -70,7 +70,8 @@ class Knowledge:
 
 
 def _lesson(stored: JSON) -> Lesson:
-    if not lessons.is_known(need(stored, "action", str)):
-        raise Malformed("a lesson of a newer afclaude")
     value = stored.get("value")
-    return Lesson(stored["action"], string(stored, "subject"), tuple(value) if isinstance(value, list) else value)
+    lesson = Lesson(string(stored, "action"), string(stored, "subject"), tuple(value) if isinstance(value, list) else value)
+    if not lessons.is_sound(lesson):
+        raise Malformed("a damaged lesson, or one of a newer afclaude")
+    return lesson

@@ -78,6 +78,7 @@ class Lab:
         self.home.mkdir()
         self.processes: list[subprocess.Popen] = []
         self.servers: list = []
+        self.with_extras = [sys.executable, str(archive)]
         self.foundry = self.another_foundry()
         self.az = FakeAz(self.bin, subscriptions=list(self.foundry.inventory.subscriptions.values()))
 

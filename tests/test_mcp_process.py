@@ -1,0 +1,102 @@
+"""The MCP server as a process: raw JSON-RPC, its exits, its guards and its registration."""
+
+import asyncio
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+from foundry import Text, Turn
+from lab import free_port, posix_only, said
+from wire import Gateway
+
+from afclaude_dialects import limits
+from afclaude_gateway.mcp.tool import Tool
+
+CALL = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "ask_foundry", "arguments": {"prompt": "hi"}}}
+
+
+def reply_to(process, message):
+    process.stdin.write(json.dumps(message).encode() + b"\n")
+    process.stdin.flush()
+    return json.loads(process.stdout.readline())
+
+
+def started(lab, env, command=None):
+    return lab.start(command or lab.command, env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+
+def desktop_file(lab):
+    folder = {"darwin": "Library/Application Support", "win32": "."}.get(sys.platform, ".config")
+    (lab.home / folder / "Claude").mkdir(parents=True)
+    return lab.home / folder / "Claude" / "claude_desktop_config.json"
+
+
+def test_bad_messages_get_json_rpc_errors_and_the_end_of_input_ends_it(lab):
+    lines = ["{", "[]", '{"id": 1}', json.dumps(CALL | {"id": 2, "method": "absent"}), json.dumps(CALL | {"id": 3, "params": {}})]
+    done = lab.run_any(lab.command, lab.env(), "\r\n".join(lines))
+    said(done)
+    errors = [(reply["id"], reply["error"]["code"]) for reply in map(json.loads, done.stdout.splitlines())]
+    assert sorted(errors, key=str) == [(1, -32600), (2, -32601), (3, -32602), (None, -32600), (None, -32700)]
+
+
+def test_with_no_settings_the_tool_explains_and_setup_cures_it_while_it_runs(lab):
+    azure = lab.azure()
+    process = started(lab, lab.env(**azure))
+    assert "afclaude setup" in reply_to(process, CALL)["result"]["content"][0]["text"]
+    said(lab.run("setup", "--yes", **azure))
+    assert reply_to(process, CALL | {"id": 2})["result"]["content"][0]["text"] == "OK"
+
+
+@posix_only
+def test_the_first_message_waits_for_no_az_and_ctrl_c_ends_it_cleanly(lab):
+    process = started(lab, lab.env("cedar"))
+    assert reply_to(process, CALL | {"method": "tools/list"})["result"]["tools"] and lab.az.token_calls == []
+    process.send_signal(signal.SIGINT)
+    assert (process.wait(60), lab.log) == (0, "")
+
+
+def test_an_uncollected_answer_expires(lab, foundry, monkeypatch):
+    async def scenario():
+        tool = Tool(None)
+        while len(foundry.accepted(prompt)) < 2:
+            assert "Still working" in (await tool.call({"prompt": prompt}, "", None))["content"][0]["text"]
+            await asyncio.gather(*(asyncio.all_tasks() - {asyncio.current_task()}))
+            await asyncio.sleep(0.05)
+        tool.close()
+
+    prompt = foundry.script(Turn(Text("late")))
+    monkeypatch.setattr(limits, "MCP_ANSWER_SECONDS", 0)
+    for name, value in lab.env("cedar", AFClaude__Mcp__WaitSeconds="0", NO_PROXY="*").items():
+        monkeypatch.setenv(name, value)
+    asyncio.run(scenario())
+
+
+def test_http_needs_its_extra_and_keeps_the_gateways_guards(lab):
+    assert "needs the `mcp` extra" in said(lab.run("mcp", "--port", "0"), 1)
+    port = free_port()
+    lab.listen([*lab.with_extras, "mcp", "--port", str(port)], lab.env(AFClaude__Http__Token="secret"), port)
+    callers = [{}, {"x-api-key": "secret", "host": "other.example"}, {"x-api-key": "secret", "origin": "https://site.example"}]
+    assert [Gateway(port, "").call("/mcp", CALL, headers).status for headers in callers] == [401, 403, 403]
+
+
+def test_install_keeps_the_rest_of_the_file_and_its_entry_works_with_a_short_path(lab):
+    path, theirs = desktop_file(lab), {"theme": "é", "mcpServers": {"other": {"command": "x"}}}
+    path.write_text(json.dumps(theirs), encoding="utf-8-sig")
+    for _ in range(2):
+        said(lab.run("mcp", "install", "claude-desktop", deployment="cedar"))
+    document = json.loads(path.read_bytes())
+    entry = document["mcpServers"].pop("afclaude")
+    assert document == theirs
+    process = started(
+        lab, lab.env(PATH=lab.env()["PATH"].replace(str(lab.bin), "")) | entry["env"], [entry["command"], *entry["args"]]
+    )
+    assert reply_to(process, CALL)["result"]["content"][0]["text"] == "OK"
+
+
+@pytest.mark.parametrize("broken", ['{"mcpServers": {', '{"mcpServers": []}'])
+def test_install_leaves_a_broken_file_untouched(lab, broken):
+    (lab.home / ".claude.json").write_text(broken)
+    assert "left as it is" in said(lab.run("mcp", "install", "claude-code", deployment="cedar"), 1)
+    assert (lab.home / ".claude.json").read_text() == broken
