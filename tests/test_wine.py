@@ -16,6 +16,7 @@ from wire import Gateway, text_of
 
 pytestmark = [pytest.mark.skipif(sys.platform != "linux", reason="Wine runs on Linux"), pytest.mark.xdist_group("wine")]
 WINDOWS_PYTHON = Path(os.environ.get("AFCLAUDE_WINDOWS_PYTHON", ROOT / ".tools" / "winpy"))
+PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)  # Wine gives a Unix file no usable handle
 AWKWARD = ['{"a":"b c"}', "x&y", "%PATH%", "two\nlines", "é漢", "ends\\", ""]
 CLAUDE = """
 import json, os, sys, urllib.request
@@ -52,12 +53,12 @@ class Laptop:
         self.programs.mkdir()
         archive = shutil.copy(lab.archive, self.programs)
         self.command = [program("wine"), str(WINDOWS_PYTHON / "python.exe"), "-S", drive(archive)]
-        self.batch("az", Path(foundry.az.__file__), drive(lab.bin))
+        self.batch("az", drive(foundry.az.__file__), drive(lab.bin))
         for name in ("az.cmd", "claude.cmd"):
             (lab.work / name).write_text("@echo planted> planted.txt\r\n")
 
-    def batch(self, name, script, *arguments):
-        words = " ".join(f'"{word}"' for word in (drive(script), *arguments))
+    def batch(self, name, *arguments):
+        words = " ".join(f'"{word}"' for word in arguments)
         (self.programs / f"{name}.cmd").write_text(f'@"{drive(WINDOWS_PYTHON)}\\python.exe" -S {words} %*\r\n')
         (self.programs / name).write_text("#!/bin/sh\n")  # as npm leaves one
 
@@ -74,13 +75,14 @@ class Laptop:
 
     def serve(self, **env):
         port = free_port()
-        return Gateway(port, "cedar", self.lab.listen([*self.command, "--http", "--port", str(port)], self.env(**env), port))
+        command = [*self.command, "--http", "--port", str(port)]
+        return Gateway(port, "cedar", self.lab.listen(command, self.env(**env), port, **PIPES))
 
     def install_claude(self, as_npm_does):
         script = self.programs / "node_modules" / "cli.js"
         script.parent.mkdir()
         script.write_text(CLAUDE)
-        self.batch("claude", script)
+        self.batch("claude", r"%~dp0node_modules\cli.js")
         if as_npm_does:  # Python under the name node.exe stands in for Node
             shutil.copy(WINDOWS_PYTHON / "python.exe", self.programs / "node.exe")
             (self.programs / "pyvenv.cfg").write_text(f"home = {drive(WINDOWS_PYTHON)}\n")
@@ -102,7 +104,7 @@ def test_launch_runs_the_program_behind_the_shim_with_every_argument_intact(lapt
 
 def test_a_plain_batch_file_gets_safe_arguments_and_no_others(laptop):
     laptop.install_claude(as_npm_does=False)
-    assert json.loads(laptop.run("launch", "a b", "x&y").stdout)[0][2:] == ["a b", "x&y"]
+    assert '"a b", "x&y"]' in said(laptop.run("launch", "a b", "x&y"), 7)
     assert "cmd.exe would alter" in said(laptop.run("launch", "%PATH%"), 1)
 
 
@@ -116,7 +118,7 @@ def test_http_streams_and_names_a_port_that_cannot_be_bound(laptop, lab):
 def test_mcp_speaks_utf8_and_az_leaves_its_input_alone(laptop, lab):
     prompt = lab.foundry.script(lambda seen: Turn(Text(seen.history[0]["content"][0]["text"]))) + " Đé漢"
     call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "ask_foundry", "arguments": {"prompt": prompt}}}
-    process = lab.start(laptop.command, laptop.env(), stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    process = lab.start(laptop.command, laptop.env(), **PIPES)
     process.stdin.write(json.dumps(call, ensure_ascii=False).encode() + b"\r\n")
     process.stdin.flush()
     line = process.stdout.readline()

@@ -1,0 +1,173 @@
+"""Coverage-guided fuzzing, outside CI: python tests/fuzz.py http|sse|rpc|translator -max_total_time=600
+
+Any input may be refused with a Fault. Every other exception is a find.
+"""
+
+import asyncio
+import contextlib
+import copy
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+with atheris.instrument_imports(include=["afclaude_bridge", "afclaude_dialects", "afclaude_gateway"]):
+    import afclaude_bridge as bridge
+    from afclaude_dialects import errors, sse
+    from afclaude_dialects.data import Malformed
+    from afclaude_dialects.errors import Fault
+    from afclaude_gateway.mcp.protocol import Session
+    from afclaude_gateway.mcp.tool import Tool
+    from afclaude_gateway.net.framing import Parser
+
+from desk import DIALECTS, frames, request, through
+from dialects import Picture, Round, Talk, Used, written
+from foundry import Call, Search, Seen, Text, Thought, Turn, replies
+from test_repairs import WORDINGS
+from wire import PDF, THINK, tool
+
+HTTP = [
+    b"POST /v1/messages HTTP/1.1\r\nhost: a\r\ncontent-length: 2\r\n\r\n{}",
+    b"POST / HTTP/1.1\r\nhost: a\r\ntransfer-encoding: chunked\r\n\r\n2;x\r\n{}\r\n0\r\nt: v\r\n\r\n",
+    b"HTTP/1.1 200 OK\r\ncontent-encoding: deflate\r\n\r\nx\x9c\xab\xae\x05\x00\x01u\x00\xf9",
+]
+TALK = Talk(
+    "s",
+    {"f": tool()["input_schema"]},
+    ["a", Picture("AA")],
+    [Round("b", [Used("c", "f", {"k": 1}, ["r", Picture("AA")])], ["d"])],
+)
+OPTIONS = {
+    "messages": {
+        **THINK,
+        "stop_sequences": ["x"],
+        "tool_choice": {"type": "tool", "name": "f"},
+        "spare": [PDF, {"type": "thinking"}],
+    },
+    "chat": {
+        "reasoning_effort": "low",
+        "stop": "x",
+        "n": 1,
+        "response_format": {"type": "json_schema", "json_schema": {"schema": {}}},
+    },
+    "responses": {
+        "reasoning": {},
+        "tool_choice": {"type": "custom", "name": "f"},
+        "spare": {"type": "namespace", "name": "n", "tools": []},
+    },
+}
+CALL = {"name": "ask_foundry", "arguments": {"prompt": "a", "models": ["m"], "files": ["f"]}, "_meta": {"progressToken": 1}}
+RPC = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": CALL | {"requestId": 1, "clientInfo": {"name": "c"}}}
+ODD = [None, True, 0, -1, 1.5, 10**30, "", "\ud800", [], {}, [[]], [{}], [None], {"type": []}]
+WORDS = """text image document tool_use tool_result thinking redacted_thinking web_search_tool_result web_search_20250305 function custom
+    namespace reasoning message function_call custom_tool_call tool_search_call tool_search_output additional_tools input_file file url
+    error assistant system tool initialize tools/list server/discover notifications/cancelled anyOf $ref pattern properties required
+    signature content usage index id name type""".split()
+
+
+def damaged(document, source):
+    """JSON with a few nodes replaced, removed or added. Bytes mutated at random would seldom be JSON at all."""
+    document = copy.deepcopy(document)
+    for _ in range(source.ConsumeIntInRange(0, 5)):
+        places, todo = [], [document]
+        while todo:
+            node = todo.pop()
+            places += [(node, key) for key in (node if isinstance(node, dict) else range(len(node)))]
+            todo += [each for each in (node.values() if isinstance(node, dict) else node) if isinstance(each, (dict, list))]
+        if not places:
+            break
+        (node, key), (other, other_key) = source.PickValueInList(places), source.PickValueInList(places)
+        choices = source.PickValueInList([ODD, WORDS, [other[other_key]], [source.ConsumeUnicode(4)]])
+        value, action = copy.deepcopy(source.PickValueInList(choices)), source.ConsumeIntInRange(0, 3)
+        if action == 0:
+            del node[key]
+        else:
+            node[source.PickValueInList(WORDS) if action == 1 and isinstance(node, dict) else key] = value
+    return document
+
+
+def http(data):
+    def read(step, requests):
+        parser, head, body = Parser(requests), None, b""
+        with contextlib.suppress(Fault):
+            for at in range(0, len(data), step):
+                parser.feed(data[at : at + step])
+                head = head or parser.head()
+                body += parser.body() if head and not parser.done else b""
+                if head and parser.done:
+                    return head, body
+        return None
+
+    for requests in (True, False):
+        assert read(len(data) or 1, requests) == read(3, requests)
+
+
+def stream(data):
+    def events(step):
+        splitter = sse.Splitter()
+        found = [frame for at in range(0, len(data), step) for frame in splitter.feed(data[at : at + step])]
+        return [each for each in map(sse.data_of, found) if each]
+
+    assert events(len(data) or 1) == events(3)
+    source = atheris.FuzzedDataProvider(data)
+    client, route, streamed = source.PickValueInList(DIALECTS), source.PickValueInList(DIALECTS), source.ConsumeBool()
+    plan = bridge.plan(request(client, written(TALK, client, streamed) | OPTIONS[client]), bridge.Destination(route, "d", "i"))
+    search = [Search("q", "u")] * (route == "responses")
+    turn = Turn(Thought("t"), *search, Text("words", "commentary"), Call("f", {"k": 1}), Call("f", {}))
+    whole, sent = getattr(replies, route)(turn, Seen(route, "d", {}, plan.draft.body, b""), "sealed")
+    try:
+        if plan.draft.body.get("stream"):
+            through(plan, frames_of(damaged(sent, source), route))
+        else:
+            plan.reply.whole(json.dumps(damaged(whole, source)).encode())
+    except Fault as fault:
+        errors.render_in_stream(fault, client)
+
+
+def frames_of(events, route):
+    return b"".join(b"data: %s\n\n" % json.dumps(event).encode() for event in events) + frames([], route)
+
+
+def translator(data):
+    source = atheris.FuzzedDataProvider(data)
+    client, to = source.PickValueInList(DIALECTS), bridge.Destination(source.PickValueInList(DIALECTS), "d", "i")
+    body = damaged(written(TALK, client, True) | OPTIONS[client], source)
+    try:
+        bridge.check(client, body)
+    except Malformed:
+        return
+    with contextlib.suppress(Fault):
+        asked = request(client, body)
+        bridge.count_tokens(asked)
+        draft = bridge.plan(asked, to).draft
+        refusal = damaged({"error": source.PickValueInList(WORDINGS)[1]}, source)
+        fault = errors.from_reply(400, json.dumps(refusal).encode())
+        errors.render(fault, client)
+        bridge.plan(asked, to, bridge.repair(fault, draft, to, []))
+
+
+def rpc(data):
+    async def converse():
+        answers = []
+        session = Session(Tool(None), answers.append)
+        session.receive(data)
+        session.receive(json.dumps(damaged(RPC, atheris.FuzzedDataProvider(data))).encode())
+        await asyncio.gather(*session.calls.values(), return_exceptions=True)
+        assert all(answer.get("error", {}).get("code") != -32603 for answer in answers), answers
+
+    asyncio.run(converse())
+
+
+if __name__ == "__main__":
+    target = {"http": http, "sse": stream, "rpc": rpc, "translator": translator}[sys.argv[1]]
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.clear()  # with no settings, the MCP tool can call nobody
+        os.environ["AFClaude__Home"] = folder
+        for at, sample in enumerate([*HTTP, b"event: a\r\ndata: b\r\n\r\n", json.dumps(RPC).encode()]):
+            Path(folder, str(at)).write_bytes(sample)
+        atheris.Setup([sys.argv[0], folder, "-max_len=400", "-timeout=10", *sys.argv[2:]], target)
+        atheris.Fuzz()
