@@ -9,16 +9,16 @@ import time
 from collections.abc import Mapping
 
 import afclaude_bridge as bridge
-from afclaude_dialects import catalogue, errors, limits
+from afclaude_dialects import catalogue, errors
 from afclaude_dialects.data import JSON, encode
 from afclaude_dialects.errors import Fault
 from afclaude_dialects.hub import Request
-from afclaude_dialects.lessons import Lesson
 from afclaude_dialects.signatures import Recall
 from afclaude_dialects.usage import Usage
 
 from . import verdicts
 from .azure.tokens import SignIn, TokenSource
+from .course import Course
 from .flight import SingleFlight
 from .knowledge import Knowledge
 from .ledger import Ledger, Record
@@ -48,25 +48,6 @@ class Outlet:
     async def write(self, data: bytes) -> None:
         self.started = True
         self.pieces.append(data)
-
-
-class _Course:
-    """What one request has found out about one target so far. It is remembered only if the request succeeds."""
-
-    def __init__(self, target: Target, known: Knowledge) -> None:
-        self.target, self.known = target, known
-        self.closed: list[str] = []
-        self.learned: dict[str, list[Lesson]] = {}
-        self.renewed = False
-        self.attempts = 0
-
-    def lessons(self, route: str) -> list[Lesson]:
-        return [*self.known.lessons.get(route, ()), *self.learned.get(route, ())]
-
-    def routes(self, request: Request) -> list[str]:
-        avoid_chat = request.dialect == "chat" and bridge.prefers_responses(request, self.lessons("chat"))
-        order = verdicts.routes(request.dialect, self.target.api, self.known.api, self.known.closed, avoid_chat)
-        return [route for route in order if route not in self.closed]
 
 
 class Relay:
@@ -174,64 +155,31 @@ class Relay:
         return SingleFlight(probe)
 
     async def _on_target(self, target: Target, request: Request, outlet: Outlet, trace: Trace) -> bytes:
-        course, began = _Course(target, self.known(target)), time.monotonic()
-        if not course.routes(request):
-            raise Fault(f"{target} makes embeddings and cannot chat.", "Choose another model; `afclaude models` lists them.")
-        while True:
-            route = course.routes(request)[0]
-            if request.dialect == "count_tokens" and route != "messages":
-                return bridge.count_tokens(request)
-            way = "count_tokens" if request.dialect == "count_tokens" else route
-            to = bridge.Destination(way, target.deployment, course.known.issuer, target.beta_policy, target.body_policy)
-            plan, token = bridge.plan(request, to, course.lessons(way)), await self.tokens(target.sign_in).get()
-            course.attempts += 1
+        course, tokens, began = Course(request, target, self.known(target)), self.tokens(target.sign_in), time.monotonic()
+        while plan := course.plan():
+            token = await tokens.get()
             try:
-                last = await self._attempt(course, plan, token, outlet, trace)
+                last = await self._attempt(target, plan, token, outlet, trace)
             except asyncio.CancelledError:
                 self._record(target, request, _CLIENT_LEFT, began, plan.reply.usage)
                 raise
             except Fault as fault:
                 outlet.accept(None)
-                if await self._may_retry(course, request, fault, plan, to, token, outlet.started):
+                verdict = course.failed(fault, plan, outlet.started)
+                if await tokens.replace(token) if verdict is Verdict.RENEW else verdict is not Verdict.GIVE_UP:
                     continue
-                told = verdicts.explained(fault, target)
-                course.known.proven = course.known.proven and told.status not in (403, 404)
+                told = course.given_up(fault)
                 if told.code != verdicts.NOT_SERVED:
                     self._record(target, request, told.status, began, plan.reply.usage)
                 raise told from None
-            # Responses names the deployment where the other routes name the model.
-            model = "" if course.known.model and plan.reply.model == target.deployment else plan.reply.model
-            course.known.succeeded(route, course.closed, course.learned, model)
+            course.succeeded(plan)
             self._note(target, plan.notes)
             self._record(target, request, 200, began, plan.reply.usage)
             return last
+        return bridge.count_tokens(request)
 
-    async def _may_retry(
-        self,
-        course: _Course,
-        request: Request,
-        fault: Fault,
-        plan: bridge.Plan,
-        to: bridge.Destination,
-        token: str,
-        started: bool,
-    ) -> bool:
-        repair = bridge.repair(fault, plan.draft, to, course.lessons(to.route)) if course.attempts < limits.ATTEMPTS else []
-        routes = course.routes(request)
-        verdict = verdicts.judge(
-            fault, started=started, repairable=bool(repair), renewed=course.renewed, routes_left=len(routes) > 1
-        )
-        if verdict is Verdict.REPAIR:
-            course.learned.setdefault(to.route, []).extend(repair)
-        elif verdict is Verdict.OTHER_ROUTE:
-            course.closed.append(routes[0])
-        elif verdict is Verdict.RENEW:
-            course.renewed = True
-            return await self.tokens(course.target.sign_in).replace(token)
-        return verdict is not Verdict.GIVE_UP
-
-    async def _attempt(self, course: _Course, plan: bridge.Plan, token: str, outlet: Outlet, trace: Trace) -> bytes:
-        target, leg = course.target, f"{trace.attempt():02}-{plan.draft.route}"
+    async def _attempt(self, target: Target, plan: bridge.Plan, token: str, outlet: Outlet, trace: Trace) -> bytes:
+        leg = f"{trace.attempt():02}-{plan.draft.route}"
         origin, path = target.endpoint.address(plan.draft.route)
         headers = {**plan.headers, **target.headers, **({"authorization": f"Bearer {token}"} if token else {})}
         trace.add(f"2-up-{leg}.json", plan.data)

@@ -63,10 +63,11 @@ OPTIONS = {
 CALL = {"name": "ask_foundry", "arguments": {"prompt": "a", "models": ["m"], "files": ["f"]}, "_meta": {"progressToken": 1}}
 RPC = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": CALL | {"requestId": 1, "clientInfo": {"name": "c"}}}
 ODD = [None, True, 0, -1, 1.5, 10**30, "", "\ud800", [], {}, [[]], [{}], [None], {"type": []}]
-WORDS = """text image document tool_use tool_result thinking redacted_thinking web_search_tool_result web_search_20250305 function custom
-    namespace reasoning message function_call custom_tool_call tool_search_call tool_search_output additional_tools input_file file url
-    error assistant system tool initialize tools/list server/discover notifications/cancelled anyOf $ref pattern properties required
-    signature content usage index id name type""".split()
+WORDS = """text image document tool_use tool_result thinking redacted_thinking web_search_tool_result
+    web_search_20250305 function custom namespace reasoning message function_call custom_tool_call tool_search_call
+    tool_search_output additional_tools input_file file url error assistant system tool initialize tools/list
+    server/discover notifications/cancelled anyOf $ref pattern properties required signature content usage index id
+    name type""".split()
 
 
 def damaged(document, source):
@@ -114,7 +115,7 @@ def stream(data):
 
     assert events(len(data) or 1) == events(3)
     source = atheris.FuzzedDataProvider(data)
-    client, route, streamed = source.PickValueInList(DIALECTS), source.PickValueInList(DIALECTS), source.ConsumeBool()
+    client, route, streamed = source.PickValueInList(list(DIALECTS)), source.PickValueInList(list(DIALECTS)), source.ConsumeBool()
     plan = bridge.plan(request(client, written(TALK, client, streamed) | OPTIONS[client]), bridge.Destination(route, "d", "i"))
     search = [Search("q", "u")] * (route == "responses")
     turn = Turn(Thought("t"), *search, Text("words", "commentary"), Call("f", {"k": 1}), Call("f", {}))
@@ -134,7 +135,7 @@ def frames_of(events, route):
 
 def translator(data):
     source = atheris.FuzzedDataProvider(data)
-    client, to = source.PickValueInList(DIALECTS), bridge.Destination(source.PickValueInList(DIALECTS), "d", "i")
+    client, to = source.PickValueInList(list(DIALECTS)), bridge.Destination(source.PickValueInList(list(DIALECTS)), "d", "i")
     body = damaged(written(TALK, client, True) | OPTIONS[client], source)
     try:
         bridge.check(client, body)
@@ -166,7 +167,7 @@ if __name__ == "__main__":
     target = {"http": http, "sse": stream, "rpc": rpc, "translator": translator}[sys.argv[1]]
     with tempfile.TemporaryDirectory() as folder:
         os.environ.clear()  # with no settings, the MCP tool can call nobody
-        os.environ["AFClaude__Home"] = folder
+        os.environ["AFCLAUDE__HOME"] = folder
         for at, sample in enumerate([*HTTP, b"event: a\r\ndata: b\r\n\r\n", json.dumps(RPC).encode()]):
             Path(folder, str(at)).write_bytes(sample)
         atheris.Setup([sys.argv[0], folder, "-max_len=400", "-timeout=10", *sys.argv[2:]], target)

@@ -14,8 +14,9 @@ ASK = """
 body = json.dumps({"max_tokens": 99, "messages": [{"role": "user", "content": "hi"}]}).encode()
 for token in ("wrong", os.environ["OPENAI_API_KEY"]):
     headers = {"content-type": "application/json", "authorization": "Bearer " + token}
+    request = urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body, headers)
     try:
-        print(urllib.request.urlopen(urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body, headers)).status)
+        print(urllib.request.urlopen(request).status)
     except urllib.error.HTTPError as error:
         print(error.code)
 """

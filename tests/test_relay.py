@@ -35,6 +35,19 @@ def test_many_first_requests_share_one_az_call_and_one_probe(lab, foundry):
     assert len(lab.az.token_calls) == 1 and [seen.route for seen in foundry.seen] == ["chat"] + ["messages"] * 8
 
 
+def test_a_refusal_is_repaired_even_if_another_request_learned_its_lesson_meanwhile(lab, foundry):
+    def model(seen):
+        if "temperature" not in seen.body:
+            return Turn(Text("OK"))
+        if not overtaken:
+            overtaken.append(True)
+            gateway.ask(prompt, temperature=0.5)
+        return Refusal(400, {"error": {"message": "Unsupported parameter: 'temperature'."}})
+
+    gateway, prompt, overtaken = lab.serve("ember"), foundry.script(model), []
+    assert text_of(gateway.ask(prompt, temperature=0.5)) == "OK"
+
+
 @pytest.mark.parametrize("denial", [NO_ROLE, throttled(1)])
 def test_a_refused_probe_is_not_taken_for_an_answer(lab, foundry, denial):
     gateway, foundry.denial = lab.serve("amber"), denial

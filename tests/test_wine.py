@@ -22,7 +22,8 @@ CLAUDE = """
 import json, os, sys, urllib.request
 body = json.dumps({"max_tokens": 99, "messages": [{"role": "user", "content": "hi"}]}).encode()
 headers = {"content-type": "application/json", "authorization": "Bearer " + os.environ["ANTHROPIC_AUTH_TOKEN"]}
-reply = json.load(urllib.request.urlopen(urllib.request.Request(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", body, headers)))
+request = urllib.request.Request(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", body, headers)
+reply = json.load(urllib.request.urlopen(request))
 print(json.dumps([sys.argv[1:], reply["content"][0]["text"]]))
 sys.exit(7)
 """
