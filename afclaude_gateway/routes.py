@@ -94,6 +94,7 @@ class Routes:
             raise  # the client's socket; the server closes it
         except Exception:
             fault = internal_fault()
+        fault.__traceback__ = fault.__context__ = None  # its frames refer back to it, and hold the request and its socket
         if exchange.started:
             exchange.stream({}, errors.render_in_stream(fault, dialect), last=True)
         else:

@@ -24,6 +24,7 @@ class Connection(asyncio.StreamReaderProtocol):
         self._clock = asyncio.get_running_loop()
         self._on_open = on_open
         self._timer: asyncio.TimerHandle | None = None
+        self._writer: asyncio.StreamWriter | None = None
         self._deadline = self._renewal = 0.0
         self.parser = Parser(reads_requests=on_open is not None)
         self.ended = False  # the peer has closed its side
@@ -51,6 +52,8 @@ class Connection(asyncio.StreamReaderProtocol):
         if self._timer:
             self._timer.cancel()
         self._end()
+        # Both refer back to this object, whose TLS buffers would then wait for the garbage collector.
+        self._writer = self.on_end = None
         super().connection_lost(None)  # a reply that came just ahead of a reset stays readable; framing notices a cut
 
     def _end(self) -> None:
@@ -117,5 +120,5 @@ class Connection(asyncio.StreamReaderProtocol):
             self._active()
 
     async def drain(self) -> None:
-        if self.transport.get_write_buffer_size():
+        if self._writer and self.transport.get_write_buffer_size():
             await self._writer.drain()

@@ -78,7 +78,7 @@ def listen(host: str, port: int, setting: str) -> socket.socket:
 class Server:
     def __init__(self, handler: Callable[[Exchange], Awaitable[None]]) -> None:
         self._handler = handler
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[Connection, asyncio.Task[None]] = {}
         self._idle: dict[Connection, None] = {}  # oldest first
         self._stopping = False
 
@@ -93,10 +93,10 @@ class Server:
         for connection in self._idle:
             connection.transport.close()
         if self._tasks:
-            await asyncio.wait(self._tasks, timeout=seconds)
-        for task in self._tasks:
+            await asyncio.wait(self._tasks.values(), timeout=seconds)
+        for task in self._tasks.values():
             task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
     def _accept(self, connection: Connection) -> None:
         full = len(self._tasks) >= limits.CONNECTIONS
@@ -105,9 +105,8 @@ class Server:
             del self._idle[oldest]
             oldest.transport.abort()
             full = False
-        task = asyncio.ensure_future(self._serve(connection, full))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks[connection] = asyncio.ensure_future(self._serve(connection, full))
+        self._tasks[connection].add_done_callback(lambda _: self._tasks.pop(connection))
 
     async def _serve(self, connection: Connection, full: bool) -> None:
         try:
@@ -139,10 +138,9 @@ class Server:
             self._idle.pop(connection, None)
         if head is None:
             return False
-        exchange, task = Exchange(connection, head), asyncio.current_task()
-        connection.on_end = task.cancel if task else None
-        if connection.ended and task:
-            task.cancel()  # takes effect at the first wait, so an answer that needs none still goes out
+        exchange, connection.on_end = Exchange(connection, head), self._tasks[connection].cancel
+        if connection.ended:
+            connection.on_end()  # takes effect at the first wait, so an answer that needs none still goes out
         await self._handler(exchange)
         await connection.drain()
         connection.on_end = None
