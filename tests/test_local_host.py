@@ -32,11 +32,10 @@ def test_a_server_that_nobody_here_wrote(lab, api):
     )
     with gateway.anthropic.messages.stream(**asked) as stream:
         answers = [stream.get_final_text(), gateway.anthropic.messages.create(**asked).content[0].text]
-    with gateway.openai.responses.stream(model="tiny", input=QUESTION) as stream:
-        answers += [
-            stream.get_final_response().output_text,
-            gateway.openai.responses.create(model="tiny", input=QUESTION).output_text,
-        ]
+    # Not `responses.stream`: that helper needs a `content_index`, which llama.cpp's own events lack.
+    events = gateway.openai.responses.create(model="tiny", input=QUESTION, stream=True)
+    answers.append("".join(event.delta for event in events if event.type == "response.output_text.delta"))
+    answers.append(gateway.openai.responses.create(model="tiny", input=QUESTION).output_text)
     answers.append(
         "".join(chunk.choices[0].delta.content or "" for chunk in gateway.openai.chat.completions.create(**asked, stream=True))
     )
