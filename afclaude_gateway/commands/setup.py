@@ -154,6 +154,9 @@ def _save(path: Path, models: dict[str, list[JSON]], roles: dict[str, str], sear
 def _carried_over(before: config_tree.Tree, models: dict[str, list[JSON]], searched: set[str]) -> dict[str, list[JSON]]:
     """Copies the user's own keys onto the targets that were found again, and returns the models that the search could not see."""
     kept = {}
+    found: dict[tuple[str, str], list[JSON]] = {}
+    for target in (target for targets in models.values() for target in targets):
+        found.setdefault((endpoint.parse(target["Endpoint"]).identity, target["Deployment"]), []).append(target)
     for entry in config_keys.section(before["models"]).values() if "models" in before else ():
         chain = settings.chain_of(entry)
         for keys in map(config_keys.section, chain):
@@ -162,10 +165,9 @@ def _carried_over(before: config_tree.Tree, models: dict[str, list[JSON]], searc
                 place = endpoint.parse(config_keys.text(url)).identity if url else ""
             except ValueError:
                 place = ""
-            deployment = keys["deployment"].value if "deployment" in keys else entry.name
-            for target in (target for targets in models.values() for target in targets):
-                if (endpoint.parse(target["Endpoint"]).identity, target["Deployment"]) == (place, deployment):
-                    target |= {inner.name: config_tree.plain(inner) for key, inner in keys.items() if key not in _DISCOVERED}
+            own = {inner.name: config_tree.plain(inner) for key, inner in keys.items() if key not in _DISCOVERED}
+            for target in found.get((place, str(keys["deployment"].value) if "deployment" in keys else entry.name), ()):
+                target |= own
             if place not in searched and entry.name.lower() not in map(str.lower, models):
                 kept[entry.name] = [config_tree.plain(item) for item in chain]
     return kept
