@@ -115,7 +115,7 @@ def _as_written(entry: Entry) -> Entry:
 
 
 def _version(entry: Entry) -> int:
-    if text(entry) != str(VERSION):
+    if _number(1, 1000, int)(entry) != VERSION:
         raise ValueError(f"is not {VERSION}, so the file needs a newer afclaude")
     return VERSION
 

@@ -29,11 +29,12 @@ def load(tmp_path, monkeypatch):
     [
         *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be")),
         CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("{", '{"Version": 1.0,'),
         CLEAN.replace("Endpoint", "ENDPOINT").replace('café"', ' café ", // ours\n/* a "note" */'),
         f'{{"Logging": {{}}, "Foundry": {CLEAN}}}',
         f'{{"Foundry__Endpoint": "{HOST}", "Foundry:Deployment": "café"}}',
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_file_however_it_was_saved(load, saved):
     assert load(saved).models == load(CLEAN).models
