@@ -82,8 +82,9 @@ def bad_request(error: Malformed) -> Fault:
 def plan(request: Request, to: Destination, known: Sequence[Lesson] = ()) -> Plan:
     notes: list[str] = []
     try:
-        body, reply = _relay(request, to) if _can_relay(request, to, known) else _translate(request, to, known, notes)
-        draft = _under_policies(Draft(to.route, body, _betas(request, to), request.dialect == "messages"), to, notes)
+        translated = not _can_relay(request, to, known)
+        body, reply = _translate(request, to, known, notes) if translated else _relay(request, to)
+        draft = _under_policies(Draft(to.route, body, _betas(request, to), request.dialect == "messages", translated), to, notes)
         for lesson in known:
             if _allowed(lesson, to) and (taught := lessons.apply(lesson, draft)) != draft:
                 notes.append(_note(lesson, draft, taught))

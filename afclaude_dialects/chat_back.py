@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from . import errors, hub, signatures, tools, usage
-from .data import JSON, Malformed, as_text, may, objects, present, section, string, without
+from .data import JSON, Malformed, as_text, may, object_in, objects, present, section, string, without
 from .sequencer import Part, Prose, Sequencer
 
 _LONGEST_ID = 40
@@ -103,7 +103,7 @@ class Reader:
         self._sequencer, self._issuer = sequencer, issuer
         self._thought: Part | None = None
         self._prose: Prose | None = None
-        self._calls: dict[int | None, Part] = {}
+        self._calls: dict[int | str | None, Part] = {}
         self._usage: usage.Usage | None = None
         self._reason = self._explanation = self.model = ""
         self.decided = False
@@ -141,7 +141,7 @@ class Reader:
         self._sequencer.finish(self._reason, self._usage, explanation=self._explanation)
 
     def _note_finish(self, choice: JSON) -> None:
-        if choice["finish_reason"] == "error":
+        if choice["finish_reason"] in ("error", "abort", "insufficient_system_resource"):
             raise errors.unfinished()
         reason = _STOP_REASONS.get(string(choice, "finish_reason"), "end_turn")
         if reason == "refusal":
@@ -185,11 +185,20 @@ class Reader:
 
     def _call(self, fragment: JSON) -> None:
         index, call_id, function = may(fragment, "index", int), string(fragment, "id"), section(fragment, "function")
-        name, arguments, part = string(function, "name"), function.get("arguments"), self._calls.get(index)
-        # Some hosts give every call the same index, or none.
-        if part is None or (name and call_id and part.block["name"] and call_id != part.given_id):
+        name, given = string(function, "name"), function.get("arguments")
+        arguments = as_text(given) if isinstance(given, dict) else string(function, "arguments")
+        part = (self._calls.get(call_id) if index is None else None) or self._calls.get(index)
+        if part is None or (name and part.block["name"] and _is_another(part, call_id, arguments)):
             self._close_words()
             part = self._calls[index] = self._sequencer.open("tool_use", id=call_id, name=name)
+            if call_id:
+                self._calls[call_id] = part
         elif name and not part.started and name != part.block["name"]:
             part.block["name"] += name
-        part.add(as_text(arguments) if isinstance(arguments, dict) else string(function, "arguments"))
+        if arguments != "{}" or part.started or part.waiting:  # some hosts open with `{}`, and then send the arguments
+            part.add(arguments)
+
+
+def _is_another(call: Part, call_id: str, arguments: str) -> bool:
+    """Some hosts give every call the same index, or none, and some give no ids."""
+    return call_id != call.given_id if call_id else arguments.startswith("{") and object_in(call.content) is not None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from . import hub, openai_front, signatures, usage
-from .data import JSON, count, may, need, objects, section, string, strings, without
+from .data import JSON, count, may, need, objects, present, section, string, strings, without
 from .errors import Fault
 
 STATE = "reasoning_state"  # a field of ours, which a client that echoes whole messages carries back
@@ -20,6 +20,8 @@ def read(request: hub.Request, notes: list[str]) -> tuple[hub.Prompt, Writer]:
     turns: list[JSON] = []
     for message in objects(body, "messages"):
         role = need(message, "role", str)
+        if message.get("name") and role != "tool":
+            notes.append("could not pass on the 'name' of a message")
         if role == "assistant":
             turns.append(hub.turn(role, _assistant(message, request.recall)))
         elif role == "tool":
@@ -55,10 +57,15 @@ def read(request: hub.Request, notes: list[str]) -> tuple[hub.Prompt, Writer]:
         effort=effort,
         thinking=effort not in (None, "none"),
         format=openai_front.answer_format(string(wanted, "type"), section(wanted, "json_schema")),
-        search=None if body.get("web_search_options") is None else {"name": "web_search"},
+        search=None if body.get("web_search_options") is None else _search(section(body, "web_search_options")),
         extras=openai_front.extras(body),
     )
     return prompt, Writer(request, free_form)
+
+
+def _search(options: JSON) -> JSON:
+    place = section(section(options, "user_location"), "approximate")
+    return {"name": "web_search", "user_location": {"type": "approximate", **place} if place else None}
 
 
 def _assistant(message: JSON, recall: signatures.Recall) -> list[JSON]:
@@ -91,6 +98,7 @@ class Writer:
         self._message: JSON = {"role": "assistant", "content": None, "refusal": None}
         self._calls: list[JSON] = []
         self._thoughts: list[JSON] = []
+        self._sources: list[JSON] = []
         self._whole: JSON = {}
 
     def _emit(self, delta: JSON, finish_reason: str | None = None) -> None:
@@ -112,7 +120,10 @@ class Writer:
         kind = block["type"]
         if kind in hub.THINKING:
             self._thoughts.append(block)
-        if kind in ("text", "thinking") and block[kind]:
+        if kind == "web_search_tool_result" and isinstance(block["content"], list):
+            cited = ({"url": each["url"], "title": each["title"], "start_index": 0, "end_index": 0} for each in block["content"])
+            self._sources += [{"type": "url_citation", "url_citation": each} for each in cited]
+        elif kind in ("text", "thinking") and block[kind]:
             key = "content" if kind == "text" else "reasoning_content"
             self._message[key] = (self._message.get(key) or "") + block[kind]
         elif kind == "tool_use" and block["name"] not in self._free_form:
@@ -128,14 +139,13 @@ class Writer:
         state = {STATE: signatures.seal(_ANY_ISSUER, {"blocks": self._thoughts})} if self._thoughts and self._calls else {}
         if state:
             self._request.recall.keep(self._calls[0]["id"], self._thoughts)
-        reason, counts = (
-            _FINISH_REASONS.get(ending.reason, "stop"),
-            usage.to_openai(ending.usage, "prompt_tokens", "completion_tokens"),
-        )
-        self._emit(state, reason)
+        reason = _FINISH_REASONS.get(ending.reason, "stop")
+        counts = usage.to_openai(ending.usage, "prompt_tokens", "completion_tokens")
+        last = state | present(annotations=self._sources or None, refusal=ending.explanation or None)
+        self._emit(last, reason)
         if self._wants_usage:
             self.events.append({**self._head, "choices": [], "usage": counts})
-        message = self._message | state | ({"tool_calls": self._calls} if self._calls else {})
+        message = self._message | last | ({"tool_calls": self._calls} if self._calls else {})
         self._whole = {"choices": [{"index": 0, "message": message, "finish_reason": reason, "logprobs": None}], "usage": counts}
 
     def whole(self) -> JSON:

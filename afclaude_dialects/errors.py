@@ -26,10 +26,12 @@ _STATUS_IN_STREAM = (
     (r"timeout", 408),
 )
 _OVERFLOW = re.compile(
-    r"prompt is too long|maximum context length|exceeds? the (context window|configured limit|available context)", re.I
+    r"prompt is too long|maximum (context|prompt) length|exceeds? the (context window|configured limit|available context)|"
+    r"longer than the model's context length|exceeded model token limit",
+    re.I,
 )
 _OVERFLOW_FIGURES = (
-    r"(?:limit of|context length is) (?P<limit>\d+) tokens.{0,80}?(?:resulted in|requested|has) (?P<used>\d+)",
+    r"(?:limit of|length is) (?P<limit>\d+) .{0,80}?(?:resulted in|requested|has|contains) (?P<used>\d+)",
     r"\((?P<used>\d+) tokens\) exceeds the available context size \((?P<limit>\d+)",
 )
 _IMAGE_REFUSED = re.compile(

@@ -37,6 +37,7 @@ class Draft(NamedTuple):
     body: JSON
     betas: tuple[str, ...] = ()
     needs_search: bool = False  # the client would take an answer without the search for search results
+    translated: bool = False
 
 
 class Lesson(NamedTuple):
@@ -46,7 +47,7 @@ class Lesson(NamedTuple):
     lasting: bool = True  # true of the deployment, and not just of this request
 
     def __str__(self) -> str:
-        return _ACTIONS[self.action][1].format(subject=self.subject, value=self.value)
+        return _ACTIONS[self.action][1].format(subject=any_kind(self.subject), value=self.value)
 
 
 def is_sound(lesson: Lesson) -> bool:
@@ -70,10 +71,13 @@ def apply(lesson: Lesson, draft: Draft) -> Draft:
 
 
 def edit(node: Any, path: str, change: Callable[[Any], Any]) -> Any:
-    """Applies `change` at a dotted path, in which `*` stands for every item of a list."""
+    """Applies `change` at a dotted path, in which `*` stands for every item of a list, and `*:KIND` for those of one kind."""
     step, _, rest = path.partition(".")
-    if step == "*" and isinstance(node, list):
-        return [new for item in node if (new := edit(item, rest, change) if rest else change(item)) is not _GONE]
+    if step.startswith("*") and isinstance(node, list):
+        edited = (
+            item if step not in ("*", step_for(item)) else edit(item, rest, change) if rest else change(item) for item in node
+        )
+        return [item for item in edited if item is not _GONE]
     if not isinstance(node, dict) or step not in node:
         return node
     new = edit(node[step], rest, change) if rest else change(node[step])
@@ -81,10 +85,19 @@ def edit(node: Any, path: str, change: Callable[[Any], Any]) -> Any:
     return without(node, step) if new is _GONE or emptied else {**node, step: new}
 
 
+def step_for(item: object) -> str:
+    kind = (item.get("type") or item.get("role") or "") if isinstance(item, dict) else ""
+    return f"*:{str(kind).replace('.', '_')}"
+
+
+def any_kind(path: str) -> str:
+    return re.sub(r"\*:[^.]*", "*", path)
+
+
 def _removed(body: JSON, *paths: str) -> JSON:
     for path in paths:
         body = edit(body, path, lambda _: _GONE)
-        if path == "tools.*.defer_loading":
+        if any_kind(path) == "tools.*.defer_loading":
             body = edit(body, "messages.*.content.*.content.*", _reference_in_words)
     return body
 
@@ -145,9 +158,7 @@ def _with_budget(body: JSON, budget: int) -> JSON:
 
 def _quota(draft: Draft, _: str, quota: int) -> JSON:
     """Azure charges the prompt and the whole output limit on arrival. Half of the room is left for the next request."""
-    room = quota - len(as_text(draft.body)) // 4
-    if room < 2 * _LEAST_USEFUL_OUTPUT:  # images count by their pixels, not by their bytes
-        room = quota - estimate(draft.body)
+    room = quota - min(len(as_text(draft.body)) // 4, estimate(draft.body))  # the estimate does not count an image's bytes
     return (
         draft.body
         if room < 2 * _LEAST_USEFUL_OUTPUT
@@ -301,6 +312,10 @@ def _mend_history(draft: Draft, _: str, __: object) -> JSON:
 
 _ACTIONS: dict[str, tuple[Callable[[Draft, str, Any], JSON], str]] = {
     "drop": (_drop, "left out '{subject}'"),
+    "drop_beside": (
+        lambda draft, field, other: without(draft.body, field) if other in draft.body else draft.body,
+        "left out '{subject}', which it refuses beside '{value}'",
+    ),
     "drop_item": (_drop_item, "left out '{value}' from '{subject}'"),
     "beta": (_beta, "left out the beta flag '{subject}'"),
     "rename": (_rename, "sent '{subject}' as '{value}'"),

@@ -9,6 +9,7 @@ from .sequencer import Part, Sequencer
 _USUAL_MAX_TOKENS = 32000  # Messages requires a limit, and OpenAI clients often give none
 _EFFORTS = {"minimal": "low", "none": None}
 _STOP_REASONS = {"tool_use": "end_turn", "pause_turn": "end_turn", "model_context_window_exceeded": "max_tokens"}
+_CUT_OFF = ("max_tokens", "model_context_window_exceeded", "refusal")
 _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 
 
@@ -133,9 +134,7 @@ class Reader:
         for block in content:
             part = self._begin(block)
             # A whole reply shows a call that was cut off as if it were complete.
-            if block["type"] == "tool_use" and not (
-                block is content[-1] and body.get("stop_reason") in ("max_tokens", "refusal")
-            ):
+            if block["type"] == "tool_use" and not (block is content[-1] and body.get("stop_reason") in _CUT_OFF):
                 part.add(as_text(section(block, "input")))
             self._close(part, block)
         self.model, self._usage, self._ending = string(body, "model"), section(body, "usage"), body

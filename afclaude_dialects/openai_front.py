@@ -21,7 +21,7 @@ def refuse(body: JSON, *keys: str) -> None:
 
 
 def extras(body: JSON) -> JSON:
-    return {key: body[key] for key in hub.OPENAI_EXTRAS if body.get(key) is not None}
+    return {key: body[key] for key in (*hub.OPENAI_EXTRAS, "truncation", "max_tool_calls") if body.get(key) is not None}
 
 
 def function(definition: JSON, name: str) -> JSON:
@@ -114,6 +114,8 @@ def add_turn(system: list[str], turns: list[JSON], role: str, message: JSON) -> 
         raise Malformed(f"the role {quoted(role)} is unknown")
     role = "system" if role == "developer" else role
     blocks = content(message, "content", role)
+    if role == "user" and not hub.media_in(blocks) and not hub.text_in(blocks).strip():
+        blocks = [hub.text("(empty message)")]  # without it, the model would go on with its last answer
     if role == "system" and not turns:
         system.extend(block["text"] for block in blocks)
     elif blocks:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from .errors import Fault
 from .hub import EFFORTS
-from .lessons import BETA_FIELDS, Draft, Lesson
+from .lessons import BETA_FIELDS, Draft, Lesson, any_kind, edit, step_for
 
 # Without one of these the answer would be to another question, so their refusal reaches the client.
 _ESSENTIAL = frozenset(
@@ -49,11 +49,16 @@ def options(refusal: Refusal) -> Options:
 
 
 def _path_in(body: Any, named: str) -> str:
-    """`system.1.cache_control.ephemeral.scope` as `system.*.cache_control.scope`: validators add steps that are no keys."""
-    steps, path, node = re.findall(r"[^.\[\]]+", named), [], body
+    """`system.1.cache_control.ephemeral.scope` as `system.*:text.cache_control.scope`.
+
+    Validators add steps that are no keys. A field that one kind of item may not have can be vital to another kind.
+    """
+    steps, node = re.findall(r"[^.\[\]]+", named), body
+    path: list[str] = []
     for at, step in enumerate(steps):
         if isinstance(node, list) and step.isdecimal() and len(step) < 9 and int(step) < len(node):
-            node, step = node[int(step)], "*"
+            node, path = node[int(step)], list(map(any_kind, path))
+            step = step_for(node)
         elif (
             isinstance(node, dict)
             and step in node
@@ -69,7 +74,9 @@ def _path_in(body: Any, named: str) -> str:
 
 
 def _for_field(named: str, refusal: Refusal) -> list[Lesson]:
-    path = _path_in(refusal.draft.body, named)
+    body = refusal.draft.body
+    exact = _path_in(body, named) or _path_in(body, re.sub("([A-Z])", r"_\1", named).lower())  # Grok answers in camel case
+    path = any_kind(exact)
     if path in _FORMATS:
         return [Lesson("format_in_words")]
     if path == "output_config":
@@ -84,7 +91,7 @@ def _for_field(named: str, refusal: Refusal) -> list[Lesson]:
         return []
     # A field that came without its beta flag says nothing about a request that has the flag.
     flag = next((family for family, paths in BETA_FIELDS.items() if path in paths), None)
-    return [Lesson("drop", path, flag if flag and not any(beta.startswith(flag) for beta in refusal.draft.betas) else None)]
+    return [Lesson("drop", exact, flag if flag and not any(beta.startswith(flag) for beta in refusal.draft.betas) else None)]
 
 
 def _fields(names: list[str], refusal: Refusal) -> Options:
@@ -113,15 +120,25 @@ def _unsupported_value(found: re.Match[str], refusal: Refusal) -> Options:
 
 
 def _effort(found: re.Match[str], refusal: Refusal) -> Options:
-    refused, path = found[1].lower(), refusal.effort_path
-    listed = re.split(r"supported (?:values|levels)", refusal.fault.message, flags=re.I)[1:]
+    if refusal.fault.param.endswith("verbosity"):  # its levels have the same names
+        yield _for_field(refusal.fault.param, refusal)
+        return
+    path = refusal.effort_path
+    refused: list[object] = []
+    edit(refusal.draft.body, path, refused.append)
+    listed = re.split(r"supported (?:values|levels)|Input should be", refusal.fault.message, flags=re.I)[1:]
     allowed = [effort for effort in EFFORTS if listed and re.search(rf"\b{effort}\b", listed[-1])]
     for lesson in () if allowed else refusal.known:
         if lesson.action == "efforts":
             allowed = list(lesson.value)
-    if allowed := [effort for effort in allowed or EFFORTS if effort != refused]:
+    if allowed := [effort for effort in allowed or EFFORTS if effort not in refused]:
         yield [Lesson("efforts", path, tuple(allowed))]
-    yield [Lesson("drop", path)]
+    yield [Lesson("drop", path, lasting=False)]
+
+
+def _format_refused(found: re.Match[str], refusal: Refusal) -> Options:
+    """The vendors enforce different parts of JSON Schema. Between equals, the schema is the client's own mistake."""
+    yield [Lesson("format_in_words", lasting=False)] if refusal.draft.translated else []
 
 
 def _effort_with_tools(found: re.Match[str], refusal: Refusal) -> Options:
@@ -151,7 +168,7 @@ def _tool_type(found: re.Match[str], refusal: Refusal) -> Options:
 
 
 def _too_long(found: re.Match[str], refusal: Refusal) -> Options:
-    path, longest = _path_in(refusal.draft.body, found[1]), int(found[2])
+    path, longest = any_kind(_path_in(refusal.draft.body, found[1])), int(found[2])
     if path.endswith(("call_id", "tool_calls.*.id")) and longest >= 16:
         yield [Lesson("call_ids", "at most", longest)]
     elif path.endswith("description") or path in ("user", "prompt_cache_key", "safety_identifier"):
@@ -159,7 +176,7 @@ def _too_long(found: re.Match[str], refusal: Refusal) -> Options:
 
 
 def _room_left(found: re.Match[str], refusal: Refusal) -> Options:
-    room = int(found["window"]) - int(found["prompt"])
+    room = int(found["window"]) - sum(map(int, re.findall(r"\d{1,9}", found["prompt"])))
     yield [Lesson("cap", value=room, lasting=False)] if room >= 1024 else []  # with less, compacting serves the user better
 
 
@@ -184,7 +201,9 @@ _REPAIRS: tuple[tuple[str, Callable[[re.Match[str], Refusal], Options]], ...] = 
     (r"Unrecognized request arguments? supplied: ([\w, ]+)", _named_fields),
     (r"Extra parameters \[(.+?)\] are not allowed", _named_fields),
     (r"(?:does not support (?:the )?parameter|Argument not supported on this model):? '?(\w+)", _named_fields),
-    (r"`(temperature|top_p|top_k)`(?: and `\w+` cannot both| is deprecated| is not supported)", _named_fields),
+    (r"`temperature` and `top_p` cannot both", _always(Lesson("drop_beside", "top_p", "temperature"))),
+    (r"`(temperature|top_p|top_k)` is (?:deprecated|not supported)", _named_fields),
+    (r"Invalid schema for response_format|output_(config\.)?format\.schema", _format_refused),
     (r"'(response_format|text\.format)'.{0,40} is not supported", _named_fields),
     (r"Extra inputs are not permitted", _extra_inputs),
     (r"\[(?:unknown|unsupported)_parameter\]", _its_param),
@@ -197,7 +216,8 @@ _REPAIRS: tuple[tuple[str, Callable[[re.Match[str], Refusal], Options]], ...] = 
     (r"'stream' does not support true|streaming is not supported|not support streaming", _always(Lesson("drop", "stream"))),
     # Values out of its range.
     (rf"effort'? does not support '({_LEVEL})'", _effort),
-    (rf"'({_LEVEL})' is not supported with the '.*' model", _effort),
+    (rf"'({_LEVEL})' is not supported with (this|the '.*') model", _effort),
+    (r"effort: Input should be", _effort),
     (rf"does not support effort level '({_LEVEL})'", _effort),
     (rf"^(?:Invalid value: )?'({_LEVEL})'\. Supported values", _effort),
     (r"not support the effort parameter|effort.{0,20} is not supported", _always(Lesson("drop", "output_config.effort"))),
@@ -207,9 +227,11 @@ _REPAIRS: tuple[tuple[str, Callable[[re.Match[str], Refusal], Options]], ...] = 
     (r"max_\w*tokens.{0,80}?(?:<=|less than or equal to) (\d{1,9})", _figure("cap")),
     (r"max_\w*tokens.{0,80}?Expected a value >= (\d{2,3})\b", _figure("floor")),
     (
-        r"context length is (?P<window>\d{1,9}) tokens.{0,80}?\((?P<prompt>\d{1,9}) in the messages, \d+ in the completion",
+        r"context length is (?P<window>\d{1,9}) tokens.{0,80}?\((?P<prompt>\d+ in the messages, (\d+ in the functions, )?)"
+        r"(and )?\d+ in the completion",
         _room_left,
     ),
+    (r"context length is (?P<window>\d{1,9}) tokens and your request has (?P<prompt>\d+) input tokens", _room_left),
     (r"exceed context limit: (?P<prompt>\d{1,9}) \+ \d+ > (?P<window>\d{1,9})", _room_left),
     (r"Invalid '([\w.\[\]]+)': string too long.{0,60}?maximum length (\d{1,9})", _too_long),
     (r"Invalid 'tools': array too long.{0,60}?maximum length (\d{1,9})", _figure("fewer_tools")),
@@ -219,7 +241,7 @@ _REPAIRS: tuple[tuple[str, Callable[[re.Match[str], Refusal], Options]], ...] = 
     (r"thinking\.type\.enabled.? is not supported", _always(Lesson("thinking", "adaptive"))),
     # Histories that it cannot read.
     (
-        r"role 'system' is not supported|Unexpected role .system.|system message must be at the beginning",
+        r"role 'system' is not supported|Unexpected role .system.|system message must be at the beginning|but got system",
         _always(Lesson("system_as_user")),
     ),
     (r"role 'system' must", _always(Lesson("system_as_user", lasting=False))),

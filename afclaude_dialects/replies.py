@@ -185,7 +185,7 @@ class RelayedMessages(Relayed):
 
 
 class RelayedChat(Relayed):
-    _NOTABLE = re.compile(rb'"(?:finish_reason":\s*"|usage":\s*\{|error")')
+    _NOTABLE = re.compile(rb'"(?:finish_reason"\s*:\s*"|usage"\s*:\s*\{|error")')
 
     def __init__(self, request: hub.Request) -> None:
         super().__init__(request)

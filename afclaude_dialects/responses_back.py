@@ -16,7 +16,8 @@ _DELTAS = frozenset(
 
 
 def write(prompt: hub.Prompt, issuer: str, stream: bool, cache_key: str, notes: list[str]) -> JSON:
-    items: list[JSON] = []
+    # JSON mode is refused unless the input itself asks for JSON.
+    items = _others(hub.turn("system", [hub.text(hub.format_in_words(None))])) if prompt.format == {"schema": None} else []
     for turn in prompt.turns:
         items += _assistant(turn["content"], issuer) if turn["role"] == "assistant" else _others(turn)
     # `strict` is always stated: left out, it is on, and the model then fills in every optional field.
@@ -233,10 +234,8 @@ class Reader:
             state = present(id=item.get("id"), encrypted=item.get("encrypted_content"))
             if "encrypted" not in state and self._keeps_state:
                 self._unsealed.add(string(item, "id"))
-            found.part.block |= {
-                "signature": signatures.seal(self._issuer, state),
-                "needed": "encrypted" in state and self._keeps_state,
-            }
+            # Even with no text or content yet, the block marks the item's place.
+            found.part.block |= {"signature": signatures.seal(self._issuer, state), "needed": self._keeps_state}
         elif kind == "web_search_call":
             self._searched(item)
         found.part.close()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from . import hub, openai_front, signatures, usage
-from .data import JSON, as_text, may, need, object_in, objects, present, section, string
+from .data import JSON, as_text, may, need, object_in, objects, present, section, string, strings
 from .errors import not_carried, quoted
 
 _INCOMPLETE = {"max_tokens": "max_output_tokens", "refusal": "content_filter"}
@@ -52,6 +52,7 @@ def _flat(namespace: str | None, name: str) -> str:
 def read(request: hub.Request, notes: list[str]) -> tuple[hub.Prompt, Writer]:
     body = request.body
     openai_front.refuse(body, "previous_response_id", "conversation", "prompt", "background", "top_logprobs")
+    openai_front.refuse({"logprobs": "message.output_text.logprobs" in strings(body, "include")}, "logprobs")
     system = [words] if (words := string(body, "instructions")) else []
     turns: list[JSON] = []
     toolbox = _Toolbox()
@@ -217,7 +218,10 @@ class Writer:
     def finish(self, ending: hub.Ending) -> None:
         why = _INCOMPLETE.get(ending.reason)
         status = "incomplete" if why else "completed"
-        response = self._response | {"status": status, "incomplete_details": {"reason": why} if why else None}
+        response = self._response | {
+            "status": status,
+            "incomplete_details": present(reason=why, message=ending.explanation or None) or None,
+        }
         response |= {"output": self._output, "usage": usage.to_openai(ending.usage, "input_tokens", "output_tokens")}
         self._emit(status, response=response)
         self._response = response

@@ -36,13 +36,13 @@ def for_openai(tool: JSON, notes: list[str]) -> JSON:
 
 
 def format_for_openai(wanted: JSON) -> JSON:
-    return {**wanted, "strict": bool(wanted["strict"]) and can_be_strict(wanted["schema"])}
+    return {**wanted, "schema": _mended(wanted["schema"]), "strict": bool(wanted["strict"]) and can_be_strict(wanted["schema"])}
 
 
 def object_root(schema: JSON) -> JSON:
     """Neither vendor takes alternatives at the root. Their fields are pooled, and the rule itself is told in words."""
-    if "$ref" in schema:
-        schema = {**_resolved(schema, schema), **without(schema, "$ref")}
+    if "$ref" in schema and (named := _resolved(schema, schema)):
+        schema = {**named, **without(schema, "$ref")}
     rules = {key: schema[key] for key in _NOT_AT_ROOT if key in schema}
     if not rules:
         return schema if schema.get("type") == "object" else {**schema, "type": "object"}
@@ -80,9 +80,9 @@ def _pool(node: Any, root: JSON, choices: dict[str, dict[str, Any]], visited: se
 def _resolved(node: Any, root: JSON) -> JSON:
     if isinstance(node, dict) and isinstance(node.get("$ref"), str):
         steps = node["$ref"].split("/")
-        node = root if steps[0] == "#" and len(steps) == 3 else None
+        node = root if steps[0] == "#" else None
         for step in steps[1:]:
-            node = node.get(step) if isinstance(node, dict) else None
+            node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
     return node if isinstance(node, dict) else {}
 
 

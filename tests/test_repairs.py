@@ -87,6 +87,16 @@ WORDINGS = [
      {"messages": [CALLED[1], {"role": "assistant", "content": "I have the results."}, user("a")]}),
     ("responses", "Encrypted content is not supported with this model.",
      {"include": ["reasoning.encrypted_content"]}, {"include": GONE}),
+    ("chat", "Model grok-4 does not support parameter reasoningEffort.", {"reasoning_effort": "low"}, {"reasoning_effort": GONE}),
+    ("responses", "Unsupported value: 'low' is not supported with this model. Supported values are: 'high'.",
+     {"reasoning": {"effort": "low"}}, {"reasoning": {"effort": "high"}}),
+    ("chat", "reasoning_effort: Input should be 'low' or 'high'", {"reasoning_effort": "max"}, {"reasoning_effort": "high"}),
+    ("responses", {"error": {"message": "'low' is not supported with the 'gpt-5.2-codex' model.", "param": "text.verbosity"}},
+     {"text": {"verbosity": "low"}, "reasoning": {"effort": "low"}}, {"text": GONE}),
+    ("chat", "This model's maximum context length is 32768 tokens. However, you requested 40000 tokens "
+     "(5000 in the messages, 3000 in the functions, and 32000 in the completion).", {"max_tokens": 32000}, {"max_tokens": 24768}),
+    ("chat", "This model's maximum context length is 32768 tokens and your request has 5000 input tokens",
+     {"max_tokens": 32000}, {"max_tokens": 27768}),
     ("responses", "The encrypted content gAAA could not be verified.", REASONED, UNREASONED),
     ("responses", "The requested item was created under a different Azure OpenAI resource.", REASONED, UNREASONED),
     ("responses", "Item with id 'rs_1' not found. Items are not persisted when `store` is set to false.", REASONED, UNREASONED),
@@ -114,6 +124,44 @@ def test_a_refusal_changes_the_one_thing_that_it_names(route, refusal, given, ch
 )
 def test_what_the_answer_depends_on_is_never_dropped(refusal, body):
     assert repaired("chat", body, refusal)[1] == []
+
+
+@pytest.mark.parametrize(
+    "route, refusal, mistaken, sound",
+    [
+        (
+            "messages",
+            f"messages.0.content.0.text.id: {EXTRA}",
+            {"messages": [user({"type": "text", "text": "a", "id": "x"})]},
+            {"messages": [assistant(use("c"))]},
+        ),
+        (
+            "responses",
+            "Unknown parameter: 'tools[0].strict'.",
+            {"tools": [{"type": "web_search", "strict": False}]},
+            {"tools": [{"type": "function", "strict": False}]},
+        ),
+        ("messages", "`temperature` and `top_p` cannot both be specified", {"temperature": 0, "top_p": 1}, {"top_p": 1}),
+        ("chat", "'reasoning_effort' does not support 'High'.", {"reasoning_effort": "High"}, {"reasoning_effort": "high"}),
+    ],
+)
+def test_one_requests_mistake_costs_later_requests_nothing(route, refusal, mistaken, sound):
+    draft, learned = repaired(route, mistaken, refusal)
+    assert draft.body != mistaken
+    assert all(lessons.apply(lesson, Draft(route, sound)).body == sound for lesson in learned if lesson.lasting)
+
+
+def test_an_images_bytes_are_not_taken_for_tokens_of_the_quota():
+    body = {"max_tokens": 32000, "messages": [user({"type": "image_url", "image_url": {"url": "A" * 395_000}})]}
+    assert repaired("chat", body, "Slow down.", 429, headers={"x-ratelimit-limit-tokens": "100000"})[1] == []
+
+
+@pytest.mark.parametrize("translated", [True, False])
+def test_a_schema_that_only_the_other_vendor_enforces_is_asked_for_in_words(translated):
+    draft = Draft("messages", {"output_config": {"format": {"type": "json_schema", "schema": {}}}}, translated=translated)
+    fault = errors.Fault("output_config.format.schema: 'additionalProperties' must be explicitly set to false")
+    learned = bridge.repair(fault, draft, bridge.Destination("messages", "d", "i"), [])
+    assert learned == [lessons.Lesson("format_in_words", lasting=False)] * translated
 
 
 def test_a_refused_beta_takes_its_field_along_and_spares_the_others():

@@ -7,7 +7,7 @@ import pytest
 from desk import DIALECTS, Desk, frames, messages, planned, request, through
 from dialects import Talk, written
 from foundry import Call, Search, Seen, Text, Turn, replies
-from wire import THINK, assistant, events_in, fold, of_type, text_of, tool
+from wire import THINK, assistant, events_in, fold, of_type, text_of, tool, use
 
 from afclaude_dialects import errors
 from afclaude_dialects.errors import Fault
@@ -56,14 +56,50 @@ def test_a_call_that_was_cut_off_cannot_be_run(route, arguments):
         assert [block for block in message["content"] if isinstance(block["input"], dict)] == []
 
 
+@pytest.mark.parametrize(
+    "fragments",
+    [
+        [("a", None, "f", '{"p":'), ("b", None, "f", '{"p":'), ("a", None, None, "1}"), ("b", None, None, "2}")],
+        [(None, 0, "f", '{"p":1}'), (None, 0, "f", '{"p":2}')],
+        [("a", 0, "f", "{}"), (None, 0, None, '{"p":1}'), ("b", 1, "f", '{"p":2}')],
+    ],
+    ids=["ids alone", "neither ids nor indexes", "an empty opening"],
+)
+def test_calls_are_told_apart_by_whatever_the_host_gives(fragments):
+    calls = [{"id": id_, "index": index, "function": {"name": name, "arguments": text}} for id_, index, name, text in fragments]
+    message = folded("chat", chunks(*({"tool_calls": [call]} for call in calls)))
+    assert [block["input"] for block in message["content"]] == [{"p": 1}, {"p": 2}]
+
+
+@pytest.mark.parametrize("reason", ["max_tokens", "model_context_window_exceeded"])
+def test_claudes_last_call_before_a_limit_cannot_be_run(reason):
+    whole = json.dumps({"content": [use("c")], "stop_reason": reason}).encode()
+    assert json.loads(planned({"input": "a"}, "messages", "responses").reply.whole(whole))["output"] == []
+
+
+@pytest.mark.parametrize("reason", ["abort", "insufficient_system_resource"])
+def test_an_aborted_reply_is_an_error(reason):
+    with pytest.raises(Fault, match="ended before"):
+        folded("chat", chunks({"content": "a"}, finish=reason))
+
+
+def test_a_chat_client_is_told_the_sources_and_the_filters_verdict():
+    asked = request("chat", written(HELLO, "chat") | {"web_search_options": {"user_location": {"approximate": {"city": "Oslo"}}}})
+    desk, turn = Desk("responses"), Turn(Search("tides", "https://example.test/t"), Text("Noon."), stop="filter")
+    message = json.loads(desk.exchange(asked, turn))["choices"][0]["message"]
+    assert message["annotations"][0]["url_citation"]["url"] == "https://example.test/t" and "content filter" in message["refusal"]
+    assert desk.seen.body["tools"][0]["user_location"] == {"type": "approximate", "city": "Oslo"}
+
+
 def test_cached_and_written_tokens_are_counted_once():
     usage = {"prompt_tokens": 1000, "prompt_tokens_details": {"cached_tokens": 800, "cache_write_tokens": 50}}
     told = folded("chat", chunks({"content": "a"}, usage=usage))["usage"]
     assert (told["input_tokens"], told["cache_read_input_tokens"], told["cache_creation_input_tokens"]) == (150, 800, 50)
 
 
-def test_reasoning_that_is_sealed_only_in_the_last_event_is_replayed():
-    item = {"type": "reasoning", "id": "rs_1", "summary": [{"text": "hmm"}]}
+@pytest.mark.parametrize("summary", [[], [{"text": "hmm"}]])
+def test_reasoning_that_is_sealed_only_in_the_last_event_is_replayed_in_its_place(summary):
+    item = {"type": "reasoning", "id": "rs_1", "summary": summary}
     answer = {"type": "message", "id": "msg_1", "content": [{"text": "a"}]}
     events = [{"type": "response.output_item.done", "item": each} for each in (item, answer)]
     events.append({"type": "response.completed", "response": {"output": [item | {"encrypted_content": "late"}, answer]}})
@@ -138,6 +174,8 @@ def test_azures_filter_chunks_are_kept_from_chat_clients():
             {"message": "Input tokens exceed the configured limit of 272000 tokens. Your messages resulted in 287850 tokens."},
             "prompt is too long: 287850 tokens > 272000 maximum",
         ),
+        ({"message": "This model's maximum prompt length is 10 but the request contains 20 tokens."}, "20 tokens > 10 maximum"),
+        ({"message": "Your request exceeded model token limit: 262144"}, "prompt is too long"),
         ({"message": "Too much.", "code": "context_length_exceeded"}, "prompt is too long"),
         ({"message": "Filtered.", "innererror": {"content_filter_result": {"jailbreak": {"filtered": True}}}}, "(jailbreak)"),
         ({"message": "Bad token eyJa.eyJb.c here."}, "Bad token [token] here."),

@@ -183,6 +183,7 @@ def test_a_json_schema_reaches_every_route(route):
         ("chat", CHAT | {"logprobs": True}, "responses", "'logprobs'"),
         ("chat", {"messages": [user({"type": "input_audio"})]}, "messages", "input_audio"),
         ("responses", {"input": "a", "previous_response_id": "resp_1"}, "chat", "previous_response_id"),
+        ("responses", {"input": "a", "include": ["message.output_text.logprobs"]}, "chat", "logprobs"),
         ("responses", {"input": "a", "tools": [{"type": "file_search"}]}, "messages", "file_search"),
         ("messages", messages("a", tools=[{"type": "web_search_20250305", "name": "web_search"}, tool()]), "chat", "Web search"),
         ("messages", messages("a", mcp_servers=[{}]), "responses", "mcp_servers"),
@@ -194,6 +195,23 @@ def test_what_cannot_be_carried_is_refused_by_name(dialect, body, route, named):
     with pytest.raises(Fault, match=named) as refusal:
         planned(body, route, dialect)
     assert refusal.value.status == 400
+
+
+def test_a_root_reference_of_any_depth_is_followed():
+    schema = {"$ref": "#/components/schemas/A", "components": {"schemas": {"A": tool()["input_schema"]}}}
+    assert list(sent(messages("a", tools=[tool(schema=schema)]), "responses")["tools"][0]["parameters"]["properties"]) == [
+        "key",
+        "page",
+    ]
+
+
+def test_an_empty_last_message_does_not_become_a_prefill():
+    history = [*CHAT["messages"], {"role": "assistant", "content": "a"}, {"role": "user", "content": ""}]
+    assert sent({"messages": history}, "messages", "chat")["messages"][-1]["role"] == "user"
+
+
+def test_json_mode_on_responses_is_asked_for_in_the_input():
+    assert "JSON" in json.dumps(sent(CHAT | {"response_format": {"type": "json_object"}}, "responses", "chat")["input"])
 
 
 def test_the_token_estimate_errs_high_and_counts_tools():
