@@ -61,7 +61,9 @@ def _options(arguments: "list[str]") -> argparse.Namespace:
     words = (at for at, word in enumerate(arguments) if word in _WITH_CHILD and arguments[at - 1 : at] != ["--config"])
     end = next(words, len(arguments)) + 1
     parser = _parser()
-    options = parser.parse_args(arguments[:end])
+    options, unknown = parser.parse_known_args(arguments[:end])
+    if unknown:
+        parser.error("unrecognized arguments: " + " ".join(unknown) + " (--config and --select go before the command)")
     options.arguments = arguments[end:]
     if options.command and (options.http or (options.command != "mcp" and (options.urls or options.port is not None))):
         parser.error("--http, --port and --urls do not go with " + options.command)

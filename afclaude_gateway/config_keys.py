@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import difflib
-import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from afclaude_dialects.catalogue import ROLES
+from afclaude_dialects.errors import Fault
 
+from . import home
 from .azure import endpoint
 from .config_tree import Entry, Tree
 from .net.framing import TOKEN
@@ -25,7 +26,7 @@ def read(entry: Entry, checks: Mapping[str, Check], prefix: str) -> dict[str, An
     names, values = {name.lower(): name for name in checks}, {}
     for key, inner in section(entry).items():
         if key not in names:
-            raise inner.wrong(f"there is no setting '{inner.name}'", f"Did you mean '{nearest(key, names)}'?")
+            raise unknown(inner, names)
         if inner.value is not None and inner.value != "":
             try:
                 values[names[key]] = checks[names[key]](inner)
@@ -35,8 +36,9 @@ def read(entry: Entry, checks: Mapping[str, Check], prefix: str) -> dict[str, An
     return values
 
 
-def nearest(key: str, names: Mapping[str, str]) -> str:
-    return names[difflib.get_close_matches(key[:100], names, 1, 0)[0]]
+def unknown(entry: Entry, names: Mapping[str, str]) -> Fault:
+    nearest = names[difflib.get_close_matches(entry.name.lower()[:100], names, 1, 0)[0]]
+    return entry.wrong(f"there is no setting '{entry.name}'", f"Did you mean '{nearest}'?")
 
 
 def section(entry: Entry) -> Tree:
@@ -89,7 +91,7 @@ def _flag(entry: Entry) -> bool:
 
 
 def _folder(entry: Entry) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(text(entry))))
+    return home.typed_path(text(entry))
 
 
 def _betas(entry: Entry) -> str:

@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 from afclaude_dialects import catalogue
-from afclaude_dialects.data import JSON, present
+from afclaude_dialects.data import JSON, present, without
 
+from . import config_keys, config_tree, settings
+from .azure import endpoint
 from .azure.discovery import Deployment, Resource
+
+_DISCOVERED = ("Endpoint", "Deployment", "Model", "Api", "Tenant", "Scope")
+_ABOUT_ANY_HOST = ("Tenant", "Subscription", "CliTimeoutSeconds")
+_NAMES = {name.lower(): name for name in (*config_keys.FOUNDRY, *catalogue.ROLES)}
 
 
 def usable(resources: list[Resource]) -> list[Resource]:
@@ -58,6 +64,59 @@ def _target(resource: Resource, deployment: Deployment) -> JSON:
     )
 
 
-def roles_of(models: dict[str, list[JSON]]) -> dict[str, str]:
-    chatting = {name: chain[0].get("Model", "") for name, chain in models.items() if chain[0].get("Api") != "embeddings"}
-    return catalogue.propose_roles(chatting) or {"Default": next(iter(models))}
+def updated(before: config_tree.Tree, found: dict[str, list[JSON]], searched: set[str] | None) -> JSON:
+    """The file's Foundry section, with what was found on the `searched` resources or, with None, typed in.
+
+    A target goes only if its resource was searched and it was not chosen. All else that the user wrote stays.
+    """
+    top = _by_name(before)
+    old, old_roles = _take_models(top, before)
+    own = {_place(target): without(target, *_DISCOVERED) for chain in old.values() for target in chain}
+    models = {name: [own.get(_place(target), {}) | target for target in chain] for name, chain in found.items()}
+    chosen = {_place(target) for chain in found.values() for target in chain}
+    names = {name.lower(): name for name in found}
+    for name, chain in old.items():
+        known = models.get(name := names.setdefault(name.lower(), name), [])
+        gone = {_place(target) for target in known}
+        gone |= {place for place in map(_place, chain) if place[0] in (searched or ()) and place not in chosen}
+        models[name] = known + [target for target in chain if _place(target) not in gone]
+    chatting = {name: chain[0].get("Model", "") for name, chain in found.items() if chain[0].get("Api") != "embeddings"}
+    proposed = catalogue.propose_roles(chatting) or {"Default": next(iter(found))}
+    kept = {role: names[name.lower()] for role, name in old_roles.items() if models.get(names.get(name.lower(), ""))}
+    roles = kept | proposed if searched is None else proposed | kept
+    return top | {
+        "Version": config_keys.VERSION,
+        "Models": {name: chain for name, chain in models.items() if chain},
+        "Roles": roles,
+    }
+
+
+def _by_name(tree: config_tree.Tree) -> JSON:
+    return {_NAMES.get(key, entry.name): config_tree.plain(entry) for key, entry in tree.items()}
+
+
+def _take_models(top: JSON, before: config_tree.Tree) -> tuple[dict[str, list[JSON]], dict[str, str]]:
+    """Takes the models and roles out of the top level, and with them the keys about its host, which new targets would inherit."""
+    sections = {
+        key: config_keys.section(before[key.lower()]) if top.pop(key, None) else {} for key in ("Models", "ModelRoles", "Roles")
+    }
+    single = {key: top.pop(key) for key in ("Deployment", "Model") if key in top}
+    about_host = [key for key in config_keys.TARGET if "Endpoint" in top and key in top and key not in _ABOUT_ANY_HOST]
+    inherited = {key: top.pop(key) for key in about_host}
+    models = {
+        entry.name: [
+            inherited | {"Deployment": entry.name} | _by_name(config_keys.section(each)) for each in settings.chain_of(entry)
+        ]
+        for entry in sections["Models"].values()
+    }
+    for alone in [single] + [{"Deployment": name} for name in _by_name(sections["ModelRoles"]).values()]:
+        if alone.get("Deployment"):
+            models.setdefault(str(alone["Deployment"]), [inherited | alone])
+    return models, {role: str(name) for role, name in _by_name(sections["ModelRoles"] | sections["Roles"]).items()}
+
+
+def _place(target: JSON) -> tuple[str, str]:
+    try:
+        return endpoint.parse(str(target.get("Endpoint", "")).strip()).identity, str(target["Deployment"])
+    except ValueError:  # a variable may supply the endpoint
+        return "", str(target["Deployment"])

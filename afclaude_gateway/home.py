@@ -15,8 +15,13 @@ def default(environment: Mapping[str, str] = os.environ) -> Path:
 
 def chosen(environment: Mapping[str, str] = os.environ) -> Path:
     """The folder that the variable names, else the default. It is needed before any settings are read."""
-    named = next((value.strip().strip("\"'") for name, value in environment.items() if name.lower() == "afclaude__home"), "")
-    return Path(os.path.abspath(os.path.expanduser(named))) if named else default(environment)
+    named = next((value.strip() for name, value in environment.items() if name.lower() == "afclaude__home"), "")
+    return typed_path(named) if named else default(environment)
+
+
+def typed_path(text: str) -> Path:
+    """cmd.exe's `set` keeps the quotes."""
+    return Path(os.path.abspath(os.path.expanduser(text.strip().strip("\"'"))))
 
 
 def application_data(environment: Mapping[str, str] = os.environ) -> Path:

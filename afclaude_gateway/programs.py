@@ -93,6 +93,7 @@ async def start(command: list[str] | str, *, capture: bool, **options: Any) -> P
             process.transport, _ = await loop.subprocess_exec(lambda: process, *command, **options)
     except OSError as error:
         raise Fault(
-            f"Cannot start {command if isinstance(command, str) else command[0]}: {error.strerror}.", "Install it again."
+            f"Cannot start {command if isinstance(command, str) else command[0]}: {error.strerror}.",
+            "Check that it runs by itself. A script needs a #! line.",
         ) from None
     return process

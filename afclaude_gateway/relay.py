@@ -118,9 +118,10 @@ class Relay:
                     await self._probes.setdefault(target.key, self._probe_of(target)).join()
                 last = await self._on_target(target, request, outlet, trace)
             except Fault as fault:
-                if fault.transient:
+                passes_on = verdicts.passes_on(fault, is_fallback=not only and target is not self.settings.models[model][0])
+                if passes_on:
                     self._routing.rest(target, fault.wait)
-                if outlet.started or not fault.transient:
+                if outlet.started or not passes_on:
                     raise
                 faults.append(fault)
                 if target is not targets[-1]:

@@ -17,6 +17,9 @@ from .azure.endpoint import Endpoint
 from .azure.tokens import SignIn
 from .config_tree import Entry, Tree
 
+_TOP_LEVEL = {name.lower(): name for name in ("Foundry", "AFClaude", *config_keys.FOUNDRY)}
+_TOP_LEVEL |= {name.lower(): f"AFClaude__{name}" for name in config_keys.AFCLAUDE}
+
 
 class Target(NamedTuple):
     """One deployment on one resource."""
@@ -79,6 +82,8 @@ def load(config: str | None, environment: Mapping[str, str] = os.environ, *, for
     folder = home.chosen(environment)
     file, found, tree = _file(config, folder)
     for path, entry in config_tree.variables(environment):
+        if len(path) > 3 and path[1].lower() == "models":
+            _spell_out(tree["foundry"].value, path[2].lower())
         config_tree.put(tree, path, entry)
     own = config_keys.read(tree["afclaude"], config_keys.AFCLAUDE, "AFClaude__")
     top = config_keys.read(tree["foundry"], config_keys.FOUNDRY, "Foundry__") | {"AzPath": own.get("AzPath", "")}
@@ -87,6 +92,12 @@ def load(config: str | None, environment: Mapping[str, str] = os.environ, *, for
         settings.models.update(_models(top, tree["foundry"]))
         settings.roles.update(_roles(settings, top, environment))
     return settings
+
+
+def _spell_out(foundry: Tree, name: str) -> None:
+    """Turns a model's short forms into a list of targets, so that a variable can change one key of it."""
+    if "models" in foundry and name in (models := config_keys.section(foundry["models"])):
+        models[name] = models[name]._replace(value=chain_of(models[name]))
 
 
 def mode(config: str | None) -> str:
@@ -132,19 +143,24 @@ def sections(path: Path, text: str) -> Tree:
     """The file as its two sections, Foundry and AFClaude."""
     written = config_keys.section(config_tree.parse(text, str(path)))
     tree = {name: Entry(name, {}, str(path)) for name in config_tree.SECTIONS}
-    shared = path.name.lower().startswith("appsettings")
-    known = [name.lower() for name in config_keys.FOUNDRY]
     for key, entry in written.items():
         if key in config_tree.SECTIONS:
             config_keys.section(entry)
             config_tree.put(tree, [key], entry)
         elif steps := config_tree.path_of(entry.name):
             config_tree.put(tree, steps, entry)
-        elif (
-            not shared and key != "$schema" and ("foundry" not in written or difflib.get_close_matches(key[:100], known, 1, 0.8))
-        ):
+        elif is_shared(path) or key == "$schema":
+            continue
+        elif key in map(str.lower, config_keys.FOUNDRY):
             config_tree.put(tree, ["foundry", entry.name], entry)
+        elif "foundry" not in written or difflib.get_close_matches(key[:100], _TOP_LEVEL, 1, 0.8):
+            raise config_keys.unknown(entry, _TOP_LEVEL)
     return tree
+
+
+def is_shared(path: Path) -> bool:
+    """Whether the file's other sections belong to another program."""
+    return path.name.lower().startswith("appsettings")
 
 
 def _check_found(tree: Tree, path: Path) -> None:
@@ -166,19 +182,21 @@ def _check_found(tree: Tree, path: Path) -> None:
 
 
 def chain_of(entry: Entry) -> list[Entry]:
-    """A model's targets. One may stand without a list, and a name stands for `{"Deployment": name}`."""
-    numbered = isinstance(entry.value, dict) and entry.value and all(key.isdecimal() for key in entry.value)
-    listed = (
-        [entry.value[key] for key in sorted(entry.value, key=int)]
-        if numbered
-        else entry.value
-        if isinstance(entry.value, list)
-        else [entry]
-    )
+    """A model's targets. One may stand without a list, and a name stands for `{"Deployment": name}`.
+
+    Variables address targets by number. Keys beside the numbers are for all the targets.
+    """
+    keys = entry.value if isinstance(entry.value, dict) else {}
+    numbers = sorted(filter(str.isdecimal, keys), key=int)
+    listed = [keys[number] for number in numbers] or (entry.value if isinstance(entry.value, list) else [entry])
     if not listed:
         raise entry.wrong("a model needs at least one target")
+    for_all = {key: inner for key, inner in keys.items() if numbers and key not in numbers}
     return [
-        item._replace(value={"deployment": item._replace(name="Deployment")}) if isinstance(item.value, str) else item
+        item._replace(
+            value=({"deployment": item._replace(name="Deployment")} if isinstance(item.value, str) else config_keys.section(item))
+            | for_all
+        )
         for item in listed
     ]
 

@@ -13,6 +13,7 @@ from .settings import Target
 
 ROLE = "Cognitive Services User"
 NOT_SERVED = "api_not_supported"
+_SHUT_OUT = ("sign_in", "missing_role", "wrong_tenant", "firewall", "DeploymentNotFound", NOT_SERVED)
 _ROUTES = {
     "anthropic": ["messages"],
     "responses": ["responses"],
@@ -69,9 +70,23 @@ def api_shown_by(fault: Fault) -> str | None:
     return "openai" if fault.status in (400, 422) else None
 
 
+def passes_on(fault: Fault, is_fallback: bool) -> bool:
+    """Whether the next target is tried. Users must hear that the first shuts them out, but a fallback must block no other."""
+    return fault.transient or (is_fallback and fault.code in _SHUT_OUT)
+
+
 def to_report(faults: Sequence[Fault]) -> Fault:
     """With no target left: the shortest wait, else an answer of Azure's rather than a dead host."""
-    return min(faults, key=lambda fault: (fault.status != 429, fault.wait is None, fault.wait or 0, fault.code == "unreachable"))
+    return min(
+        faults,
+        key=lambda fault: (
+            fault.status != 429,
+            not fault.transient,
+            fault.wait is None,
+            fault.wait or 0,
+            fault.code == "unreachable",
+        ),
+    )
 
 
 def _lacks_role(fault: Fault) -> bool:

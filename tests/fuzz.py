@@ -104,7 +104,7 @@ def http(data):
         return None
 
     for requests in (True, False):
-        assert read(len(data) or 1, requests) == read(3, requests)
+        assert read(len(data) or 1, requests) == read(3, requests), data
 
 
 def stream(data):

@@ -12,6 +12,8 @@ from foundry.model import OTHER_TENANT, TENANT
 from foundry.server import front_door
 from lab import posix_only, said, wait_for
 
+from afclaude_gateway import settings
+
 GPT = {"work": Deployment("gpt-5.6-sol", "OpenAI", ("responses",))}
 
 
@@ -69,7 +71,32 @@ def test_setup_keeps_the_users_own_settings(lab):
     config["Models"]["local"] = [{"Endpoint": "http://localhost:8080/v1", "Auth": "none"}]
     (lab.data / "config.json").write_text(json.dumps(config))
     said(lab.run("setup", "--yes", **azure))
+    config["Models"]["local"][0]["Deployment"] = "local"
     assert saved(lab) == config
+
+
+def test_setup_again_loses_no_fallback_no_name_and_no_tenant_that_it_cannot_see(lab, foundry):
+    foundry.inventory.add("abroad", GPT, "sub-xx", OTHER_TENANT)
+    azure = lab.azure()
+    said(lab.run("setup", "--yes", **azure))
+    config = saved(lab)
+    config["Models"]["flint"].append({"Endpoint": "http://localhost:8080/v1", "Auth": "none", "Deployment": "llama"})
+    config["Models"]["small"], config["Roles"]["Haiku"] = config["Models"]["ember"], "small"
+    (lab.data / "config.json").write_text(json.dumps(config))
+    lab.az.set(expired=[OTHER_TENANT])
+    del foundry.inventory.lists[f"{foundry.inventory.resource_id}/deployments"][-1], config["Models"]["grove"]
+    said(lab.run("setup", "--yes", **azure))
+    assert saved(lab) == config
+
+
+@pytest.mark.parametrize("name", ["mine.json", "appsettings.json"])
+def test_setup_keeps_the_keys_of_another_host_from_the_new_targets(lab, name):
+    gate = {"Endpoint": "https://gate.example/ai", "Deployment": "old", "Scope": "api://gate", "Headers": {"key": "secret"}}
+    (lab.folder / name).write_text(json.dumps({"Logging": {}, "foundry": gate} if name.startswith("app") else gate))
+    said(lab.run("--config", str(lab.folder / name), "setup", "--yes", **lab.azure()))
+    models = settings.load(str(lab.folder / name), {}).models
+    assert (models["old"][0].headers, models["amber"][0].headers, models["amber"][0].sign_in.scope) == ({"key": "secret"}, {}, "")
+    assert ("Logging" in (lab.folder / name).read_text()) == name.startswith("app")
 
 
 @posix_only

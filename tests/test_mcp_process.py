@@ -12,6 +12,7 @@ from lab import free_port, posix_only, said
 from wire import Gateway
 
 from afclaude_dialects import limits
+from afclaude_gateway import settings
 from afclaude_gateway.mcp.tool import Tool
 
 CALL = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "ask_foundry", "arguments": {"prompt": "hi"}}}
@@ -45,8 +46,15 @@ def test_with_no_settings_the_tool_explains_and_setup_cures_it_while_it_runs(lab
     azure = lab.azure()
     process = started(lab, lab.env(**azure))
     assert "afclaude setup" in reply_to(process, CALL)["result"]["content"][0]["text"]
+    (lab.data / "config.json").write_text('{"Endpoint": "sim.openai.azure.com", "Deployment": "absent"}')
+    assert "no deployment 'absent'" in reply_to(process, CALL)["result"]["content"][0]["text"]
     said(lab.run("setup", "--yes", **azure))
     assert reply_to(process, CALL | {"id": 2})["result"]["content"][0]["text"] == "OK"
+
+
+def test_a_call_that_outlasts_the_input_gets_an_error(lab):
+    lab.az.set(delay=60)
+    assert "input ended" in json.loads(lab.run_any(lab.command, lab.env("cedar"), json.dumps(CALL)).stdout)["error"]["message"]
 
 
 @posix_only
@@ -93,6 +101,17 @@ def test_install_keeps_the_rest_of_the_file_and_its_entry_works_with_a_short_pat
         lab, lab.env(PATH=lab.env()["PATH"].replace(str(lab.bin), "")) | entry["env"], [entry["command"], *entry["args"]]
     )
     assert reply_to(process, CALL)["result"]["content"][0]["text"] == "OK"
+
+
+def test_install_saves_the_settings_in_force_and_keeps_what_the_user_added(lab):
+    path = desktop_file(lab)
+    path.write_text('{"mcpServers": {"afclaude": {"env": {"HTTPS_PROXY": "mine", "Foundry__Deployment": "old"}}}}')
+    (lab.work / "afclaude.config.json").write_text('{"Endpoint": "sim.openai.azure.com", "Deployment": "found"}')
+    said(lab.run("mcp", "install", "claude-desktop", AFClaude__TraceDir="", AFClaude__Mcp__Root='"src"'))
+    (lab.work / "afclaude.config.json").write_text('{"Endpoint": "other.example", "Deployment": "changed"}')
+    entry = json.loads(path.read_bytes())["mcpServers"]["afclaude"]
+    assert (entry["env"]["HTTPS_PROXY"], entry["env"]["AFClaude__Mcp__Root"]) == ("mine", str(lab.work / "src"))
+    assert "AFClaude__TraceDir" not in entry["env"] and list(settings.load(entry["args"][2], entry["env"]).models) == ["found"]
 
 
 @pytest.mark.parametrize("broken", ['{"mcpServers": {', '{"mcpServers": []}'])

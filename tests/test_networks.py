@@ -1,6 +1,7 @@
 """Proxies, private authorities and API Management."""
 
 import datetime
+import os
 import ssl
 
 import pytest
@@ -11,6 +12,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from foundry.az import claims_of
 from lab import PYTHON, free_port, program, serving
 from wire import text_of
+
+from afclaude_gateway.net.dial import Origin, proxy_for
 
 
 def test_a_real_proxy_with_a_password(lab):
@@ -24,6 +27,13 @@ def test_a_real_proxy_with_a_password(lab):
     assert "refused the user name and password" in complaint
     assert "wrong-password" not in complaint + lab.log + (lab.data / "afclaude.log").read_text()
     assert text_of(lab.serve("cedar", NO_PROXY="corp.example, localhost", **wrong).ask("hi")) == "OK"
+
+
+@pytest.mark.parametrize("listed", ["*.azure.com", "localhost;.azure.com", "localhost azure.com", "localhost,*"])
+def test_no_proxy_as_people_write_it(monkeypatch, listed):
+    monkeypatch.setattr(os, "environ", {"HTTPS_PROXY": "proxy:8080", "NO_PROXY": listed})
+    assert proxy_for(Origin("one.services.ai.azure.com", 443)) is None
+    assert (proxy_for(Origin("other.example", 443)) is None) == listed.endswith("*")
 
 
 @pytest.mark.parametrize("scheme", ["NTLM", "Negotiate"])

@@ -134,6 +134,14 @@ def test_each_sign_in_fault_has_its_own_cure_and_needs_no_restart(lab, foundry):
     assert text_of(gateway.ask("hi")) == "OK"
 
 
+@posix_only
+def test_az_may_be_wrapped_and_have_a_relative_folder(lab):
+    (lab.work / ".azure").mkdir()
+    (lab.bin / "wrapped").write_text('#!/bin/sh\necho "[INFO] hello"\ntest -d "$AZURE_CONFIG_DIR" && az "$@"\necho done\n')
+    (lab.bin / "wrapped").chmod(0o755)
+    assert text_of(lab.serve("cedar", AFClaude__AzPath=str(lab.bin / "wrapped"), AZURE_CONFIG_DIR=".azure").ask("hi")) == "OK"
+
+
 def test_a_slow_az_is_no_logout_and_a_missing_one_is_named(lab):
     lab.az.set(delay=60)
     assert "did not answer within 0.5 seconds" in lab.serve("cedar", Foundry__CliTimeoutSeconds="0.5").post("hi").complaint
@@ -155,6 +163,15 @@ def test_a_failing_target_is_skipped_and_left_to_rest(lab, foundry, failure):
 
 def test_failover_past_a_dead_host(lab):
     assert text_of(two_regions(lab, url=f"https://localhost:{free_port()}")[0].ask("hi")) == "OK"
+
+
+def test_a_fallback_that_shuts_the_user_out_blocks_no_other(lab, foundry):
+    hosts = [foundry, lab.another_foundry(), lab.another_foundry()]
+    gateway = lab.serve(config={"Models": {"cedar": [{"Endpoint": host.url} for host in hosts]}})
+    hosts[0].denial = hosts[1].denial = NO_ROLE
+    assert gateway.post("hi").status == 403
+    hosts[0].denial = throttled(30)
+    assert text_of(gateway.ask("hi")) == "OK"
 
 
 def test_a_conversation_stays_where_its_cache_is_while_new_ones_go_back(lab, foundry):

@@ -55,6 +55,8 @@ def test_a_file_however_it_was_saved(load, saved):
         ('{"Subscription": "a&calc"}', r"Foundry__Subscription must be"),
         ('{"Scope": "@secrets.txt"}', r"Foundry__Scope must be"),
         ('{"Headers": {"a": "b\\r\\nc: d"}}', r"one line of printable text"),
+        ('{"Foundry": {}, "AFClaud": {}}', r"Did you mean 'AFClaude'"),
+        ('{"TraceDir": "x"}', r"Did you mean 'AFClaude__TraceDir'"),
         ('{"Version": 2}', r"needs a newer afclaude"),
         (CLEAN.encode("cp1252"), r"Save it as UTF-8"),
         ("[" * 10**5, r"nested too deeply"),
@@ -73,6 +75,13 @@ def test_variables_in_any_case_beat_the_file_key_by_key(load):
     )
     (target,) = loaded.models[loaded.roles["Default"]]
     assert (target.deployment, target.price) == ("b", {"Input": 1, "Output": 2})
+
+
+@pytest.mark.parametrize("written", ["a", ["a"], {"Deployment": "a"}, [{"Deployment": "a", "ContextWindow": 9000}]], ids=str)
+@pytest.mark.parametrize("name", ["Foundry__Models__main__ContextWindow", "Foundry__Models__main__0__ContextWindow"])
+def test_a_variable_changes_one_key_of_a_model(load, written, name):
+    (target,) = load({"Endpoint": HOST, "Models": {"main": written}}, **{name: "50000"}).models["main"]
+    assert (target.deployment, target.window) == ("a", 50000)
 
 
 def test_a_file_of_format_1_with_chains_and_roles(load):
@@ -126,6 +135,7 @@ def test_another_programs_appsettings_is_ignored_even_if_broken(load):
             "one.openai.azure.com/openai",
         ),
         ("https://gate.azure-api.net/ai/openai/v1/", "gate.azure-api.net/ai/anthropic", "gate.azure-api.net/ai/openai"),
+        ("https://gate.azure-api.net/ai/openai", "gate.azure-api.net/ai/anthropic", "gate.azure-api.net/ai/openai"),
         ("http://localhost:8080/v1/chat/completions", "localhost:8080", "localhost:8080"),
     ],
 )

@@ -13,7 +13,7 @@ from typing import Any
 
 from afclaude_dialects.errors import Fault
 
-from .. import programs
+from .. import home, programs
 
 _USUAL_FOLDERS = (  # desktop apps start with a short PATH
     r"%ProgramFiles%\Microsoft SDKs\Azure\CLI2\wbin",
@@ -26,7 +26,8 @@ _USUAL_FOLDERS = (  # desktop apps start with a short PATH
     "/usr/bin",
 )
 _SUGGESTED_LOGIN = re.compile(r"^[ \t]*(az login(?: [\w \"./:=+-]+)?)[ \t\r]*$", re.M)
-_JSON_START = re.compile(rb"^[\[{]", re.M)  # a shell's start-up script may print ahead of az
+_JSON_START = re.compile(r"^[\[{]", re.M)  # a shell's start-up script or a wrapper may print around az
+_PATH_VARIABLES = ("AZURE_CONFIG_DIR", "REQUESTS_CA_BUNDLE")
 
 
 def sign_in_fault(message: str, cure: str) -> Fault:
@@ -50,9 +51,9 @@ def locate(given: str) -> str:
 async def run(arguments: list[str], az_path: str, timeout: float, login: str = "az login") -> Any:
     command = programs.command_for(locate(az_path), [*arguments, "--output", "json"])
     # az runs `python -m`, which would import from the current folder.
-    process = await programs.start(
-        command, capture=True, env={**os.environ, "AZURE_CORE_NO_COLOR": "true"}, cwd=os.environ.get("SYSTEMROOT", "/")
-    )
+    paths = {name: str(home.typed_path(os.environ[name])) for name in _PATH_VARIABLES if os.environ.get(name)}
+    environment = {**os.environ, **paths, "AZURE_CORE_NO_COLOR": "true"}
+    process = await programs.start(command, capture=True, env=environment, cwd=os.environ.get("SYSTEMROOT", "/"))
     try:
         await asyncio.wait_for(process.exited.wait(), timeout)
         with contextlib.suppress(asyncio.TimeoutError):
@@ -66,11 +67,11 @@ async def run(arguments: list[str], az_path: str, timeout: float, login: str = "
         process.transport.close()
     if process.transport.get_returncode():
         raise _failure(process.output[2].decode(errors="replace"), login)
-    try:
-        start = _JSON_START.search(process.output[1])
-        return json.loads(process.output[1][start.start() if start else 0 :].decode(errors="replace"))
-    except ValueError:
-        raise unreadable() from None
+    printed = process.output[1].decode("utf-8-sig", errors="replace")
+    for start in _JSON_START.finditer(printed):
+        with contextlib.suppress(ValueError):
+            return json.JSONDecoder().raw_decode(printed, start.start())[0]
+    raise unreadable()
 
 
 def unreadable() -> Fault:

@@ -76,6 +76,8 @@ class Discovery:
             raise az.sign_in_fault("You are not signed in to Azure.", f"Sign in with:\n  {self._sign_in.login}")
         wanted = self._sign_in.subscription.lower()
         listed = [each for each in listed if not wanted or wanted in (string(each, "id").lower(), string(each, "name").lower())]
+        if not listed:
+            raise Fault(f"az knows no subscription '{self._sign_in.subscription}'.", "Check Foundry__Subscription.")
         # A sign-in to a tenant alone is listed as a subscription with the tenant's id.
         listed = list({need(each, "id", str): each for each in listed if each.get("id") != each.get("tenantId")}.values())
         self._total = len(listed)

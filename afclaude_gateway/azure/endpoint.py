@@ -10,7 +10,7 @@ from ..net.dial import Origin
 
 _FOUNDRY_HOST = re.compile(r"([a-z0-9][a-z0-9-]*)\.(?:services\.ai|openai|cognitiveservices)\.azure\.(com|us|cn)")
 _HOST = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?|[0-9a-f:.]+")
-_API_PATH = re.compile(r"/(?:openai|anthropic)/(?:v1|deployments|responses)(?:/.*)?$")
+_API_PATH = re.compile(r"/(?:openai|anthropic)(?:/(?:v1|deployments|responses)(?:/.*)?)?$")
 _PLAIN_API_PATH = re.compile(r"(.*/v1)(?:/(?:chat/completions|responses|messages|embeddings))?")
 _PATHS = {
     "messages": ("anthropic", "messages"),

@@ -22,7 +22,7 @@ from ..azure import az
 from ..azure.discovery import Discovery
 from ..azure.tokens import SignIn
 from ..journal import Journal
-from ..net import dial
+from ..net import dial, trust
 from ..relay import Relay
 from ..settings import Settings, Target
 
@@ -72,6 +72,9 @@ async def run(options: argparse.Namespace) -> int:
     await report.attempt("settings", load)
     current = loaded[0] if loaded else Settings({}, {}, SignIn(), home.chosen(), {}, None, False, {})
     Journal(current.home, echo=False)
+    for name in trust.VARIABLES:
+        if os.environ.get(name) and not home.typed_path(os.environ[name]).is_file():
+            report.add(Check("authorities", False, f"{name} names {os.environ[name]}, which is no file.", "Correct or unset it."))
     with Relay(current) as relay:
         await _walk(report, relay, options.deep)
     await report.attempt("claude", _claude)

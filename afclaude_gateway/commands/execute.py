@@ -20,7 +20,7 @@ async def run(options: argparse.Namespace) -> int:
     name, *arguments = words
     if (program := programs.find(name)) is None:
         raise Fault(
-            f"The program '{name}' was not found on PATH.",
+            f"The program '{name}' was not found on PATH, or is not executable.",
             f"Install it, or give its path, such as .{os.sep}{os.path.basename(name)}",
         )
     settings = await configured.load(options)

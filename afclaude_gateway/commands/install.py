@@ -13,24 +13,28 @@ from afclaude_dialects.errors import Fault
 
 from .. import config_tree, home, programs, settings, terminal
 from ..azure import az
+from ..claude_code import as_object
 from ..net import trust
 from ..settings import Settings
 
 _NOT_FOR_MCP = ("afclaude__mode", "afclaude__http__token", "afclaude__launch__port")
 _NETWORK = ("https_proxy", "all_proxy", "no_proxy", "azure_config_dir", *map(str.lower, trust.VARIABLES))
+_PATHS = ("__home", "__root", "__tracedir", "__azpath", "azure_config_dir", *map(str.lower, trust.VARIABLES))
 
 
 async def run(options: argparse.Namespace) -> int:
     loaded, path = settings.load(options.config), _file_of(options.client)
     document = _read(path)
-    own_file = ["--config", str(loaded.file)] if options.config else []
-    entry = {"command": sys.executable, "args": [_own_path(), *own_file, "mcp"], "env": _environment(loaded)}
-    document.setdefault("mcpServers", {})["afclaude"] = {"type": "stdio", **entry} if options.client == "claude-code" else entry
-    try:
-        text = json.dumps(document, indent=2, ensure_ascii=False)
-        home.replace(path, text.encode(errors="backslashreplace") + b"\n", durable=True)
-    except OSError as error:
-        raise Fault(f"Cannot write {path}: {error.strerror}.", "It was left as it was.") from None
+    file = loaded.file if options.config else None
+    if loaded.file and loaded.file_was_found:  # a copy, since `--config` would trust whatever the repository puts there later
+        file, found = loaded.home / f"{options.client}.json", settings.sections(loaded.file, config_tree.read_text(loaded.file))
+        _write(file, config_tree.plain(found["foundry"]))
+    entry = as_object(document.setdefault("mcpServers", {}).get("afclaude"))
+    theirs = {name: value for name, value in as_object(entry.get("env")).items() if not config_tree.path_of(name)}
+    entry |= {"type": "stdio"} if options.client == "claude-code" else {}
+    entry |= {"command": sys.executable, "args": [_own_path(), *(["--config", str(file)] if file else []), "mcp"]}
+    document["mcpServers"]["afclaude"] = entry | {"env": theirs | _environment(loaded)}
+    _write(path, document)
     terminal.say(f"Registered in {path}. Restart {options.client.replace('-', ' ').title()} to use ask_foundry.")
     if not loaded.models:
         terminal.say(settings.not_configured())
@@ -61,6 +65,15 @@ def _read(path: Path) -> JSON:
     return document
 
 
+def _write(path: Path, document: JSON) -> None:
+    try:
+        home.replace(
+            path, json.dumps(document, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n", durable=True
+        )
+    except OSError as error:
+        raise Fault(f"Cannot write {path}: {error.strerror}.", "It was left as it was.") from None
+
+
 def _own_path() -> str:
     """By path and not by `-m`, which would let a project's own modules shadow ours."""
     root = Path(os.path.abspath(__file__)).parents[2]
@@ -70,20 +83,11 @@ def _own_path() -> str:
 def _environment(loaded: Settings) -> dict[str, str]:
     """Desktop apps pass on almost no variables."""
     kept = {}
-    if loaded.file_was_found:  # a copy, since `--config` would trust whatever the repository puts there later
-        for entry in loaded.tree["foundry"].value.values():
-            value = config_tree.plain(entry)
-            if entry.name.lower() not in ("modelnamealiases", "maxtokensparam") and value is not None:
-                kept[f"Foundry__{entry.name}"] = value if isinstance(value, str) else json.dumps(value)
     for name, value in os.environ.items():
-        if name.lower() in _NETWORK and "@" in value:
+        if name.lower().endswith("_proxy") and name.lower() in _NETWORK and "@" in value:
             terminal.say(f"{name} holds a password, and was not saved. If the app needs it, add it to the entry's `env`.")
-        elif name.lower() in _NETWORK or (config_tree.path_of(name) and name.lower() not in _NOT_FOR_MCP):
-            kept[name] = (
-                os.path.abspath(os.path.expanduser(value))
-                if name.lower().endswith(("__home", "__root", "__tracedir", "__azpath"))
-                else value
-            )
+        elif value.strip() and (name.lower() in _NETWORK or (config_tree.path_of(name) and name.lower() not in _NOT_FOR_MCP)):
+            kept[name] = str(home.typed_path(value)) if name.lower().endswith(_PATHS) else value
     if not any(name.lower() == "afclaude__home" for name in kept) and loaded.home != home.default({}):
         kept["AFClaude__Home"] = str(loaded.home)
     found = programs.find("az")

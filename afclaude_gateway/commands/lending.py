@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Mapping
 from typing import NamedTuple
 
 from afclaude_dialects import limits
-from afclaude_dialects.errors import Fault
+from afclaude_dialects.errors import UNUSABLE, Fault
 
 from .. import programs, questions, signals, terminal
 from ..guards import Guard
@@ -65,7 +65,7 @@ async def _check(relay: Relay, model: str) -> None:
     except asyncio.TimeoutError:
         terminal.say(f"{target} is slow to answer. Starting anyway.")
     except Fault as fault:
-        if fault.status not in (408, 429, 500, 503, 529):
+        if not fault.transient or fault.code in ("unreachable", UNUSABLE):
             raise
         terminal.say(f"{fault} Starting anyway.")
 

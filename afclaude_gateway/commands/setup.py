@@ -16,14 +16,12 @@ from afclaude_dialects.data import JSON, present
 from afclaude_dialects.errors import Fault
 
 from .. import config_keys, config_tree, fleet, home, settings, terminal
-from ..azure import endpoint
 from ..azure.discovery import Discovery, Resource
 from ..net.client import Client
 from ..settings import Settings
 
 T = TypeVar("T")
 _BY_HAND = "If you may call models but not list them, set Foundry__Endpoint and Foundry__Deployment, or use the picker."
-_DISCOVERED = ("endpoint", "deployment", "model", "api", "tenant", "scope")
 
 
 async def run(options: argparse.Namespace) -> int:
@@ -39,9 +37,10 @@ async def run(options: argparse.Namespace) -> int:
         raise Fault("No deployment was found.", _BY_HAND)
     chosen = _choose(found) if ask else found
     models = fleet.models_of(chosen) if chosen else _typed()
-    roles = fleet.roles_of(models)
-    path = Path(os.path.expanduser(options.config)) if options.config else current.home / "config.json"
-    _save(path, models, roles, {resource.endpoint.identity for resource in resources})
+    path = Path(os.path.expanduser(options.config)) if options.config else home.chosen() / "config.json"
+    searched = {resource.endpoint.identity for resource in resources} if chosen else None
+    saved = _save(path, lambda before: fleet.updated(before, models, searched))
+    models, roles = saved["Models"], saved["Roles"]
     rows = [
         (name, chain[0].get("Model", ""), len(chain), " ".join(role for role in roles if roles[role] == name))
         for name, chain in models.items()
@@ -131,43 +130,20 @@ def _typed() -> dict[str, list[JSON]]:
     }
 
 
-def _save(path: Path, models: dict[str, list[JSON]], roles: dict[str, str], searched: set[str]) -> None:
-    """Prices, models on other hosts and every other setting stay. So does the old file, as NAME.bak, for its comments."""
+def _save(path: Path, change: Callable[[config_tree.Tree], JSON]) -> JSON:
+    """Rewrites the Foundry section. The old file stays as NAME.bak, for its comments."""
     old = config_tree.read_text(path) if path.exists() else ""
-    document = config_tree.plain(config_tree.parse(old, str(path)))
-    top = next((value for key, value in document.items() if key.lower() == "foundry"), document)
-    before = settings.load(str(path), {}, for_setup=True).tree["foundry"].value if old else {}
-    for key in [key for key in top if key.lower() in ("models", "roles", "deployment", "modelroles", "version")]:
-        del top[key]
-    kept = _carried_over(before, models, searched)
-    top |= {"Version": config_keys.VERSION, "Models": models | kept, "Roles": roles}
+    section = change(config_keys.section(settings.sections(path, old)["foundry"]))
+    written = config_tree.plain(config_tree.parse(old, str(path)))
+    nested = settings.is_shared(path) or "foundry" in map(str.lower, written)
+    ours = ["foundry", *(() if settings.is_shared(path) else map(str.lower, config_keys.FOUNDRY))]
+    others = {key: value for key, value in written.items() if (config_tree.path_of(key) or [key])[0].strip().lower() not in ours}
+    new = json.dumps(others | ({"Foundry": section} if nested else section), indent=2) + "\n"
     try:
-        if old:
+        if old and old != new:
             home.replace(path.with_name(f"{path.name}.bak"), old.encode())
-        home.replace(path, json.dumps(document, indent=2).encode() + b"\n", durable=True)
+        home.replace(path, new.encode(), durable=True)
     except OSError as error:
-        raise Fault(
-            f"Cannot write {path}: {error.strerror}.", "Name another file with --config, or set AFClaude__Home."
-        ) from None
-
-
-def _carried_over(before: config_tree.Tree, models: dict[str, list[JSON]], searched: set[str]) -> dict[str, list[JSON]]:
-    """Copies the user's own keys onto the targets that were found again, and returns the models that the search could not see."""
-    kept = {}
-    found: dict[tuple[str, str], list[JSON]] = {}
-    for target in (target for targets in models.values() for target in targets):
-        found.setdefault((endpoint.parse(target["Endpoint"]).identity, target["Deployment"]), []).append(target)
-    for entry in config_keys.section(before["models"]).values() if "models" in before else ():
-        chain = settings.chain_of(entry)
-        for keys in map(config_keys.section, chain):
-            url = keys.get("endpoint") or before.get("endpoint")
-            try:
-                place = endpoint.parse(config_keys.text(url)).identity if url else ""
-            except ValueError:
-                place = ""
-            own = {inner.name: config_tree.plain(inner) for key, inner in keys.items() if key not in _DISCOVERED}
-            for target in found.get((place, str(keys["deployment"].value) if "deployment" in keys else entry.name), ()):
-                target |= own
-            if place not in searched and entry.name.lower() not in map(str.lower, models):
-                kept[entry.name] = [config_tree.plain(item) for item in chain]
-    return kept
+        cure = "Name another file with --config, or set AFClaude__Home."
+        raise Fault(f"Cannot write {path}: {error.strerror}.", cure) from None
+    return section

@@ -21,7 +21,7 @@ _MEDIA = {
 }
 
 
-def usual_root() -> Path | None:
+def _usual_root() -> Path | None:
     """Desktop apps start a server in a home, root or system folder, which is no project."""
     here, home = Path.cwd().resolve(), Path(os.path.expanduser("~")).resolve()
     system = os.environ.get("SYSTEMROOT")
@@ -39,12 +39,10 @@ def read(names: list[str], root: Path | None) -> list[JSON]:
 
 
 def _bytes_of(name: str, root: Path | None, room: int) -> bytes:
-    if root is None:
-        raise Fault(
-            f"'{name}' was not read: the server runs in a home or root folder.",
-            "Set AFClaude__Mcp__Root to the project's folder.",
-        )
     try:
+        if (root := root or _usual_root()) is None:
+            cure = "Set AFClaude__Mcp__Root to the project's folder."
+            raise Fault(f"'{name}' was not read: the server runs in a home or root folder.", cure)
         real_root, given = root.resolve(), Path(os.path.abspath(root / name))
         # On Windows, even resolving a path on another machine would send it the user's credentials.
         path = given.resolve() if given.drive.lower() in (root.drive.lower(), real_root.drive.lower()) else given

@@ -7,6 +7,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from afclaude_dialects import limits
 from afclaude_dialects.data import JSON, Malformed, decode, need, section, string
 
 from .. import __version__
@@ -51,11 +52,19 @@ class Session:
             return self.refuse(request_id if usable else None, INVALID_REQUEST, "This is no JSON-RPC 2.0 request.")
         if not usable:
             return self._notified(message)
-        if request_id in self.calls:
+        if request_id in self.calls and not self.calls[request_id].done():
             return self.refuse(request_id, INVALID_REQUEST, "A request with this id is still running.")
+        self.calls = {other: call for other, call in self.calls.items() if not call.done()}
         self.calls[request_id] = asyncio.ensure_future(self._serve(request_id, message))
-        self.calls[request_id].add_done_callback(lambda _: self.calls.pop(request_id))
         return None
+
+    async def finish(self) -> None:
+        """At the end of input. A script that pipes its requests in still gets the quick answers, and is told of the others."""
+        if self.calls:
+            await asyncio.wait(self.calls.values(), timeout=limits.GRACE_SECONDS)
+        for request_id, call in self.calls.items():
+            if call.cancel():
+                self.refuse(request_id, _INTERNAL, "The input ended before the answer came. Keep it open until then.")
 
     def _notified(self, message: JSON) -> None:
         if message["method"] == "notifications/cancelled" and isinstance(message.get("params"), dict):

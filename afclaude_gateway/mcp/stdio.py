@@ -52,5 +52,4 @@ async def serve(tool: Tool) -> None:
     with signals.handled(stop, "SIGINT", "SIGTERM", "SIGBREAK"):
         threading.Thread(target=read, daemon=True).start()
         await ended.wait()
-        if session.calls:  # a script that pipes its requests in still gets the quick answers
-            await asyncio.wait(session.calls.values(), timeout=limits.GRACE_SECONDS)
+        await session.finish()

@@ -81,11 +81,12 @@ class Tool:
             self._relay.client.close()
 
     def _ready(self) -> Relay:
-        """Settings are read until they work, so that `afclaude setup` cures a running server."""
-        if self._relay is None:
-            loaded = settings.load(self._config)
-            if not loaded.models:
-                raise settings.not_configured()
+        """Settings are read for each call, so that `afclaude setup` cures a running server."""
+        loaded = settings.load(self._config)
+        if not loaded.models:
+            raise settings.not_configured()
+        if self._relay is None or self._relay.settings != loaded:
+            self.close()
             self._relay = Relay(loaded)
         return self._relay
 
@@ -180,7 +181,7 @@ class Tool:
 
     async def _answer(self, relay: Relay, question: Question) -> JSON:
         try:
-            root = relay.settings.option("Mcp", "Root") or attachments.usual_root()
+            root = relay.settings.option("Mcp", "Root")
             content = [*await asyncio.to_thread(attachments.read, list(question.files), root), hub.text(question.prompt)]
         except Fault as fault:
             return _result(str(fault), failed=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import base64
 import os
+import re
 import socket
 import ssl
 import sys
@@ -52,7 +53,8 @@ def proxy_for(origin: Origin) -> Proxy | None:
 
     listed = urllib.request.getproxies_environment()
     url = listed.get("https") or listed.get("all")
-    if urllib.request.proxy_bypass_environment(origin.address, listed):  # type: ignore[attr-defined]
+    direct = [host.removeprefix("*.") for host in re.split(r"[,;\s]+", listed.get("no", ""))]  # urllib knows only `a,.b` and `*`
+    if "*" in direct or urllib.request.proxy_bypass_environment(origin.address, {"no": ",".join(direct)}):  # type: ignore[attr-defined]
         return None
     # urllib would let any variable, even a lone NO_PROXY, hide the system's setting.
     for source in ("registry", "macosx_sysconf"):
@@ -97,7 +99,8 @@ async def dial(origin: Origin, context: Awaitable[ssl.SSLContext]) -> Connection
         raise trust.refusal(origin.host, error) from None
     except OSError as error:
         raise unreachable(
-            f"TLS with {origin} failed: {_why(error)}.", "Check Foundry__Endpoint, and any firewall in between."
+            f"TLS with {origin} failed: {_why(error)}.",
+            "Check Foundry__Endpoint (a local host needs http://), and any firewall in between.",
         ) from None
 
 
