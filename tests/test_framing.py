@@ -126,6 +126,11 @@ def test_gzip_is_unpacked(step):
     assert ours(START + b"content-encoding: gzip\r\ncontent-length: %d\r\n\r\n%s" % (len(packed), packed), step)[3] == b"hello"
 
 
+@pytest.mark.parametrize("step", [1, 3, 999])
+def test_blank_lines_before_a_request_are_skipped_however_they_arrive(step):
+    assert ours(b"\r\n\r\n" + START + b"\r\n", step)[:2] == ("POST", "/")
+
+
 def test_a_header_value_cannot_start_another_header():
     with pytest.raises(Fault, match="line break"):
         head_bytes("GET / HTTP/1.1", {"a": "b\r\nc: d"})

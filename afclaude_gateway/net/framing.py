@@ -73,7 +73,7 @@ class Parser:
         self.buffer += data
 
     def head(self) -> Head | None:
-        if self.buffer.startswith(b"\r\n"):  # some clients end a body with one
+        while self.buffer.startswith(b"\r\n"):  # some clients end a body with one
             del self.buffer[:2]
         end = _HEAD_END.search(self.buffer, self._searched, limits.HEAD_BYTES)
         if end is None:
