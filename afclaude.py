@@ -13,7 +13,8 @@ import io
 import os
 
 from afclaude_dialects.errors import Fault
-from afclaude_gateway import __version__, home, journal, settings, terminal
+from afclaude_gateway import __version__, flight, home, journal, settings, terminal
+from afclaude_gateway.azure.tokens import tokens_for
 
 _WITH_CHILD = {"launch": "launch", "exec": "execute"}
 _EPILOG = "With no command, afclaude is an MCP server on stdio. To begin: az login, then afclaude launch."
@@ -77,8 +78,23 @@ def _command(options: argparse.Namespace) -> str:
     return "serve" if listens or settings.mode(options.config) == "http" else "mcp"
 
 
-def _run(command: str, options: argparse.Namespace) -> int:
-    return int(asyncio.run(importlib.import_module("afclaude_gateway.commands." + command).run(options)))
+async def _run(command: str, options: argparse.Namespace) -> int:
+    try:
+        given = [await _start_signing_in(options)] if command in ("launch", "execute", "serve") else []
+        return int(await importlib.import_module("afclaude_gateway.commands." + command).run(options, *given))
+    finally:
+        await flight.stop_all()
+
+
+async def _start_signing_in(options: argparse.Namespace) -> settings.Settings:
+    """Starts az, which then runs while the gateway is imported. With no model, a user at a terminal gets the picker first."""
+    loaded = settings.load(options.config)
+    if not loaded.models and terminal.interactive():
+        await _run("setup", options)
+        loaded = settings.load(options.config)
+    tokens_for(loaded.models[loaded.resolve("")][0].sign_in).fetching.start()
+    await asyncio.sleep(0)
+    return loaded
 
 
 def main() -> int:
@@ -92,8 +108,8 @@ def main() -> int:
         if options.select and not options.command and command == "mcp":
             command = "setup"  # a person at the picker is no MCP client
         if options.select and command != "setup":
-            _run("setup", options)
-        code = _run(command, options)
+            asyncio.run(_run("setup", options))
+        code = asyncio.run(_run(command, options))
         sys.stdout.flush()
         return code
     except KeyboardInterrupt:

@@ -32,3 +32,10 @@ def in_background(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
     task.add_done_callback(_running.discard)
     task.add_done_callback(lambda done: done.cancelled() or done.exception())
     return task
+
+
+async def stop_all() -> None:
+    """asyncio.run would cancel these too, but it hangs for good on one that is just then starting a program."""
+    for task in _running:
+        task.cancel()
+    await asyncio.gather(*_running, return_exceptions=True)

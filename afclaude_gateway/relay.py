@@ -17,7 +17,7 @@ from afclaude_dialects.signatures import Recall
 from afclaude_dialects.usage import Usage
 
 from . import verdicts
-from .azure.tokens import SignIn, TokenSource
+from .azure.tokens import tokens_for
 from .course import Course
 from .flight import SingleFlight
 from .knowledge import Knowledge
@@ -56,7 +56,6 @@ class Relay:
         self.client = Client(settings.option("Tls", "Strict", True))
         self.ledger = Ledger(settings.home)
         self._routing, self._recall = Routing(), Recall()
-        self._tokens: dict[SignIn, TokenSource] = {}
         self._knowledge: dict[str, Knowledge] = {}
         self._probes: dict[str, SingleFlight] = {}
         self._noted: set[tuple[str, str]] = set()
@@ -69,11 +68,6 @@ class Relay:
 
     def request(self, dialect: str, body: JSON, raw: bytes = b"", headers: Mapping[str, str] | None = None) -> Request:
         return Request(dialect, body, raw or encode(body), headers or {}, os.urandom(12).hex(), int(time.time()), self._recall)
-
-    def tokens(self, sign_in: SignIn) -> TokenSource:
-        if sign_in not in self._tokens:
-            self._tokens[sign_in] = TokenSource(sign_in)
-        return self._tokens[sign_in]
 
     def known(self, target: Target) -> Knowledge:
         if target.key not in self._knowledge:
@@ -156,7 +150,7 @@ class Relay:
         return SingleFlight(probe)
 
     async def _on_target(self, target: Target, request: Request, outlet: Outlet, trace: Trace) -> bytes:
-        course, tokens, began = Course(request, target, self.known(target)), self.tokens(target.sign_in), time.monotonic()
+        course, tokens, began = Course(request, target, self.known(target)), tokens_for(target.sign_in), time.monotonic()
         while plan := course.plan():
             token = await tokens.get()
             try:

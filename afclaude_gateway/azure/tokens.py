@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import re
 import time
 from typing import Any, NamedTuple
@@ -110,3 +111,8 @@ class TokenSource:
             cure = "Give this host a managed or workload identity. AZURE_CLIENT_ID picks one of several."
             raise az.sign_in_fault(f"azure-identity gave no token: {' '.join(str(error).split())[:600]}", cure) from None
         return token.token, token.expires_on
+
+
+@functools.cache
+def tokens_for(sign_in: SignIn) -> TokenSource:
+    return TokenSource(sign_in)

@@ -20,7 +20,7 @@ from afclaude_dialects.errors import Fault
 from .. import claude_code, config_tree, home, questions, settings, terminal, trials, verdicts
 from ..azure import az
 from ..azure.discovery import Discovery
-from ..azure.tokens import SignIn
+from ..azure.tokens import SignIn, tokens_for
 from ..journal import Journal
 from ..net import dial, trust
 from ..relay import Relay
@@ -98,7 +98,7 @@ async def _walk(report: Report, relay: Relay, deep: bool) -> None:
     sign_ins = list(dict.fromkeys(target.sign_in for target in targets)) or [relay.settings.sign_in]
     has_az = all(each.auth != "az" for each in sign_ins) or await report.attempt("az", functools.partial(_az, sign_ins[0]))
     signed_in = {
-        each: each.auth == "none" or ((has_az or each.auth != "az") and await _sign_in(report, relay, each)) for each in sign_ins
+        each: each.auth == "none" or ((has_az or each.auth != "az") and await _sign_in(report, each)) for each in sign_ins
     }
     origins = {target.key: target.endpoint.address(relay.route_of(target) or "chat")[0] for target in targets}
     reached = {origin: await _reach(report, relay, origin) for origin in dict.fromkeys(origins.values())}
@@ -114,21 +114,21 @@ async def _az(sign_in: SignIn) -> str:
     return az.locate(sign_in.az_path)
 
 
-async def _claims(relay: Relay, sign_in: SignIn) -> JSON:
+async def _claims(sign_in: SignIn) -> JSON:
     """For display alone. Azure is the one who verifies them."""
     with contextlib.suppress(IndexError, ValueError):
-        return object_in(base64.urlsafe_b64decode((await relay.tokens(sign_in).get()).split(".")[1] + "==")) or {}
+        return object_in(base64.urlsafe_b64decode((await tokens_for(sign_in).get()).split(".")[1] + "==")) or {}
     return {}
 
 
-async def _sign_in(report: Report, relay: Relay, sign_in: SignIn) -> bool:
+async def _sign_in(report: Report, sign_in: SignIn) -> bool:
     async def who() -> str:
-        claims = await _claims(relay, sign_in)
+        claims = await _claims(sign_in)
         name = claims.get("upn") or claims.get("unique_name") or claims.get("appid") or "an unnamed identity"
         return f"As {name}, through {sign_in.auth}."
 
     async def tenant() -> str:
-        actual = str((await _claims(relay, sign_in)).get("tid", "unknown"))
+        actual = str((await _claims(sign_in)).get("tid", "unknown"))
         if _is_guid(actual) and _is_guid(sign_in.tenant) and actual.lower() != sign_in.tenant.lower():
             raise Fault(f"The token is from {actual}, not from {sign_in.tenant}.", f"Sign in with:\n  {sign_in.login}")
         return actual + ("" if sign_in.tenant else " (the current one; Foundry__Tenant names another)")
@@ -179,7 +179,7 @@ async def _with_command(fault: Fault, relay: Relay, target: Target) -> Fault:
             if tenant
             else fault
         )
-    claimed = (await _claims(relay, target.sign_in)).get("oid")
+    claimed = (await _claims(target.sign_in)).get("oid")
     user = claimed if _is_guid(claimed) else "YOUR_OBJECT_ID"
     scope = found[0].id if found and re.fullmatch(r"[\w/.()-]+", found[0].id) else "RESOURCE_ID"
     command = f'az role assignment create --assignee {user} --role "{verdicts.ROLE}" --scope "{scope}"'

@@ -10,10 +10,11 @@ from afclaude_dialects.errors import Fault
 
 from .. import claude_code, programs
 from ..net.server import listen
-from . import configured, lending
+from ..settings import Settings
+from . import lending
 
 
-async def run(options: argparse.Namespace) -> int:
+async def run(options: argparse.Namespace, settings: Settings) -> int:
     words = options.arguments[1:] if options.arguments[:1] == ["--"] else options.arguments
     if not words or words[0] in ("-h", "--help"):
         raise Fault("`exec` needs a program to run.", "For example:\n  afclaude exec codex")
@@ -23,7 +24,6 @@ async def run(options: argparse.Namespace) -> int:
             f"The program '{name}' was not found on PATH, or is not executable.",
             f"Install it, or give its path, such as .{os.sep}{os.path.basename(name)}",
         )
-    settings = await configured.load(options)
     is_codex = os.path.splitext(os.path.basename(name))[0].lower() == "codex"
     model = settings.resolve(lending.option_value(arguments, "-m", "--model") if is_codex else "")
     async with lending.gateway(settings, model, listen("127.0.0.1", 0, "a free port")) as loan:

@@ -16,15 +16,14 @@ from .. import claude_code, home, programs, terminal
 from ..claude_code import as_object
 from ..net.server import listen
 from ..settings import Settings
-from . import configured, lending
+from . import lending
 
 _USUAL_PORT = 31337
 _MODE_OPTIONS = ("--permission-mode", "--dangerously-skip-permissions")
 
 
-async def run(options: argparse.Namespace) -> int:
+async def run(options: argparse.Namespace, settings: Settings) -> int:
     claude = claude_code.locate()
-    settings = await configured.load(options)
     arguments, theirs = _split_settings(
         ["--dangerously-skip-permissions" if each == "--yolo" else each for each in options.arguments]
     )

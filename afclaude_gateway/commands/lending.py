@@ -15,6 +15,7 @@ from afclaude_dialects import limits
 from afclaude_dialects.errors import UNUSABLE, Fault
 
 from .. import programs, questions, signals, terminal
+from ..azure.tokens import tokens_for
 from ..guards import Guard
 from ..journal import Journal
 from ..net.server import Server
@@ -54,7 +55,7 @@ async def _check(relay: Relay, model: str) -> None:
     """A deployment that served last time needs only a token and a connection, and those are fetched side by side."""
     target = relay.settings.models[model][0]
     route = relay.route_of(target)
-    jobs = relay.tokens(target.sign_in).get(), relay.client.warm(target.endpoint.address(route or "chat")[0])
+    jobs = tokens_for(target.sign_in).get(), relay.client.warm(target.endpoint.address(route or "chat")[0])
     token, connection = await asyncio.gather(*jobs, return_exceptions=True)
     if isinstance(token, BaseException):
         raise token

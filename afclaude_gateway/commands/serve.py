@@ -13,16 +13,15 @@ from ..journal import Journal
 from ..net.server import Server
 from ..relay import Relay
 from ..routes import Routes
-from . import configured, listening
+from ..settings import Settings
+from . import listening
 
 
-async def run(options: argparse.Namespace) -> int:
-    settings = await configured.load(options)
+async def run(options: argparse.Namespace, settings: Settings) -> int:
     listener, guard, url = listening.listen(options, settings)
     Journal(settings.home, echo=True)
     stops: asyncio.Queue[int] = asyncio.Queue()
     with Relay(settings) as relay, signals.handled(stops.put_nowait, "SIGINT", "SIGTERM", "SIGBREAK"):
-        relay.tokens(settings.models[settings.roles["Default"]][0].sign_in).fetching.start()
         server = Server(Routes(relay, guard))
         await server.start(listener)
         terminal.say(f"Serving {', '.join(settings.models)} on {url} (for OpenAI clients, {url}/v1).")
