@@ -45,9 +45,14 @@ class Outlet:
     def accept(self, headers: Mapping[str, str] | None) -> None:
         """A deployment has answered 200, or (with None) has failed after all."""
 
-    async def write(self, data: bytes) -> None:
+    def write(self, data: bytes) -> bool:
+        """True when more should wait for `drain`."""
         self.started = True
         self.pieces.append(data)
+        return False
+
+    async def drain(self) -> None:
+        """Waits for a slow reader."""
 
 
 class Relay:
@@ -224,18 +229,27 @@ class Relay:
 
 async def _stream(response: Response, plan: bridge.Plan, outlet: Outlet, trace: Trace, leg: str) -> bytes:
     reply = plan.reply
-    while True:
-        data = await response.read_piece()
+
+    def forward(data: bytes) -> bool:
+        out = reply.feed(data)
+        trace.add("4-out.txt", out)
+        return bool(out) and outlet.write(out)
+
+    def take(data: bytes) -> bool:
         trace.add(leg, data)
-        if out := reply.feed(data or b"\n\n"):  # some hosts end without the last blank line
-            trace.add("4-out.txt", out)
-            await outlet.write(out)
-        if reply.fault and (data or reply.fault.code != errors.UNUSABLE):
-            raise reply.fault
-        if not data:
-            return reply.end()
+        congested = forward(data)
         if reply.decided:
             response.hurry()
+        return congested or reply.fault is not None
+
+    while await response.read_pieces(take):
+        if reply.fault:
+            raise reply.fault
+        await outlet.drain()
+    forward(b"\n\n")  # some hosts end without the last blank line
+    if reply.fault and reply.fault.code != errors.UNUSABLE:
+        raise reply.fault
+    return reply.end()
 
 
 def _passed_on(headers: Mapping[str, str]) -> dict[str, str]:

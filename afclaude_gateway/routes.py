@@ -49,20 +49,19 @@ class _ToClient(Outlet):
 
     def _keep_alive(self) -> None:
         if time.monotonic() - self._last_write > limits.PING_SECONDS - 0.1:
-            self._send(sse.ping(self._request.dialect))
+            self.write(sse.ping(self._request.dialect))
         self._timer = asyncio.get_running_loop().call_later(
             self._last_write + limits.PING_SECONDS - time.monotonic(), self._keep_alive
         )
 
-    def _send(self, data: bytes) -> None:
-        self.started, self._last_write = True, time.monotonic()
-        self._exchange.stream(self._headers, data)
-
-    async def write(self, data: bytes) -> None:
+    def write(self, data: bytes) -> bool:
         if not self._request.stream:
             self.pieces.append(data)
-            return
-        self._send(data)
+            return False
+        self.started, self._last_write = True, time.monotonic()
+        return self._exchange.stream(self._headers, data)
+
+    async def drain(self) -> None:
         await self._exchange.drain()
 
     def finish(self, data: bytes) -> None:

@@ -70,7 +70,7 @@ def serving(authority, *hosts: str) -> ssl.SSLContext:
 
 class Lab:
     def __init__(self, folder: Path, archive: Path, tls: ssl.SSLContext, authority: Path):
-        self.folder, self.archive, self.authority, self._tls = folder, archive, authority, tls
+        self.folder, self.archive, self.authority, self.tls = folder, archive, authority, tls
         self.command = [PYTHON, "-S", str(archive)]  # -S: the standard library and nothing else
         self.home, self.work, self.bin = folder / "home", folder / "work", folder / "bin"
         self.data = self.home / "afclaude"
@@ -135,7 +135,7 @@ class Lab:
         return ["--config", str(self.folder / "config.json")]
 
     def another_foundry(self, tls: ssl.SSLContext | None = None) -> Foundry:
-        self.servers.append(Foundry(tls or self._tls))
+        self.servers.append(Foundry(tls or self.tls))
         return self.servers[-1]
 
     def tunnel(self, credentials: str | None = None, scheme: str = "Basic") -> Tunnel:

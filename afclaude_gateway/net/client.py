@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from afclaude_dialects import errors, limits
 from afclaude_dialects.errors import Fault
@@ -41,16 +41,16 @@ class Response:
             self._hurried = True
             self._connection.allow(limits.GRACE_SECONDS)
 
-    async def read_piece(self) -> bytes:
+    async def read_pieces(self, take: Callable[[bytes], bool]) -> bool:
         """A stream's own finish signal tells a whole reply from a broken one, so a break just ends it."""
         try:
-            return await self._connection.read_piece()
+            return await self._connection.read_pieces(take)
         except TimeoutError as error:
             if not self._hurried:
                 raise _broken(self._origin, error) from None
         except (OSError, Fault):
             pass
-        return b""
+        return False
 
     async def read(self) -> bytes:
         try:

@@ -41,12 +41,14 @@ class Exchange:
         head = self._head(status, {**headers, "content-type": "application/json", "content-length": len(body)})
         self._connection.write(head if self.head.method == "HEAD" else head + body)
 
-    def stream(self, headers: Mapping[str, str], data: bytes, last: bool = False) -> None:
+    def stream(self, headers: Mapping[str, str], data: bytes, last: bool = False) -> bool:
+        """True when the client has fallen behind, so that more should wait for `drain`."""
         head = b""
         if not self.started:
             usual = {"content-type": "text/event-stream; charset=utf-8", "cache-control": "no-cache", "x-accel-buffering": "no"}
             head = self._head(200, {**headers, **usual, **({} if self.head.legacy else {"transfer-encoding": "chunked"})})
         self._connection.write(head + data if self.head.legacy else head + chunk(data) + LAST_CHUNK * last)
+        return self._connection.congested
 
     async def drain(self) -> None:
         await self._connection.drain()
@@ -125,8 +127,7 @@ class Server:
                 await connection.drain()
                 if unread:  # closing on unread bytes sends a reset, which can overtake the refusal
                     connection.allow(limits.GRACE_SECONDS)
-                    while await connection.receive():
-                        connection.parser.buffer.clear()
+                    await connection.read_until(connection.parser.buffer.clear)
         finally:
             connection.transport.close()
 
@@ -149,8 +150,7 @@ class Server:
     @staticmethod
     async def _next_head(connection: Connection) -> Head | None:
         connection.allow(limits.KEEP_ALIVE_SECONDS)
-        if not connection.parser.buffer and not await connection.receive():
-            return None
+        await connection.read_until(lambda: connection.parser.buffer)
         connection.allow(limits.SENDER_SECONDS)
         try:
             return await connection.read_head()
