@@ -1,1 +1,1 @@
-"""HTTP/1.1 on asyncio streams. Nothing here knows about models or Azure."""
+"""HTTP/1.1 on asyncio transports. Nothing here knows about models or Azure."""
