@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from afclaude_dialects import (
+    candidates,
     chat_back,
     chat_front,
     history,
@@ -21,8 +22,10 @@ from afclaude_dialects import (
     responses_back,
     responses_front,
 )
+from afclaude_dialects.catalog import ModelLimits
 from afclaude_dialects.data import JSON, Malformed, digest, encode, may, need, objects
 from afclaude_dialects.errors import Fault
+from afclaude_dialects.experiment import Candidate
 from afclaude_dialects.hub import Prompt, Request, Writer
 from afclaude_dialects.lessons import Draft, Lesson
 from afclaude_dialects.sequencer import Sequencer
@@ -85,6 +88,8 @@ def plan(request: Request, to: Destination, known: Sequence[Lesson] = ()) -> Pla
         translated = not _can_relay(request, to, known)
         body, reply = _translate(request, to, known, notes) if translated else _relay(request, to)
         draft = _under_policies(Draft(to.route, body, _betas(request, to), request.dialect == "messages", translated), to, notes)
+        if translated and request.dialect == to.route and Lesson("plain_tools") in known:
+            notes.append(str(Lesson("plain_tools")))
         for lesson in known:
             if _allowed(lesson, to) and (taught := lessons.apply(lesson, draft)) != draft:
                 notes.append(_note(lesson, draft, taught))
@@ -108,6 +113,28 @@ def repair(fault: Fault, draft: Draft, to: Destination, known: Sequence[Lesson])
     return []
 
 
+def experiment_candidates(draft: Draft, to: Destination, known: Sequence[Lesson], limits: ModelLimits) -> list[Candidate]:
+    """Returns the changes that an experiment may make to a refused request."""
+    try:
+        found = candidates.candidates_for(draft, known, limits)
+    except Malformed:
+        return []
+    return [candidate for candidate in found if _allowed(candidate.suspect.options[-1][0], to)]
+
+
+def prefers_chat(request: Request, responses_lessons: Sequence[Lesson], chat_lessons: Sequence[Lesson]) -> bool:
+    """Whether Responses refuses every effort and Chat may take one, as with DeepSeek."""
+    if not _refused("reasoning.effort", responses_lessons) or _refused("reasoning_effort", chat_lessons):
+        return False
+    if any(lesson.action == "effort_with_tools" for lesson in chat_lessons):
+        return False
+    try:
+        prompt, _ = _FRONTS[request.dialect](request, [])
+    except (Fault, Malformed):
+        return False
+    return prompt.effort not in (None, "none") and not prompt.search
+
+
 def prefers_responses(request: Request, chat_lessons: Sequence[Lesson]) -> bool:
     """Whether Chat would take this Chat request only with less reasoning than was asked for."""
     draft = Draft("chat", request.body)
@@ -127,7 +154,8 @@ def _can_relay(request: Request, to: Destination, known: Sequence[Lesson]) -> bo
     supplied = to.route in ("chat", "responses") and any(
         request.body.get(field) and _refused(field, known) for field in ("stop", "stream")
     )
-    return request.dialect == to.route and not supplied
+    needs_plain_tools = Lesson("plain_tools") in known and lessons.uses_extensions(request.body)
+    return request.dialect == to.route and not supplied and not needs_plain_tools
 
 
 def _relay(request: Request, to: Destination) -> tuple[JSON, replies.Reply]:
@@ -179,8 +207,6 @@ def _note(lesson: Lesson, before: Draft, after: Draft) -> str:
 def _headers(request: Request, draft: Draft, to: Destination) -> dict[str, str]:
     """The client's credentials and everything else it sent stay behind."""
     if not to.claude:
-        return (
-            {_CODEX_LITE: request.headers[_CODEX_LITE]} if _CODEX_LITE in request.headers and request.dialect == to.route else {}
-        )
+        return {_CODEX_LITE: request.headers[_CODEX_LITE]} if _CODEX_LITE in request.headers and not draft.translated else {}
     headers = {"anthropic-version": request.headers.get("anthropic-version", "2023-06-01")}
     return headers | ({"anthropic-beta": ",".join(draft.betas)} if draft.betas else {})

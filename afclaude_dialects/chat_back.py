@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from . import errors, hub, signatures, tools, usage
+from . import attachments, errors, hub, signatures, tools, usage
 from .data import JSON, Malformed, as_text, may, object_in, objects, present, section, string, without
 from .sequencer import Part, Prose, Sequencer
 
-_LONGEST_ID = 40
 _STOP_REASONS = {"length": "max_tokens", "model_length": "max_tokens", "content_filter": "refusal"}
 
 
@@ -51,13 +50,12 @@ def _format(wanted: JSON) -> JSON:
 
 
 def _assistant(content: list[JSON], issuer: str) -> list[JSON]:
+    """Call ids go back as they came, since Kimi copies their form. Limits on them are learned."""
     message: JSON = {"role": "assistant", "content": hub.text_in(content) or None}
     for block in content:
         if block["type"] == "tool_use":
             function = {"name": tools.safe(block["name"]), "arguments": as_text(block["input"])}
-            message.setdefault("tool_calls", []).append(
-                {"id": tools.short_id(block["id"], _LONGEST_ID), "type": "function", "function": function}
-            )
+            message.setdefault("tool_calls", []).append({"id": block["id"], "type": "function", "function": function})
         elif block["type"] == "thinking" and signatures.unseal(issuer, block.get("signature")).get("echo"):
             message["reasoning_content"] = message.get("reasoning_content", "") + block["thinking"]
     return [message] if message["content"] or "tool_calls" in message else []
@@ -70,7 +68,7 @@ def _others(turn: JSON) -> list[JSON]:
         if block["type"] != "tool_result":
             rest.append(block)
             continue
-        call_id, content = tools.short_id(block["tool_use_id"], _LONGEST_ID), hub.result_content(block)
+        call_id, content = block["tool_use_id"], hub.result_content(block)
         messages.append(
             {
                 "role": "tool",
@@ -79,7 +77,7 @@ def _others(turn: JSON) -> list[JSON]:
             }
         )
         if attached := hub.media_in(content):
-            rest += [hub.text(f"Attached by the tool call {call_id}:"), *attached]
+            rest += [hub.text(f"{attachments.TOOL_ATTACHMENT_LABEL} {call_id}:"), *attached]
     if not rest:
         return messages
     return [

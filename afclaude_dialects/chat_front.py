@@ -77,10 +77,25 @@ def _assistant(message: JSON, recall: signatures.Recall) -> list[JSON]:
             function = need(call, "function", dict)
             calls.append(hub.call(need(call, "id", str), need(function, "name", str), string(function, "arguments")))
     kept = objects(signatures.unseal(_ANY_ISSUER, message.get(STATE)), "blocks") or (recall.find(calls[0]["id"]) if calls else [])
-    thoughts = [
-        {"type": "thinking", "thinking": string(block, "thinking"), "signature": signatures.of_block(block)} for block in kept
-    ]
-    return [*thoughts, *openai_front.content(message, "content" if message.get("content") else "refusal", "assistant"), *calls]
+    said = openai_front.content(message, "content" if message.get("content") else "refusal", "assistant")
+    return [*_with_thinking(kept, said), *calls]
+
+
+def _with_thinking(kept: list[JSON], said: list[JSON]) -> list[JSON]:
+    """Puts thinking blocks back in their places. Text that stood between them was kept with them."""
+    text_between = "".join(string(block, "text") for block in kept)
+    text = hub.text_in(said)
+    is_unedited = text.startswith(text_between) or not text_between.strip()
+    blocks = []
+    for block in kept:
+        if block.get("type") != "text":
+            blocks.append({"type": "thinking", "thinking": string(block, "thinking"), "signature": signatures.of_block(block)})
+        elif is_unedited:
+            blocks.append(hub.text(string(block, "text")))
+    if text_between and is_unedited:
+        rest = text.removeprefix(text_between)
+        said = [hub.text(rest)] if rest else []
+    return blocks + said
 
 
 class Writer:
@@ -98,6 +113,7 @@ class Writer:
         self._message: JSON = {"role": "assistant", "content": None, "refusal": None}
         self._calls: list[JSON] = []
         self._thoughts: list[JSON] = []
+        self._since_thought: list[JSON] = []
         self._sources: list[JSON] = []
         self._whole: JSON = {}
 
@@ -119,7 +135,10 @@ class Writer:
     def stop(self, block: JSON) -> None:
         kind = block["type"]
         if kind in hub.THINKING:
-            self._thoughts.append(block)
+            self._thoughts += [*self._since_thought, block]
+            self._since_thought = []
+        elif kind == "text" and self._thoughts:
+            self._since_thought.append(block)
         if kind == "web_search_tool_result" and isinstance(block["content"], list):
             cited = ({"url": each["url"], "title": each["title"], "start_index": 0, "end_index": 0} for each in block["content"])
             self._sources += [{"type": "url_citation", "url_citation": each} for each in cited]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 from collections.abc import Mapping
@@ -22,12 +23,13 @@ _TYPES = {
 _STATUS_IN_STREAM = (
     (r"too_many_requests|rate_?limit|no_capacity|^429", 429),
     (r"overloaded", 529),
-    (r"invalid_|context_length|content_filter|exceed_context|^400", 400),
+    (r"invalid_|context_length|content_filter|safety|exceed_context|^400", 400),
     (r"timeout", 408),
 )
 _OVERFLOW = re.compile(
     r"prompt is too long|maximum (context|prompt) length|exceeds? the (context window|configured limit|available context)|"
-    r"longer than the model's context length|exceeded model token limit",
+    r"longer than the model's context length|exceeded model token limit|"
+    r"Invalid '(messages|input)': array too long",
     re.I,
 )
 _OVERFLOW_FIGURES = (
@@ -36,6 +38,9 @@ _OVERFLOW_FIGURES = (
 )
 _IMAGE_REFUSED = re.compile(
     r"image(_url|s| inputs?)?'? (is |are )?(not|only) supported|not support (image|vision)|invalid image|unsupported image", re.I
+)
+_FILTERED = re.compile(
+    r"content_?filter|ResponsibleAIPolicy|SafetyBlocked|content (management|safety) polic|content_policy|invalid_prompt", re.I
 )
 _TOKEN = re.compile(r"(?<![\w-])eyJ[\w-]+\.[\w-]+\.[\w-]*")
 _LONGEST_MESSAGE = 4000
@@ -64,6 +69,11 @@ class Fault(Exception):
     @property
     def overflow(self) -> bool:
         return self.status in (400, 413, 422) and (self.code == "context_length_exceeded" or bool(_OVERFLOW.search(self.message)))
+
+    @property
+    def is_filtered(self) -> bool:
+        """Whether a content filter stopped the request, which must then not be sent again."""
+        return self.status in (400, 422) and bool(_FILTERED.search(f"{self.code} {self} {as_text(self.original)}"))
 
     def take_headers(self, headers: Mapping[str, str]) -> None:
         """Keeps the reply's headers, with the wait in whole seconds wherever it was stated."""
@@ -94,14 +104,36 @@ def unfinished() -> Fault:
 
 def from_reply(status: int, data: bytes) -> Fault:
     text = redact(data.decode(errors="replace"))
-    if (body := object_in(text)) is not None:
+    if (body := _leading_object(text)) is not None:
         return from_body(body, status)
     words = " ".join(re.sub(r"<[^<>]*>", " ", text[:_LONGEST_MESSAGE]).split())[:300]
     return Fault(f"HTTP {status}: {words or 'no reason was given'}", status=status)
 
 
+def _leading_object(text: str) -> JSON | None:
+    """Returns the JSON object at the start of a text. Azure may put help text after it."""
+    text = text.lstrip("\ufeff \t\r\n")
+    try:
+        _, end = json.JSONDecoder().raw_decode(text)
+    except (ValueError, RecursionError):
+        return None
+    return object_in(text[:end])
+
+
+def _filtered_choice(body: JSON) -> JSON | None:
+    """Partner models answer a filtered reply with status 400 and a completion."""
+    choices = body.get("choices")
+    for choice in choices if isinstance(choices, list) else ():
+        if isinstance(choice, dict) and choice.get("finish_reason") == "content_filter":
+            return choice
+    return None
+
+
 def from_body(body: JSON, status: int | None = None) -> Fault:
     """Azure has half a dozen error envelopes. Inside a stream there is no status, so the error's kind supplies one."""
+    if choice := _filtered_choice(body):
+        reason = _words(choice.get("content_filter_results"))[:_LONGEST_MESSAGE]
+        return Fault(reason or "The reply was blocked.", filter_verdict(choice), code="content_filter")
     error = body["error"] if isinstance(body.get("error"), dict) else body
     code, param = (str(error.get(key) or "") for key in ("code", "param"))
     if status is None:
@@ -120,13 +152,15 @@ def _words(error: Any) -> str:
     if isinstance(error, list):
         return "; ".join(map(_words, error))
     if isinstance(error, str):
-        nested = object_in(error)
+        nested = _leading_object(error)
         return _words(nested) if nested else error
     if not isinstance(error, dict):
         return ""
     if isinstance(error.get("loc"), list):  # pydantic's form, reworded as Claude words the same complaint
         return f"{'.'.join(str(step) for step in error['loc'] if step != 'body')}: {error.get('msg')}"
-    return _words(error.get("message") or error.get("detail") or error.get("error"))
+    summary = _words(error.get("message") or error.get("detail") or error.get("error"))
+    details = _words(error.get("details"))  # often the only place that has the cause
+    return summary if details in summary else f"{summary}: {details}".removeprefix(": ")
 
 
 def filter_verdict(report: Any) -> str:
@@ -140,6 +174,11 @@ def _filtered(node: Any) -> list[str]:
     for key, value in node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ():
         found += [str(key)] if isinstance(value, dict) and value.get("filtered") is True else _filtered(value)
     return list(dict.fromkeys(found))
+
+
+def filtered_for_codex(explanation: str) -> Fault:
+    """Codex repeats an incomplete response five times, and stops only at an error with this code."""
+    return Fault(explanation or filter_verdict(None), code="invalid_prompt")
 
 
 def status_of(fault: Fault) -> int:

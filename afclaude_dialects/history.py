@@ -59,3 +59,13 @@ def _unpaired(content: list[JSON], paired: set[int]) -> list[JSON]:
         elif id(block) not in paired:
             kept += [hub.text("Result of an earlier tool call:"), *parts(block, "content")]
     return kept
+
+
+def lacks_opening_thinking(turns: list[JSON]) -> bool:
+    """Claude refuses to go on thinking in a tool loop that does not begin with its own thinking."""
+    opening = None
+    for turn in turns:
+        if turn.get("role") == "assistant":
+            calls = any(block.get("type") == "tool_use" for block in turn["content"])
+            opening = (opening or turn["content"][0].get("type")) if calls else None
+    return opening not in (None, *hub.THINKING)

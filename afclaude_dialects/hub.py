@@ -18,6 +18,7 @@ from .usage import Usage
 THINKING = ("thinking", "redacted_thinking")
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 OPENAI_EXTRAS = "seed presence_penalty frequency_penalty logit_bias verbosity user safety_identifier service_tier".split()
+EMPTY_MESSAGE = "(empty message)"  # without it, the model would go on with its last answer
 UNPARSED = "__unparsedToolInput"  # how Claude Code records arguments that were not JSON
 
 
@@ -39,6 +40,10 @@ class Request(NamedTuple):
     @property
     def stream(self) -> bool:
         return self.body.get("stream") is True and self.dialect not in ("count_tokens", "embeddings")
+
+    @property
+    def is_from_codex(self) -> bool:
+        return self.dialect == "responses" and self.headers.get("originator", "").lower().startswith("codex")
 
     @property
     def conversation(self) -> str:

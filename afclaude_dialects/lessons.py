@@ -6,14 +6,25 @@ Edits copy what they change. They take whatever JSON a client sent, so they pass
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from . import history, hub, tools
+from . import attachments, compaction, history, hub, tools
 from .data import JSON, as_text, digest, objects, parts, section, string, without
 from .usage import estimate
 
 OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+OTHER_LIMIT_NAME = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+# Without one of these the answer would be to another question, so their refusal reaches the client.
+ESSENTIAL_FIELDS = frozenset(
+    """model messages input system instructions tools tool_choice content role type text name
+    arguments function tool_calls tool_call_id call_id output input_schema parameters source
+    image_url file file_data file_url file_id n previous_response_id conversation background prompt
+    logprobs top_logprobs audio modalities dimensions encoding_format web_search_options mcp_servers
+    container filters allowed_domains blocked_domains data_sources stop_sequences""".split()
+)
+EXTENSIONS = ("namespace", "custom", "custom_tool_call", "tool_search", "additional_tools", "agent_message")
+_EFFORT_PATHS = {"chat": "reasoning_effort", "responses": "reasoning.effort"}
 BETA_FIELDS = {
     "context-management": ("context_management",),
     "dangerous-tool-use": ("safeguards",),
@@ -55,12 +66,16 @@ def is_sound(lesson: Lesson) -> bool:
     action, value = lesson.action, lesson.value
     if action == "efforts":
         return isinstance(value, tuple) and bool(value) and all(effort in hub.EFFORTS for effort in value)
-    if action in ("cap", "floor", "quota", "shorten", "call_ids", "fewer_tools"):
+    if action in ("cap", "floor", "quota", "shorten", "call_ids", "fewer_tools", "truncate_result"):
         return type(value) is int
+    if action == "attachments":
+        return type(value) is int and lesson.subject in ("image", "document")
     return action in _ACTIONS and (isinstance(value, str) or (action != "rename" and value in (None, True, False)))
 
 
 def apply(lesson: Lesson, draft: Draft) -> Draft:
+    if lesson.action == "plain_tools":  # the bridge carries it out, by translating
+        return draft._replace(translated=draft.translated or uses_extensions(draft.body))
     if lesson.action == "beta":
         draft = (
             draft._replace(betas=tuple(beta for beta in draft.betas if beta != lesson.subject))
@@ -83,6 +98,33 @@ def edit(node: Any, path: str, change: Callable[[Any], Any]) -> Any:
     new = edit(node[step], rest, change) if rest else change(node[step])
     emptied = bool(rest) and new in ({}, []) and bool(node[step])
     return without(node, step) if new is _GONE or emptied else {**node, step: new}
+
+
+def values_at(body: JSON, path: str) -> list[object]:
+    """Returns the values at a dotted path."""
+    found: list[object] = []
+    edit(body, path, found.append)
+    return found
+
+
+def uses_extensions(body: JSON) -> bool:
+    """Returns whether a Responses request has tools or items that few hosts but OpenAI's know."""
+    kinds = {str(kind) for path in ("tools.*.type", "input.*.type") for kind in values_at(body, path)}
+    return not kinds.isdisjoint(EXTENSIONS)
+
+
+def effort_path(route: str) -> str:
+    """Returns the path at which a route takes the reasoning effort."""
+    return _EFFORT_PATHS.get(route, "output_config.effort")
+
+
+def allowed_efforts(known: Sequence[Lesson]) -> list[str]:
+    """Returns the effort levels that a deployment is not known to refuse."""
+    allowed = list(hub.EFFORTS)
+    for lesson in known:
+        if lesson.action == "efforts":
+            allowed = list(lesson.value)
+    return allowed
 
 
 def step_for(item: object) -> str:
@@ -240,7 +282,9 @@ def tool_name(node: object) -> str:
 def _tool_type(draft: Draft, prefix: str, _: object) -> JSON:
     """A hosted tool is dropped only from a request that does not depend on it."""
     offered, forced = objects(draft.body, "tools"), tool_name(draft.body.get("tool_choice"))
-    kept = [tool for tool in offered if not _kind(tool).startswith(prefix) or tool_name(tool) == forced]
+    # Claude's tool types end in a version, and its refusals name them without it.
+    pattern = re.escape(prefix) + ("" if draft.route in ("chat", "responses") else ".*")
+    kept = [tool for tool in offered if not re.fullmatch(pattern, _kind(tool)) or tool_name(tool) == forced]
     return draft.body if not kept or (draft.needs_search and "web_search" in prefix) else {**draft.body, "tools": kept}
 
 
@@ -251,11 +295,105 @@ def _format_in_words(draft: Draft, _: str, __: object) -> JSON:
     if wanted.get("type") in (None, "text"):
         return body
     words = hub.format_in_words((section(wanted, "json_schema") or wanted).get("schema"))
-    if draft.route == "chat":
+    return _with_instruction(body, draft.route, words)
+
+
+def _with_instruction(body: JSON, route: str, words: str) -> JSON:
+    if route == "chat":
         return {**body, "messages": [{"role": "system", "content": words}, *objects(body, "messages")]}
-    if draft.route == "responses":
+    if route == "responses":
         return {**body, "instructions": f"{string(body, 'instructions')}\n\n{words}".lstrip()}
     return {**body, "system": [*parts(body, "system"), hub.text(words)]}
+
+
+def _tool_choice_in_words(draft: Draft, _: str, __: object) -> JSON:
+    choice = draft.body.get("tool_choice")
+    if choice == "required" or _kind(choice) == "any":
+        words = "Answer by calling one of the tools."
+    elif _kind(choice) in ("tool", "function"):
+        words = f"Answer by calling the tool {tool_name(choice)}."
+    else:
+        return draft.body
+    return _with_instruction(without(draft.body, "tool_choice"), draft.route, words)
+
+
+def _schema_keyword(draft: Draft, keyword: str, scope: str | None) -> JSON:
+    def loosened(tool: Any) -> Any:
+        if not isinstance(tool, dict):
+            return tool
+        if isinstance(tool.get("function"), dict):
+            return {**tool, "function": loosened(tool["function"])}
+        if isinstance(tool.get("tools"), list):
+            return {**tool, "tools": [loosened(inner) for inner in tool["tools"]]}
+        key = "input_schema" if "input_schema" in tool else "parameters"
+        if key not in tool or (scope == "strict" and not tool.get("strict")):
+            return tool
+        return {**tool, key: tools.without_keyword(tool[key], keyword, scope == "lookaround")}
+
+    return dict(edit(draft.body, "tools.*", loosened))
+
+
+def _default_thinking(draft: Draft, _: str, __: object) -> JSON:
+    if _kind(draft.body.get("thinking")) != "disabled":
+        return draft.body
+    return without(draft.body, "thinking")
+
+
+def _developer_as_system(draft: Draft, _: str, __: object) -> JSON:
+    body = edit(draft.body, "messages.*:developer.role", lambda _: "system")
+    return dict(edit(body, "input.*.role", lambda role: "system" if role == "developer" else role))
+
+
+def _end_with_user(draft: Draft, _: str, __: object) -> JSON:
+    messages = objects(draft.body, "messages")
+    # From a Messages client, a last assistant message is the start of the answer that it wants.
+    is_prefill = draft.route != "chat" and not draft.translated
+    if is_prefill or not messages or messages[-1].get("role") != "assistant":
+        return draft.body
+    return {**draft.body, "messages": [*messages, {"role": "user", "content": "Continue."}]}
+
+
+def _reasoning_placeholder(draft: Draft, _: str, __: object) -> JSON:
+    def filled(message: JSON) -> JSON:
+        if not message.get("tool_calls") or message.get("reasoning_content"):
+            return message
+        return {**message, "reasoning_content": "(not recorded)"}
+
+    return dict(edit(draft.body, "messages.*:assistant", filled))
+
+
+def _truncate_result(draft: Draft, _: str, longest: int) -> JSON:
+    note = "\n[The rest of this result was left out, because it is too long for this deployment.]"
+
+    def truncated(value: object) -> object:
+        if not isinstance(value, str) or len(value) <= longest:
+            return value
+        return value[: longest - len(note)] + note
+
+    body = edit(draft.body, "input.*.output", truncated)
+    return dict(edit(body, "messages.*:tool.content", truncated))
+
+
+def _no_item_ids(draft: Draft, _: str, __: object) -> JSON:
+    def unlinked(item: Any) -> Any:
+        needs_id = _kind(item) in ("reasoning", "item_reference", "compaction", "web_search_call")
+        return item if needs_id or not isinstance(item, dict) else without(item, "id")
+
+    return dict(edit(draft.body, "input.*", unlinked))
+
+
+def _latest_reasoning(draft: Draft, _: str, __: object) -> JSON:
+    earlier = values_at(draft.body, "input.*:reasoning")[:-1]
+    if not earlier:
+        return draft.body
+    unwanted = {id(item) for item in earlier}
+    body = edit(draft.body, "input.*", lambda item: _GONE if id(item) in unwanted else item)
+    return _no_item_ids(draft._replace(body=body), "", None)
+
+
+def _no_compaction(draft: Draft, _: str, __: object) -> JSON:
+    note = compaction.user_item(compaction.UNREADABLE_NOTE)
+    return dict(edit(draft.body, "input.*:compaction", lambda _: note))
 
 
 def _system_as_user(draft: Draft, _: str, __: object) -> JSON:
@@ -339,5 +477,24 @@ _ACTIONS: dict[str, tuple[Callable[[Draft, str, Any], JSON], str]] = {
     "system_as_user": (_system_as_user, "sent later system messages as the user's"),
     "answer_tools": (_answer_tools, "put an assistant message between tool results and the user's next"),
     "no_reasoning": (_no_reasoning, "left out earlier reasoning that it could not read"),
+    "plain_tools": (lambda draft, *_: draft.body, "sent Codex's tools and agent messages in plain form"),
+    "latest_reasoning": (_latest_reasoning, "sent back only its latest reasoning"),
+    "no_item_ids": (_no_item_ids, "left out item ids that another provider issued"),
+    "no_compaction": (_no_compaction, "replaced a compacted history that it could not read with a note"),
+    "reasoning_placeholder": (_reasoning_placeholder, "added a placeholder to tool calls that had no reasoning"),
+    "developer_as_system": (_developer_as_system, "sent developer messages as system messages"),
+    "end_with_user": (_end_with_user, "added a user message after the last assistant message"),
+    "default_thinking": (_default_thinking, "left thinking on, since it cannot be turned off"),
+    "tool_choice_in_words": (_tool_choice_in_words, "asked for the tool call in words, since it cannot be forced"),
+    "schema_keyword": (_schema_keyword, "left out '{subject}' where it refuses that in a tool's schema"),
+    "truncate_result": (_truncate_result, "cut tool results to {value} characters"),
+    "attachments": (
+        lambda draft, kind, count: attachments.keep_latest(draft.body, kind, count),
+        "replaced earlier {subject}s with notes, since it takes at most {value}",
+    ),
+    "bad_image": (
+        lambda draft, _, name: attachments.remove_one(draft.body, "image", name),
+        "replaced an earlier image that it refuses with a note",
+    ),
     "mend_history": (_mend_history, "mended an interrupted tool turn"),
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import errors, hub, signatures, tools, usage
+from . import errors, history, hub, signatures, tools, usage
 from .data import JSON, Malformed, as_text, need, objects, present, section, string, without
 from .sequencer import Part, Sequencer
 
@@ -29,7 +29,7 @@ def write(prompt: hub.Prompt, issuer: str, stream: bool, cache_key: str, notes: 
         if cached:
             cached[-1] = cached[-1] | _BREAKPOINT
     effort = _EFFORTS.get(prompt.effort, prompt.effort) if prompt.effort else None
-    thinks = bool(effort) and prompt.choice not in ("any", "tool") and not _lost_its_thinking(turns)
+    thinks = bool(effort) and prompt.choice not in ("any", "tool") and not history.lacks_opening_thinking(turns)
     temperature = None if thinks or prompt.temperature is None else min(max(prompt.temperature, 0), 1)
     top_p = None if thinks or temperature is not None else prompt.top_p  # newer models take one of the two
     changed = {
@@ -47,7 +47,7 @@ def write(prompt: hub.Prompt, issuer: str, stream: bool, cache_key: str, notes: 
         temperature=temperature,
         top_p=top_p,
         stop_sequences=[stop for stop in prompt.stops if stop.strip()] or None,
-        thinking={"type": "adaptive"} if thinks else None,
+        thinking={"type": "adaptive", "display": "summarized"} if thinks else None,
         output_config=present(effort=effort, format={"type": "json_schema", "schema": schema} if schema else None) or None,
         stream=stream or None,
     )
@@ -70,7 +70,7 @@ def _choice(prompt: hub.Prompt) -> JSON | None:
 
 
 def _blocks(content: list[JSON], issuer: str) -> list[JSON]:
-    blocks = []
+    blocks: list[JSON] = []
     for block in content:
         kind = block["type"]
         if kind in hub.THINKING:
@@ -81,20 +81,10 @@ def _blocks(content: list[JSON], issuer: str) -> list[JSON]:
             block = {**block, "id": tools.safe(block["id"]), "name": tools.safe(block["name"])}
         elif kind == "tool_result":
             block = {**block, "tool_use_id": tools.safe(block["tool_use_id"]), "content": _blocks(block["content"], issuer)}
-        elif kind == "text" and not block["text"].strip():
-            continue
+        elif kind == "text" and not block["text"].strip() and not any(kept["type"] in hub.THINKING for kept in blocks):
+            continue  # after thinking it stays, since Claude wants that turn back as it was
         blocks.append(without(block, "detail"))
     return blocks
-
-
-def _lost_its_thinking(turns: list[JSON]) -> bool:
-    """Claude refuses to go on thinking in a tool loop that does not begin with its own thinking."""
-    opening = None
-    for turn in turns:
-        if turn["role"] == "assistant":
-            calls = any(block["type"] == "tool_use" for block in turn["content"])
-            opening = (opening or turn["content"][0]["type"]) if calls else None
-    return opening not in (None, *hub.THINKING)
 
 
 class Reader:

@@ -24,6 +24,8 @@ def read(request: hub.Request, notes: list[str]) -> tuple[hub.Prompt, Writer]:
             raise Malformed(f"the role {quoted(role)} is not 'user', 'assistant' or 'system'")
         turns.append(hub.turn(role, _blocks(parts(message, "content"), role)))
         effort = may(section(message, "output_config"), "effort", str) or effort
+    if turns and turns[-1]["role"] == "user" and not turns[-1]["content"]:
+        turns[-1] = hub.turn("user", [hub.text(hub.EMPTY_MESSAGE)])
     tools, search = _tools(objects(body, "tools"), string(choice, "name"), notes)
     wanted = section(config, "format") or section(body, "output_format")
     system = [block["text"] for block in _blocks(parts(body, "system"), "system")]

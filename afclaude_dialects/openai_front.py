@@ -115,7 +115,7 @@ def add_turn(system: list[str], turns: list[JSON], role: str, message: JSON) -> 
     role = "system" if role == "developer" else role
     blocks = content(message, "content", role)
     if role == "user" and not hub.media_in(blocks) and not hub.text_in(blocks).strip():
-        blocks = [hub.text("(empty message)")]  # without it, the model would go on with its last answer
+        blocks = [hub.text(hub.EMPTY_MESSAGE)]
     if role == "system" and not turns:
         system.extend(block["text"] for block in blocks)
     elif blocks:

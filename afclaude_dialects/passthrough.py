@@ -5,7 +5,7 @@ Most undo what another model left in the history. A request that needs none is r
 
 from __future__ import annotations
 
-from . import chat_front, hub, signatures, tools
+from . import chat_front, compaction, hub, signatures, tools
 from .data import JSON, objects, section, string, without
 
 _LONGEST_CLAUDE_ID = 256
@@ -14,18 +14,23 @@ _LONGEST_CLAUDE_ID = 256
 def messages(body: JSON) -> JSON:
     history = objects(body, "messages")
     healed = [_healed(message) for message in history]
+    if healed and healed[-1] is None and history[-1].get("role") == "user":
+        healed[-1] = hub.turn("user", [hub.text(hub.EMPTY_MESSAGE)])
     return body if healed == history else {**body, "messages": [message for message in healed if message is not None]}
 
 
 def _healed(message: JSON) -> JSON | None:
     if not isinstance(message.get("content"), list):
-        return message
+        is_blank = isinstance(message.get("content"), str) and not message["content"].strip()
+        return None if is_blank and message.get("role") != "system" else message
     content = objects(message, "content")
-    kept = []
+    kept: list[JSON] = []
     for block in content:
         kind = block.get("type")
         if kind == "text":
-            if not string(block, "text").strip():
+            # Claude puts blank text between its thinking blocks, and wants that turn back as it was.
+            follows_thinking = any(earlier.get("type") in hub.THINKING for earlier in kept)
+            if not (string(block, "text") if follows_thinking else string(block, "text").strip()):
                 continue
         elif kind in hub.THINKING:
             signature = signatures.of_block(block)
@@ -38,7 +43,9 @@ def _healed(message: JSON) -> JSON | None:
         kept.append(block)
     if message.get("role") == "assistant":
         kept = _without_foreign_searches(kept)
-    return message if kept == content else {**message, "content": kept} if kept else None
+    if not kept and message.get("role") != "system":
+        return None
+    return message if kept == content else {**message, "content": kept}
 
 
 def _without_foreign_searches(content: list[JSON]) -> list[JSON]:
@@ -70,7 +77,12 @@ def chat(body: JSON) -> JSON:
 def responses(body: JSON) -> JSON:
     edited = _described(body)
     if isinstance(body.get("input"), list):
-        items = [_described(item) for item in objects(body, "input") if not signatures.is_ours(item.get("encrypted_content"))]
+        items = []
+        for item in objects(body, "input"):
+            if not signatures.is_ours(item.get("encrypted_content")):
+                items.append(_described(item))
+            elif summary := compaction.read_summary(item):
+                items.append(compaction.user_item(summary))
         edited = {**edited, "input": items}
     return body if edited == body else edited
 

@@ -9,20 +9,12 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from . import attachments, lessons, tools
 from .errors import Fault
 from .hub import EFFORTS
-from .lessons import BETA_FIELDS, Draft, Lesson, any_kind, edit, step_for
+from .lessons import BETA_FIELDS, ESSENTIAL_FIELDS, OTHER_LIMIT_NAME, Draft, Lesson, any_kind, step_for
 
-# Without one of these the answer would be to another question, so their refusal reaches the client.
-_ESSENTIAL = frozenset(
-    """model messages input system instructions tools tool_choice content role type text name arguments function tool_calls
-    tool_call_id call_id output input_schema parameters source image_url file file_data file_url n previous_response_id
-    conversation background prompt logprobs top_logprobs audio modalities dimensions encoding_format web_search_options
-    mcp_servers container filters allowed_domains blocked_domains data_sources stop_sequences""".split()
-)
-_OTHER_NAME = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 _FORMATS = ("response_format", "text.format", "output_config.format")
-_EFFORT_PATHS = {"chat": "reasoning_effort", "responses": "reasoning.effort"}
 
 Options = Iterator[list[Lesson]]
 
@@ -34,15 +26,18 @@ class Refusal(NamedTuple):
 
     @property
     def effort_path(self) -> str:
-        return _EFFORT_PATHS.get(self.draft.route, "output_config.effort")
+        return lessons.effort_path(self.draft.route)
 
 
 def options(refusal: Refusal) -> Options:
     fault = refusal.fault
     quota = fault.headers.get("x-ratelimit-limit-tokens", "")
-    if fault.status == 429 and re.fullmatch(r"[0-9]{1,12}", quota) and refusal.draft.route in _EFFORT_PATHS:
+    if fault.status == 429 and re.fullmatch(r"[0-9]{1,12}", quota) and refusal.draft.route in ("chat", "responses"):
         yield [Lesson("quota", value=int(quota))]
-    if fault.status in (400, 404, 422):
+    if fault.status == 413 and not refusal.draft.needs_search:  # Claude Code compacts by itself
+        count = len(attachments.find(refusal.draft.body, "image"))
+        yield [Lesson("attachments", "image", count // 2, lasting=False)]
+    if fault.status in (400, 404, 422) and not fault.is_filtered:
         for pattern, repair in _REPAIRS:
             if found := re.search(pattern, f"{fault.message} [{fault.code}]", re.I):
                 yield from repair(found, refusal)
@@ -82,12 +77,12 @@ def _for_field(named: str, refusal: Refusal) -> list[Lesson]:
     if path == "output_config":
         return [Lesson("format_in_words"), Lesson("drop", path)]
     if (
-        path in _OTHER_NAME
+        path in OTHER_LIMIT_NAME
         and refusal.draft.route == "chat"
-        and all(lesson.subject != _OTHER_NAME[path] for lesson in refusal.known)
+        and all(lesson.subject != OTHER_LIMIT_NAME[path] for lesson in refusal.known)
     ):
-        return [Lesson("rename", path, _OTHER_NAME[path])]
-    if not path or path.rstrip(".*").rpartition(".")[2] in _ESSENTIAL or ".parameters." in path or ".input_schema." in path:
+        return [Lesson("rename", path, OTHER_LIMIT_NAME[path])]
+    if not path or path.rstrip(".*").rpartition(".")[2] in ESSENTIAL_FIELDS or ".parameters." in path or ".input_schema." in path:
         return []
     # A field that came without its beta flag says nothing about a request that has the flag.
     flag = next((family for family, paths in BETA_FIELDS.items() if path in paths), None)
@@ -124,14 +119,10 @@ def _effort(found: re.Match[str], refusal: Refusal) -> Options:
         yield _for_field(refusal.fault.param, refusal)
         return
     path = refusal.effort_path
-    refused: list[object] = []
-    edit(refusal.draft.body, path, refused.append)
+    refused = lessons.values_at(refusal.draft.body, path)
     listed = re.split(r"supported (?:values|levels)|Input should be", refusal.fault.message, flags=re.I)[1:]
     allowed = [effort for effort in EFFORTS if listed and re.search(rf"\b{effort}\b", listed[-1])]
-    for lesson in () if allowed else refusal.known:
-        if lesson.action == "efforts":
-            allowed = list(lesson.value)
-    if allowed := [effort for effort in allowed or EFFORTS if effort not in refused]:
+    if allowed := [effort for effort in allowed or lessons.allowed_efforts(refusal.known) if effort not in refused]:
         yield [Lesson("efforts", path, tuple(allowed))]
     yield [Lesson("drop", path, lasting=False)]
 
@@ -151,15 +142,46 @@ def _betas(found: re.Match[str], refusal: Refusal) -> Options:
 
 
 def _features(found: re.Match[str], refusal: Refusal) -> Options:
-    lessons = []
+    needed = []
     for name in re.findall(r"\w+_\w+|advisor", found[1]):
         if name.startswith("structured_output"):
-            lessons += [Lesson("format_in_words"), Lesson("drop", "tools.*.strict")]
+            needed += [Lesson("format_in_words"), Lesson("drop", "tools.*.strict")]
         elif name.startswith("tool_search"):
-            lessons += [Lesson("tool_type", "tool_search"), Lesson("drop", "tools.*.defer_loading")]
+            needed += [Lesson("tool_type", "tool_search"), Lesson("drop", "tools.*.defer_loading")]
         else:
-            lessons.append(Lesson("tool_type", name))
-    yield lessons
+            needed.append(Lesson("tool_type", name))
+    yield needed
+
+
+def _plain_tools(found: re.Match[str], refusal: Refusal) -> Options:
+    yield [Lesson("plain_tools")] if refusal.draft.route == "responses" else []
+
+
+def _bad_image(found: re.Match[str], refusal: Refusal) -> Options:
+    """Replaces the image that the refusal points to, or else all the earlier ones."""
+    node: Any = refusal.draft.body
+    located = re.search(r"(?:messages|input)[.\[][\w.\[\]]+", f"{refusal.fault.param} {refusal.fault.message}")
+    for step in re.findall(r"\w+", located[0] if located else ""):
+        if isinstance(node, list) and step.isdecimal() and len(step) < 9 and int(step) < len(node):
+            node = node[int(step)]
+        elif isinstance(node, dict) and isinstance(node.get(step), list):
+            node = node[step]
+    images = attachments.find({"messages": [node]}, "image")
+    if len(images) == 1:
+        yield [Lesson("bad_image", "", attachments.fingerprint(images[0]), lasting=False)]
+    else:
+        yield [Lesson("attachments", "image", 0, lasting=False)]
+
+
+def _fewer_documents(found: re.Match[str], refusal: Refusal) -> Options:
+    count = len(attachments.find(refusal.draft.body, "document"))
+    yield [Lesson("attachments", "document", count // 2, lasting=False)]
+
+
+def _schema_keywords(found: re.Match[str], refusal: Refusal) -> Options:
+    named = [word for word in re.findall(r"[$\w]+", found[1]) if word in tools.OPTIONAL_KEYWORDS]
+    yield [Lesson("schema_keyword", keyword, "strict") for keyword in named]
+    yield [Lesson("schema_keyword", keyword) for keyword in named]
 
 
 def _tool_type(found: re.Match[str], refusal: Refusal) -> Options:
@@ -173,6 +195,10 @@ def _too_long(found: re.Match[str], refusal: Refusal) -> Options:
         yield [Lesson("call_ids", "at most", longest)]
     elif path.endswith("description") or path in ("user", "prompt_cache_key", "safety_identifier"):
         yield [Lesson("shorten", path, longest)]
+    elif path in ("input.*.output", "messages.*.content") and longest >= 1024:
+        yield [Lesson("truncate_result", value=longest)]
+    elif path == "input.*.id":
+        yield [Lesson("no_item_ids", lasting=False)]
 
 
 def _room_left(found: re.Match[str], refusal: Refusal) -> Options:
@@ -184,8 +210,8 @@ def _figure(action: str, subject: str = "") -> Callable[[re.Match[str], Refusal]
     return lambda found, _: iter([[Lesson(action, subject, int(found[1]))]])
 
 
-def _always(*lessons: Lesson) -> Callable[[re.Match[str], Refusal], Options]:
-    return lambda *_: ([lesson] for lesson in lessons)
+def _always(*alternatives: Lesson) -> Callable[[re.Match[str], Refusal], Options]:
+    return lambda *_: ([lesson] for lesson in alternatives)
 
 
 _LEVEL = "|".join(EFFORTS)
@@ -214,6 +240,16 @@ _REPAIRS: tuple[tuple[str, Callable[[re.Match[str], Refusal], Options]], ...] = 
     ),
     (r"output_format: This field is deprecated", _always(Lesson("rename", "output_format", "output_config.format"))),
     (r"'stream' does not support true|streaming is not supported|not support streaming", _always(Lesson("drop", "stream"))),
+    (rf"(?:Invalid value:|Unsupported \w+ type:?|unknown variant) .?({'|'.join(lessons.EXTENSIONS)})\b", _plain_tools),
+    (r"imagegen deployment must be provided", _always(Lesson("tool_type", "image_generation"))),
+    (r"regex lookaround is not supported", _always(Lesson("schema_keyword", "pattern", "lookaround"))),
+    (r"^tools\..{0,80}?propert(?:y|ies) (.{1,200}?) (?:is|are) not supported", _schema_keywords),
+    (r"Invalid schema for function.{0,400}?'([$\w]+)' is not (?:permitted|supported)", _schema_keywords),
+    (
+        r"tool_choice.{0,60}?(not supported|incompatible)|not support.{0,20} tool_choice",
+        _always(Lesson("tool_choice_in_words")),
+    ),
+    (r"thinking\.type\.disabled.? is not supported", _always(Lesson("default_thinking"))),
     # Values out of its range.
     (rf"effort'? does not support '({_LEVEL})'", _effort),
     (rf"'({_LEVEL})' is not supported with (this|the '.*') model", _effort),
@@ -239,7 +275,36 @@ _REPAIRS: tuple[tuple[str, Callable[[re.Match[str], Refusal], Options]], ...] = 
     (r"Tool call id was .{0,200}? with a length of (\d{1,2})", _figure("call_ids", "exactly")),
     (r"adaptive thinking is not supported", _always(Lesson("thinking", "enabled"))),
     (r"thinking\.type\.enabled.? is not supported", _always(Lesson("thinking", "adaptive"))),
+    # Attachments that stay in the history.
+    (r"(?:maximum number of|too many) images\D{0,60}?(\d{1,4})\)? (?:allowed|per|in)", _figure("attachments", "image")),
+    (r"too many images.{0,80}?(?:max(?:imum)?|limit)\D{0,24}(\d{1,4})", _figure("attachments", "image")),
+    (r"(?:at most|maximum of|more than|up to) (\d{1,4}) image", _figure("attachments", "image")),
+    (r"too much media: \d+ document pages \+ \d+ images > (\d{1,4})", _figure("attachments", "image")),
+    (
+        r"image(_url|s| inputs?)?'? (is |are )?(not|only) supported|not support (image|vision)|not a multimodal model",
+        _always(Lesson("attachments", "image", 0)),
+    ),
+    (
+        r"(invalid|unsupported|process) image|image (exceeds|dimensions|does not match)|valid image|image_parse_error",
+        _bad_image,
+    ),
+    (
+        r"(file|pdf|document)s?( content| inputs?)?'? (is |are )?(not|only) supported|not support (file|pdf|document)|"
+        r"Invalid value: '(input_)?file'",
+        _always(Lesson("attachments", "document", 0)),
+    ),
+    (r"PDF pages|document pages|PDF specified|(invalid|corrupt\w*) (pdf|file)|\[invalid_file\]", _fewer_documents),
     # Histories that it cannot read.
+    (r"role.{0,40}Input should be 'system'|role.{0,20}developer|developer.{0,20} role", _always(Lesson("developer_as_system"))),
+    (
+        r"reasoning_content.{0,20} (is missing|must be passed back)|missing.{0,3}reasoning_content",
+        _always(Lesson("reasoning_placeholder")),
+    ),
+    (r"not support assistant message prefill|Expected last role User", _always(Lesson("end_with_user"))),
+    (r"Expected an ID that", _always(Lesson("no_item_ids", lasting=False), Lesson("no_reasoning", lasting=False))),
+    (r"Invalid 'input\[\d+\]\.content': array too long", _always(Lesson("no_reasoning", lasting=False))),
+    (r"Conflicting authenticated continuation identities", _always(Lesson("latest_reasoning"))),
+    (r"blocks in the latest assistant message cannot be modified", _always(Lesson("no_reasoning", lasting=False))),
     (
         r"role 'system' is not supported|Unexpected role .system.|system message must be at the beginning|but got system",
         _always(Lesson("system_as_user")),
@@ -257,6 +322,6 @@ _REPAIRS: tuple[tuple[str, Callable[[re.Match[str], Refusal], Options]], ...] = 
     (
         r"Invalid `(signature|data)` in `\w*thinking`|invalid_encrypted_content|encrypted content .{0,200}could not be|"
         r"created under a different Azure OpenAI resource|Item with id '\w+' not found|provided without its required",
-        _always(Lesson("no_reasoning", lasting=False)),
+        _always(Lesson("no_reasoning", lasting=False), Lesson("no_compaction", lasting=False)),
     ),
 )

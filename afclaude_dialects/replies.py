@@ -97,7 +97,9 @@ class Translated(Reply):
         self.decided = self._reader.decided or ending is not None or self._sequencer.stopped_at is not None
         out = [sse.frame_of(event) for event in self._writer.events] if self._request.stream else []
         self._writer.events.clear()
-        if ending and not self._closed:
+        if ending and self.fault:
+            self.usage = ending.usage
+        elif ending and not self._closed:
             self._closed, self.finished, self.usage, self.model = True, True, ending.usage, self._reader.model
             if not self._request.stream:
                 out.append(encode(self._writer.whole()))
@@ -217,6 +219,15 @@ class RelayedChat(Relayed):
             )
         return frame if event.get("usage") and self._wants_usage else b""
 
+    def _whole(self, body: JSON, data: bytes) -> bytes:
+        super()._whole(body, data)
+        choices = objects(body, "choices")
+        if all(section(choice, "message").keys() >= {"role", "content"} for choice in choices):
+            return data
+        # A filtered reply may lack these, which clients take for granted.
+        empty = {"role": "assistant", "content": None}
+        return encode({**body, "choices": [{**choice, "message": empty | section(choice, "message")} for choice in choices]})
+
     def _done(self, frame: bytes) -> bytes:
         if self._unfinished > 0:
             raise errors.unfinished()
@@ -240,5 +251,8 @@ class RelayedResponses(Relayed):
         self._begun = self._begun or kind.endswith((".delta", ".done"))
         if kind in ("response.completed", "response.incomplete"):
             response = section(event, "response")
+            if self._request.is_from_codex and section(response, "incomplete_details").get("reason") == "content_filter":
+                self.usage = usage.from_openai(section(response, "usage"))
+                raise errors.filtered_for_codex(errors.filter_verdict(response.get("content_filters")))
             self.finished, self.model, self.usage = True, string(response, "model"), usage.from_openai(section(response, "usage"))
         return frame

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from . import hub, openai_front, signatures, usage
-from .data import JSON, as_text, may, need, object_in, objects, present, section, string, strings
+from . import compaction, errors, hub, openai_front, signatures, usage
+from .data import JSON, as_text, may, need, object_in, objects, parts, present, section, string, strings, without
 from .errors import not_carried, quoted
 
 _INCOMPLETE = {"max_tokens": "max_output_tokens", "refusal": "content_filter"}
@@ -99,6 +99,10 @@ def _turn(kind: str, item: JSON) -> JSON:
             "user",
             [hub.result(string(item, "call_id"), [hub.text(f"Tools that can now be called: {as_text(list(found.tools))}")])],
         )
+    if kind == "compaction":
+        return hub.turn("user", [hub.text(compaction.read_summary(item) or compaction.UNREADABLE_NOTE)])
+    if kind == "agent_message":
+        return _agent_message(item)
     if kind == "reasoning":
         thought = "\n\n".join(string(part, "text") for part in objects(item, "summary"))
         block = {"type": "thinking", "thinking": thought, "signature": item.get("encrypted_content")}
@@ -113,15 +117,31 @@ def _turn(kind: str, item: JSON) -> JSON:
         block = hub.call(string(item, "call_id"), "tool_search", as_text(item.get("arguments") or {}))
     elif kind == "web_search_call":
         block = hub.text(f"(Searched the web: {as_text(item.get('action'))})")
+    elif kind.endswith(("_call", "_call_output")) or kind.startswith("mcp_"):
+        # The work of another provider's hosted tool. A generated image's bytes would be noise.
+        block = hub.text(as_text(without(item, "id", "result", "encrypted_content")))
     else:
         raise not_carried(f"An input item of type {quoted(kind)}")
     return hub.turn("assistant", [block])
+
+
+def _agent_message(item: JSON) -> JSON:
+    """A message from one of Codex's agents to another."""
+    blocks = [hub.text(f"Message from {string(item, 'author') or 'another agent'}:")]
+    for part in parts(item, "content"):
+        if part.get("type") == "encrypted_content":
+            # Codex puts a model's words there as they came, and only OpenAI's models encrypt them.
+            blocks.append(hub.text(string(part, "encrypted_content")))
+        else:
+            blocks += openai_front.content({"content": [part]}, "content", "user")
+    return hub.turn("user", blocks)
 
 
 class Writer:
     def __init__(self, request: hub.Request, origins: dict[str, Origin]) -> None:
         self.events: list[JSON] = []
         self._id, self._origins, self._sequence = request.id, origins, 0
+        self._is_for_codex = request.is_from_codex
         self._output: list[JSON] = []
         self._item: JSON = {}
         body = request.body
@@ -216,6 +236,8 @@ class Writer:
         return {"status": "completed", "arguments": block["arguments"]}
 
     def finish(self, ending: hub.Ending) -> None:
+        if ending.reason == "refusal" and self._is_for_codex:
+            raise errors.filtered_for_codex(ending.explanation)
         why = _INCOMPLETE.get(ending.reason)
         status = "incomplete" if why else "completed"
         response = self._response | {

@@ -118,6 +118,9 @@ class Sequencer:
                 "",
                 *(block["id"] for turn in self._earlier_turns for block in turn["content"] if block["type"] == "tool_use"),
             }
+        name, _, number = call_id.rpartition(":")
+        if name and number.isdecimal() and call_id in self._ids:  # keep Kimi's form, which it copies
+            call_id = f"{name}:{len(self._ids)}"
         if call_id in self._ids:
             call_id = f"call_{digest([self._salt, len(self._ids)], 24)}"
         self._ids.add(call_id)

@@ -15,6 +15,12 @@ _INNER_SCHEMAS = frozenset(
     "allOf anyOf oneOf not if then else".split()
 )
 
+# Keywords that only describe or constrain a value. The arguments keep their shape without them.
+OPTIONAL_KEYWORDS = """$schema $id $comment title default examples format pattern minLength maxLength
+    minimum maximum exclusiveMinimum exclusiveMaximum multipleOf minItems maxItems uniqueItems
+    minProperties maxProperties propertyNames patternProperties additionalProperties""".split()
+_LOOKAROUND = re.compile(r"\(\?<?[=!]")
+
 
 def safe(name: str, longest: int = 64) -> str:
     """Letters, digits, `_` and `-`. The hash keeps apart names that would otherwise meet."""
@@ -111,6 +117,24 @@ def _mended(node: Any) -> Any:
     if "array" in kinds and node.get("items") is None:
         mended["items"] = {}
     return mended
+
+
+def without_keyword(node: Any, keyword: str, only_lookaround: bool = False) -> Any:
+    """Returns a schema without a keyword, or without only the patterns that look ahead or back."""
+    if isinstance(node, list):
+        return [without_keyword(item, keyword, only_lookaround) for item in node]
+    if not isinstance(node, dict):
+        return node
+    kept = {}
+    for key, value in node.items():
+        if key == keyword and (not only_lookaround or _LOOKAROUND.search(str(value))):
+            continue
+        if key in _INNER_SCHEMAS:
+            value = without_keyword(value, keyword, only_lookaround)
+        elif key in _NAMED_SCHEMAS and isinstance(value, dict):
+            value = dict(zip(value, without_keyword(list(value.values()), keyword, only_lookaround)))
+        kept[key] = value
+    return kept
 
 
 def _compiles(pattern: Any) -> bool:

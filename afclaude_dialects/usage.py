@@ -23,7 +23,8 @@ class Usage(NamedTuple):
 
 def from_messages(usage: JSON) -> Usage:
     cached, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
-    return Usage(count(usage, "input_tokens") + cached + written, cached, written, count(usage, "output_tokens"))
+    reasoning = count(section(usage, "output_tokens_details"), "thinking_tokens")
+    return Usage(count(usage, "input_tokens") + cached + written, cached, written, count(usage, "output_tokens"), reasoning)
 
 
 def to_messages(usage: Usage) -> JSON:
@@ -39,9 +40,13 @@ def from_openai(usage: JSON) -> Usage:
     given, made = ("prompt_tokens", "completion_tokens") if "prompt_tokens" in usage else ("input_tokens", "output_tokens")
     cache = section(usage, f"{given}_details")
     reasoning = count(section(usage, f"{made}_details"), "reasoning_tokens") or count(usage, "reasoning_tokens")
-    return Usage(
-        count(usage, given), count(cache, "cached_tokens"), count(cache, "cache_write_tokens"), count(usage, made), reasoning
-    )
+    output = count(usage, made)
+    if count(usage, "total_tokens") == count(usage, given) + output + reasoning:
+        output += reasoning  # Grok counts its reasoning apart
+    cached = count(cache, "cached_tokens") or count(usage, "prompt_cache_hit_tokens")
+    # Grok on Azure can report more cached tokens than input, which then cannot include them.
+    total_input = count(usage, given) + (cached if cached > count(usage, given) else 0)
+    return Usage(total_input, cached, count(cache, "cache_write_tokens"), output, reasoning)
 
 
 def to_openai(usage: Usage, given: str, made: str) -> JSON:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from afclaude_dialects.catalogue import ROLES
+from afclaude_dialects.catalog import ROLES
 from afclaude_dialects.errors import Fault
 
 from . import home
@@ -127,6 +127,7 @@ TARGET: dict[str, Check] = {
     "Endpoint": lambda entry: endpoint.parse(text(entry)),
     "Deployment": text,
     "Model": text,
+    "Sku": text,
     "Api": _one_of("auto", "anthropic", "responses", "chat", "openai", "embeddings"),
     "AnthropicBeta": _betas,
     "AnthropicBody": _one_of("auto", "strict", "passthrough"),

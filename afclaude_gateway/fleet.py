@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from afclaude_dialects import catalogue
+from afclaude_dialects import catalog
 from afclaude_dialects.data import JSON, present, without
 
 from . import config_keys, config_tree, settings
 from .azure import endpoint
 from .azure.discovery import Deployment, Resource
 
-_DISCOVERED = ("Endpoint", "Deployment", "Model", "Api", "Tenant", "Scope")
+_DISCOVERED = ("Endpoint", "Deployment", "Model", "Sku", "Api", "Tenant", "Subscription", "Scope")
 _ABOUT_ANY_HOST = ("Tenant", "Subscription", "CliTimeoutSeconds")
-_NAMES = {name.lower(): name for name in (*config_keys.FOUNDRY, *catalogue.ROLES)}
+_NAMES = {name.lower(): name for name in (*config_keys.FOUNDRY, *catalog.ROLES)}
 
 
 def usable(resources: list[Resource]) -> list[Resource]:
@@ -19,7 +19,7 @@ def usable(resources: list[Resource]) -> list[Resource]:
 
     def serves(deployment: Deployment) -> bool:
         return (
-            bool(catalogue.api_for(deployment.model, deployment.vendor))
+            bool(catalog.api_for(deployment.model, deployment.vendor))
             and deployment.name.isprintable()
             and deployment.model.isprintable()
         )
@@ -29,7 +29,7 @@ def usable(resources: list[Resource]) -> list[Resource]:
 
 
 def _merit(resource: Resource) -> tuple[int, int]:
-    return max((catalogue.facts(deployment.model).merit, deployment.tokens_per_minute) for deployment in resource.deployments)
+    return max((catalog.rank_of(deployment.model), deployment.tokens_per_minute) for deployment in resource.deployments)
 
 
 def models_of(resources: list[Resource]) -> dict[str, list[JSON]]:
@@ -58,8 +58,10 @@ def _target(resource: Resource, deployment: Deployment) -> JSON:
         Endpoint=f"{resource.endpoint}/",
         Deployment=deployment.name,
         Model=deployment.model or None,
-        Api=catalogue.api_for(deployment.model, deployment.vendor),
+        Sku=deployment.sku or None,
+        Api=catalog.api_for(deployment.model, deployment.vendor),
         Tenant=resource.tenant,
+        Subscription=resource.subscription_id,
         Scope=resource.scope or None,
     )
 
@@ -81,7 +83,7 @@ def updated(before: config_tree.Tree, found: dict[str, list[JSON]], searched: se
         gone |= {place for place in map(_place, chain) if place[0] in (searched or ()) and place not in chosen}
         models[name] = known + [target for target in chain if _place(target) not in gone]
     chatting = {name: chain[0].get("Model", "") for name, chain in found.items() if chain[0].get("Api") != "embeddings"}
-    proposed = catalogue.propose_roles(chatting) or {"Default": next(iter(found))}
+    proposed = catalog.propose_roles(chatting) or {"Default": next(iter(found))}
     kept = {role: names[name.lower()] for role, name in old_roles.items() if models.get(names.get(name.lower(), ""))}
     roles = kept | proposed if searched is None else proposed | kept
     return top | {

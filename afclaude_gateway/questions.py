@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from afclaude_dialects import errors, messages_front, sse
-from afclaude_dialects.data import JSON, Malformed, decode, string
+from afclaude_bridge import bad_request
+from afclaude_dialects import compaction, errors, messages_front, sse
+from afclaude_dialects.data import JSON, Malformed, decode, section, string
+from afclaude_dialects.hub import Request
 
-from .relay import GREETING, Outlet, Relay
+from .probe import GREETING
+from .relay import Outlet, Relay
 from .settings import Target
 
 
@@ -18,6 +21,22 @@ async def ask(relay: Relay, body: JSON, only: Target | None = None) -> JSON:
         return messages_front.fold([decode(data) for data in map(sse.data_of, frames) if data])
     except (Malformed, KeyError) as error:
         raise errors.unusable(str(error)) from None
+
+
+async def summarize(relay: Relay, request: Request) -> JSON:
+    """Asks the model for a summary of a Responses request's history, and returns its response."""
+    outlet = Outlet()
+    try:
+        body = compaction.summary_request(request.body)
+    except Malformed as error:
+        raise bad_request(error) from None
+    last = await relay.serve(relay.request("responses", body, headers=request.headers), outlet)
+    try:
+        frames = sse.Splitter().feed(b"".join([*outlet.pieces, last]))
+        events = [data for data in map(sse.data_of, frames) if data.startswith(b"{")]
+        return section(decode(events[-1]), "response")
+    except Malformed as error:
+        raise errors.unusable(error) from None
 
 
 async def greet(relay: Relay, model: str, only: Target | None = None) -> None:

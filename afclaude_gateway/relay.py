@@ -9,26 +9,26 @@ import time
 from collections.abc import Mapping
 
 import afclaude_bridge as bridge
-from afclaude_dialects import catalogue, errors
+from afclaude_dialects import catalog, errors
 from afclaude_dialects.data import JSON, encode
 from afclaude_dialects.errors import Fault
 from afclaude_dialects.hub import Request
 from afclaude_dialects.signatures import Recall
 from afclaude_dialects.usage import Usage
 
-from . import verdicts
+from . import probe, verdicts
 from .azure.tokens import tokens_for
-from .course import Course
+from .course import AttemptBudget, Course
 from .flight import SingleFlight
 from .knowledge import Knowledge
 from .ledger import Ledger, Record
 from .net.client import Client, Response
+from .probe import RouteProbe
 from .routing import Routing
 from .settings import Settings, Target
 from .trace import Trace
-from .verdicts import Verdict
+from .verdicts import Address, Verdict
 
-GREETING = {"messages": [{"role": "user", "content": "Say OK."}]}
 _REQUEST_IDS = ("request-id", "x-request-id", "apim-request-id")
 _PASSED_ON = ("retry-after", "x-should-retry", "x-ratelimit-", "x-ms-region", *_REQUEST_IDS)
 _CLIENT_LEFT = 499
@@ -56,14 +56,15 @@ class Outlet:
 
 
 class Relay:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, client: Client | None = None) -> None:
         self.settings = settings
-        self.client = Client(settings.option("Tls", "Strict", True))
+        self.client = client or Client(settings.option("Tls", "Strict", True))
         self.ledger = Ledger(settings.home)
         self._routing, self._recall = Routing(), Recall()
         self._knowledge: dict[str, Knowledge] = {}
         self._probes: dict[str, SingleFlight] = {}
-        self._noted: set[tuple[str, str]] = set()
+        self._probe_costs: dict[str, int] = {}
+        self._noted: set[str] = set()
 
     def __enter__(self) -> Relay:
         return self
@@ -90,8 +91,12 @@ class Relay:
     def model_of(self, target: Target) -> str:
         return target.model or self.known(target).model
 
+    def limits_of(self, target: Target) -> catalog.ModelLimits:
+        return target.limits(self.known(target).model)
+
     def window_of(self, name: str) -> int:
-        return min(target.window or catalogue.facts(self.model_of(target)).window for target in self.settings.models[name])
+        windows = [self.limits_of(target).window for target in self.settings.models[name]]
+        return min(window or catalog.DEFAULT_WINDOW_TOKENS for window in windows)
 
     async def serve(self, request: Request, outlet: Outlet, only: Target | None = None) -> bytes:
         """Writes the reply to the outlet, and returns its last bytes."""
@@ -111,11 +116,13 @@ class Relay:
         model = self._model_for(request)
         targets = [only] if only else self._routing.order(model, request.conversation, self.settings.models[model])
         faults: list[Fault] = []
+        budget = AttemptBudget()
         for target in targets:
             try:
                 if target.api == "auto" and request.dialect != "embeddings" and not self.known(target).api:
                     await self._probes.setdefault(target.key, self._probe_of(target)).join()
-                last = await self._on_target(target, request, outlet, trace)
+                    budget.used += self._probe_costs.get(target.key, 0)
+                last = await self._on_target(target, Course(request, target, self.known(target), budget), outlet, trace)
             except Fault as fault:
                 passes_on = verdicts.passes_on(fault, is_fallback=not only and target is not self.settings.models[model][0])
                 if passes_on:
@@ -131,56 +138,80 @@ class Relay:
         raise verdicts.to_report(faults)
 
     def _model_for(self, request: Request) -> str:
-        settings, model = self.settings, self.settings.resolve(request.model)
-        if request.dialect != "embeddings" or settings.model_named(request.model):
-            return model
-        # Vectors of different models do not mix, so only the same underlying model may stand in for a name.
-        return next((name for name, targets in settings.models.items() if targets[0].model == request.model), model)
+        if found := self.settings.find_model(request.model, self.model_of):
+            return found
+        model = self.settings.resolve(request.model)
+        if request.model:
+            self._tell(
+                f"No model is named {errors.quoted(request.model)}, so {model} answered. `afclaude models` lists the names."
+            )
+        return model
 
     def _probe_of(self, target: Target) -> SingleFlight:
-        """Chat Completions is the one route on which the answer of every kind of deployment is documented."""
-
-        async def probe() -> None:
-            known, request = self.known(target), self.request("chat", {**GREETING, "max_completion_tokens": 16})
+        async def find_api() -> None:
+            budget = AttemptBudget()
             try:
-                await self._on_target(target._replace(api="chat"), request, Outlet(), Trace(None))
-                known.api = "openai"
+                await self._probe(target, verdicts.addresses(target, None, probe.ROUTE_ORDER), budget)
             except Fault as fault:
-                if (api := verdicts.api_shown_by(fault)) is None:
+                # A deployment that refuses every minimal request may yet take the client's.
+                if not verdicts.is_unexplained(fault):
                     raise
-                known.api, known.closed = api, ["chat"] if fault.code == verdicts.NOT_SERVED else []
-            known.proven = False
-            known.save()
+            finally:
+                self._probe_costs[target.key] = budget.used
 
-        return SingleFlight(probe)
+        return SingleFlight(find_api)
 
-    async def _on_target(self, target: Target, request: Request, outlet: Outlet, trace: Trace) -> bytes:
-        course, tokens, began = Course(request, target, self.known(target)), tokens_for(target.sign_in), time.monotonic()
+    async def _probe(self, target: Target, addresses: list[Address], budget: AttemptBudget) -> None:
+        await self._on_target(
+            target, RouteProbe(addresses, target, self.known(target), budget, self.request), Outlet(), Trace(None)
+        )
+
+    async def _is_served(self, target: Target, course: Course) -> bool:
+        try:
+            await self._probe(target, [course.address], course.budget)
+        except Fault as fault:
+            if fault.code != "missing_role" and not verdicts.may_be_wrong_route(fault):
+                raise
+            return False
+        return True
+
+    async def _on_target(self, target: Target, course: Course | RouteProbe, outlet: Outlet, trace: Trace) -> bytes:
+        tokens, began, renewed = tokens_for(target.sign_in), time.monotonic(), False
         while plan := course.plan():
             token = await tokens.get()
+            course.budget.used += 1
             try:
-                last = await self._attempt(target, plan, token, outlet, trace)
+                last = await self._attempt(target, course.address.base, plan, token, outlet, trace)
             except asyncio.CancelledError:
-                self._record(target, request, _CLIENT_LEFT, began, plan.reply.usage)
+                self._record(target, course.request, _CLIENT_LEFT, began, plan.reply.usage)
                 raise
             except Fault as fault:
                 outlet.accept(None)
-                verdict = course.failed(fault, plan, outlet.started)
-                if await tokens.replace(token) if verdict is Verdict.RENEW else verdict is not Verdict.GIVE_UP:
+                if outlet.started:
+                    verdict = Verdict.GIVE_UP
+                elif verdicts.needs_new_token(fault) and not renewed:
+                    renewed = True
+                    verdict = Verdict.RETRY if await tokens.replace(token) else Verdict.GIVE_UP
+                else:
+                    verdict = course.failed(fault, plan)
+                if verdict is Verdict.PROBE_ROUTE and isinstance(course, Course):
+                    course.route_probed(await self._is_served(target, course))
+                    verdict = course.failed(fault, plan)
+                if verdict is Verdict.RETRY:
                     continue
-                told = course.given_up(fault)
-                if told.code != verdicts.NOT_SERVED:
-                    self._record(target, request, told.status, began, plan.reply.usage)
+                told = course.given_up(fault, plan)
+                if isinstance(course, Course) or not verdicts.may_be_wrong_route(fault):
+                    self._record(target, course.request, told.status, began, plan.reply.usage)
                 raise told from None
-            course.succeeded(plan)
-            self._note(target, plan.notes)
-            self._record(target, request, 200, began, plan.reply.usage)
+            self._note(target, course.succeeded(plan))
+            self._record(target, course.request, 200, began, plan.reply.usage)
             return last
-        return bridge.count_tokens(request)
+        return bridge.count_tokens(course.request)
 
-    async def _attempt(self, target: Target, plan: bridge.Plan, token: str, outlet: Outlet, trace: Trace) -> bytes:
+    async def _attempt(self, target: Target, base: str, plan: bridge.Plan, token: str, outlet: Outlet, trace: Trace) -> bytes:
         leg = f"{trace.attempt():02}-{plan.draft.route}"
-        origin, path = target.endpoint.address(plan.draft.route)
+        origin = target.endpoint.origin_for(plan.draft.route)
+        path = target.endpoint.path_for(plan.draft.route, base, target.deployment)
         headers = {**plan.headers, **target.headers, **({"authorization": f"Bearer {token}"} if token else {})}
         trace.add(f"2-up-{leg}.json", plan.data)
         with await self.client.send(origin, "POST", path, headers, plan.data) as response:
@@ -203,13 +234,17 @@ class Relay:
                 raise
 
     def has_noted(self, target: Target, words: str) -> bool:
-        return any(key == target.key and words in note for key, note in self._noted)
+        return any(note.startswith(f"For {target.deployment}, ") and words in note for note in self._noted)
 
     def _note(self, target: Target, notes: list[str]) -> None:
         for note in notes:
-            if (target.key, note) not in self._noted and len(self._noted) < _MOST_NOTES:
-                self._noted.add((target.key, note))
-                logging.warning("For %s, %s.", target.deployment, note)
+            self._tell(f"For {target.deployment}, {note}.")
+
+    def _tell(self, message: str) -> None:
+        """Logs a message once."""
+        if message not in self._noted and len(self._noted) < _MOST_NOTES:
+            self._noted.add(message)
+            logging.warning("%s", message)
 
     def _record(self, target: Target, request: Request, status: int, began: float, usage: Usage) -> None:
         """Files are written once the reply has left."""

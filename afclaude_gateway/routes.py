@@ -9,12 +9,12 @@ from collections.abc import Mapping
 from urllib.parse import unquote
 
 import afclaude_bridge as bridge
-from afclaude_dialects import errors, limits, sse
+from afclaude_dialects import compaction, errors, limits, sse
 from afclaude_dialects.data import JSON, Malformed, decode, encode
 from afclaude_dialects.errors import Fault
 from afclaude_dialects.hub import Request
 
-from . import __version__
+from . import __version__, questions
 from .guards import Guard
 from .journal import internal_fault
 from .net.server import Exchange
@@ -25,6 +25,7 @@ _DIALECTS = {
     "/v1/messages/count_tokens": "count_tokens",
     "/v1/chat/completions": "chat",
     "/v1/responses": "responses",
+    "/v1/responses/compact": "responses",
     "/v1/embeddings": "embeddings",
 }
 
@@ -116,18 +117,26 @@ class Routes:
         if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise Fault("The body must be JSON.", "Send `Content-Type: application/json`.", 415)
         self.requests += 1
-        await self._answer(exchange, _DIALECTS[path], await exchange.read_body())
+        await self._answer(exchange, path, await exchange.read_body())
 
-    async def _answer(self, exchange: Exchange, dialect: str, raw: bytes) -> None:
+    async def _answer(self, exchange: Exchange, path: str, raw: bytes) -> None:
+        dialect = _DIALECTS[path]
         try:
             body = decode(raw)
             bridge.check(dialect, body)
         except Malformed as error:
             raise bridge.bad_request(error) from None
         request = self._relay.request(dialect, body, raw, exchange.head.headers)
+        if path.endswith("/compact"):
+            return exchange.reply(200, {}, encode(compaction.compact_reply(await questions.summarize(self._relay, request))))
         outlet = _ToClient(exchange, request)
         try:
-            outlet.finish(await self._relay.serve(request, outlet))
+            if dialect == "responses" and compaction.is_requested(body):
+                outlet.accept({})  # pings keep the client waiting
+                events = compaction.trigger_events(await questions.summarize(self._relay, request))
+                outlet.finish(b"".join(map(sse.frame_of, events)) if request.stream else encode(events[-1]["response"]))
+            else:
+                outlet.finish(await self._relay.serve(request, outlet))
         finally:
             outlet.accept(None)
 
@@ -136,8 +145,14 @@ class Routes:
         settings = self._relay.settings
         facts = {"object": "model", "type": "model", "created": 0, "created_at": "1970-01-01T00:00:00Z", "owned_by": "azure"}
         listed = {
-            name: {"id": name, "display_name": name, **facts, "max_input_tokens": self._relay.window_of(name)}
-            for name in settings.models
+            name: {
+                "id": name,
+                "display_name": name,
+                **facts,
+                "max_input_tokens": self._relay.window_of(name),
+                "max_tokens": self._relay.limits_of(targets[0]).max_output,
+            }
+            for name, targets in settings.models.items()
         }
         if not wanted:
             return {

@@ -5,11 +5,13 @@ from __future__ import annotations
 import difflib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from afclaude_dialects.catalogue import ROLES
+from afclaude_bridge import Destination
+from afclaude_dialects import catalog
+from afclaude_dialects.catalog import ROLES
 from afclaude_dialects.errors import Fault
 
 from . import config_keys, config_tree, home
@@ -34,6 +36,15 @@ class Target(NamedTuple):
     headers: dict[str, str]
     window: int | None
     price: dict[str, float] | None
+    sku: str = ""
+
+    def destination(self, route: str, issuer: str) -> Destination:
+        return Destination(route, self.deployment, issuer, self.beta_policy, self.body_policy)
+
+    def limits(self, reported_model: str) -> catalog.ModelLimits:
+        """Returns the underlying model's limits, with the window from the settings if one is set."""
+        limits = catalog.limits_of(self.model or reported_model, self.sku)
+        return limits._replace(window=self.window or limits.window)
 
     @property
     def key(self) -> str:
@@ -59,12 +70,27 @@ class Settings(NamedTuple):
     def model_named(self, name: str) -> str | None:
         return name if name in self.models else next((known for known in self.models if known.lower() == name.lower()), None)
 
-    def resolve(self, asked: str) -> str:
-        """The model of that name, else that of the role whose word it contains, else the default."""
+    def find_model(self, asked: str, underlying: Callable[[Target], str]) -> str | None:
+        """Returns the model that has this name, else this deployment or underlying model first."""
+        asked = asked.removesuffix("[1m]")
+        if named := self.model_named(asked):
+            return named
+        if not asked:
+            return None
+        names = list(dict.fromkeys([*self.roles.values(), *self.models]))  # role holders first
+        for simplify in (str.lower, catalog.base_name):
+            for name in names:
+                first = self.models[name][0]
+                if simplify(asked) in (simplify(underlying(first)), first.deployment.lower()):
+                    return name
+        return None
+
+    def resolve(self, asked: str, underlying: Callable[[Target], str] = lambda target: target.model) -> str:
+        """Returns the model that `find_model` finds, else the role's whose word is in the name, else the default."""
         if not self.models:
             raise not_configured()
         role = next((role for role in self.roles if role.lower() in asked.lower() and role != "Default"), "Default")
-        return self.model_named(asked.removesuffix("[1m]")) or self.roles[role]
+        return self.find_model(asked, underlying) or self.roles[role]
 
     @property
     def chat_models(self) -> list[str]:
@@ -242,11 +268,13 @@ def _target(inherited: dict[str, Any], own: dict[str, Any], where: Entry) -> Tar
         headers=keys.get("Headers", {}),
         window=keys.get("ContextWindow"),
         price=keys.get("Price"),
+        sku=keys.get("Sku", ""),
     )
 
 
 def _sign_in(keys: dict[str, Any]) -> SignIn:
     scope = keys.get("Scope", "")
+    resource = keys["Endpoint"].resource if "Endpoint" in keys else ""
     scope = scope and scope.removesuffix("/.default").rstrip("/") + "/.default"
     return SignIn(
         keys.get("Auth", "az"),
@@ -255,6 +283,7 @@ def _sign_in(keys: dict[str, Any]) -> SignIn:
         keys.get("Subscription", ""),
         keys.get("CliTimeoutSeconds", 60),
         keys["AzPath"],
+        resource.rpartition(".")[2] or "com",
     )
 
 

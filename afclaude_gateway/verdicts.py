@@ -5,15 +5,17 @@ from __future__ import annotations
 import enum
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from afclaude_dialects.errors import Fault
 
+from .azure import endpoint
 from .azure.az import sign_in_fault
 from .settings import Target
 
 ROLE = "Cognitive Services User"
 NOT_SERVED = "api_not_supported"
-_SHUT_OUT = ("sign_in", "missing_role", "wrong_tenant", "firewall", "DeploymentNotFound", NOT_SERVED)
+SHUT_OUT = ("sign_in", "missing_role", "wrong_tenant", "firewall", "DeploymentNotFound", NOT_SERVED)
 _ROUTES = {
     "anthropic": ["messages"],
     "responses": ["responses"],
@@ -25,36 +27,64 @@ _ROUTES = {
 _DETECTED = {"anthropic": ["messages", "responses", "chat"], "openai": ["responses", "chat", "messages"]}
 _NOT_SERVED = re.compile(
     r"api_not_supported|OperationNotSupported|requested operation is unsupported|"
-    r"not supported with Responses API|only supported in v1/responses",
+    r"not supported (with|by) Responses API|only supported in v1/responses",
     re.I,
 )
 _NO_SUCH_PATH = re.compile(r"HTTP 404|(resource |file |404:? page )?not found", re.I)
 
 
 class Verdict(enum.Enum):
-    REPAIR = enum.auto()
-    RENEW = enum.auto()
-    OTHER_ROUTE = enum.auto()
-    GIVE_UP = enum.auto()  # on this target; a transient fault then goes to the next
+    """What the attempt loop does after a failure."""
+
+    RETRY = enum.auto()
+    PROBE_ROUTE = enum.auto()  # find out whether the route is served, then decide again
+    GIVE_UP = enum.auto()  # on this target; a transient error then goes to the next
 
 
-def judge(fault: Fault, *, started: bool, repairable: bool, renewed: bool, routes_left: bool) -> Verdict:
-    if started:
-        return Verdict.GIVE_UP
-    if fault.status == 401 and not renewed and not _lacks_role(fault):
-        return Verdict.RENEW
-    if repairable:
-        return Verdict.REPAIR
-    if routes_left and route_not_served(fault):
-        return Verdict.OTHER_ROUTE
-    return Verdict.GIVE_UP
+class Address(NamedTuple):
+    """One route under one of an endpoint's base paths."""
+
+    base: str
+    route: str
 
 
-def routes(dialect: str, api: str, detected: str, closed: Sequence[str], avoid_chat: bool = False) -> list[str]:
+def routes(dialect: str, api: str, detected: str, closed: Sequence[str], prefer_chat: bool = False) -> list[str]:
+    """Returns the routes to try, the best first."""
     if dialect == "embeddings":
         return [dialect]
     order = _DETECTED[detected or "openai"] if api == "auto" else _ROUTES[api]
-    return sorted(order, key=lambda route: (route in closed, not (route == dialect == "chat" and not avoid_chat)))
+    if prefer_chat and order[:1] == ["responses"]:
+        order = sorted(order, key=lambda route: route != "chat")
+    return sorted(order, key=lambda route: route in closed)
+
+
+def addresses(target: Target, known_base: str | None, route_order: Sequence[str]) -> list[Address]:
+    """Returns the routes under each base that may have them, the base that worked before first."""
+    bases = sorted(target.endpoint.bases, key=lambda base: base != known_base)
+    return [Address(base, route) for base in bases for route in route_order if endpoint.may_serve(base, route)]
+
+
+def with_another_role(candidates: Sequence[Address], refused: Address) -> list[Address]:
+    """Returns the addresses that a role at another scope could open: the project's or the resource's."""
+    on_project = refused.base.startswith("/api/projects/")
+    return [address for address in candidates if address.base.startswith("/api/projects/") != on_project]
+
+
+def needs_new_token(fault: Fault) -> bool:
+    """Returns whether another token could get past an error."""
+    return fault.status == 401 and not lacks_role(fault)
+
+
+def is_unexplained(fault: Fault) -> bool:
+    """Returns whether a refusal could be about anything in the request."""
+    if fault.status not in (400, 422):
+        return False
+    return not (fault.is_filtered or fault.overflow or _is_wrong_tenant(fault))
+
+
+def may_be_wrong_route(fault: Fault) -> bool:
+    """Returns whether another route of the same deployment could answer where this one did not."""
+    return is_unexplained(fault) or lacks_role(fault) or fault.status in (404, 405, 501)
 
 
 def route_not_served(fault: Fault) -> bool:
@@ -63,16 +93,9 @@ def route_not_served(fault: Fault) -> bool:
     return fault.status in (405, 501) or (fault.status == 404 and _NO_SUCH_PATH.match(fault.message) is not None)
 
 
-def api_shown_by(fault: Fault) -> str | None:
-    """What a refused probe on Chat Completions says about the deployment. Sign-in faults and throttling say nothing."""
-    if fault.code == NOT_SERVED:
-        return "openai" if fault.status == 400 else "anthropic"
-    return "openai" if fault.status in (400, 422) else None
-
-
 def passes_on(fault: Fault, is_fallback: bool) -> bool:
     """Whether the next target is tried. Users must hear that the first shuts them out, but a fallback must block no other."""
-    return fault.transient or (is_fallback and fault.code in _SHUT_OUT)
+    return fault.transient or (is_fallback and fault.code in SHUT_OUT)
 
 
 def to_report(faults: Sequence[Fault]) -> Fault:
@@ -89,11 +112,17 @@ def to_report(faults: Sequence[Fault]) -> Fault:
     )
 
 
-def _lacks_role(fault: Fault) -> bool:
-    return (
-        fault.code == "PermissionDenied"
-        or re.search("Principal does not have access|lacks the required data action", fault.message) is not None
-    )
+def lacks_role(fault: Fault) -> bool:
+    """Returns whether the user is signed in but has no role that allows the request."""
+    if fault.status not in (401, 403):
+        return False
+    wording = "Principal does not have access|lacks the required data action"
+    return fault.code == "PermissionDenied" or re.search(wording, fault.message) is not None
+
+
+def _is_wrong_tenant(fault: Fault) -> bool:
+    words = f"{fault.code} {fault.message}"
+    return fault.status in (400, 401) and re.search("does not match resource (tenant|token)", words) is not None
 
 
 def explained(fault: Fault, target: Target) -> Fault:
@@ -107,13 +136,13 @@ def explained(fault: Fault, target: Target) -> Fault:
 
 def _explanation(fault: Fault, target: Target) -> Fault | None:
     host, said = target.endpoint.origin, f"Azure says: {fault.message}"
-    if fault.status in (401, 403) and _lacks_role(fault):
+    if lacks_role(fault):
         cure = (
             f'Ask for the role "{ROLE}" on the resource: it covers every model, "Cognitive Services OpenAI User" only OpenAI\'s, '
         )
         cure += "and Owner none. `afclaude doctor` prints the command."
         return Fault(f"You are signed in, but have no data-plane role on {host}. {said}", cure, 403, code="missing_role")
-    if fault.status in (400, 401) and re.search("does not match resource (tenant|token)", f"{fault.code} {fault.message}"):
+    if _is_wrong_tenant(fault):
         cure = "Run `afclaude setup`, or set Foundry__Tenant to the resource's tenant. If need be:\n  az login --tenant TENANT"
         return Fault(f"The token is from another tenant than {host}. {said}", cure, 403, code="wrong_tenant")
     if fault.status == 403 and re.search(

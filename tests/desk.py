@@ -1,17 +1,23 @@
-"""The pure layer against the simulator's rules and replies, with no socket in between."""
+"""The translators and the real attempt loop against the simulator's rules, with no socket."""
 
 from __future__ import annotations
 
+import asyncio
+import itertools
 import json
+import os
+from contextlib import AbstractContextManager
 
 from foundry import Refusal, Seen, Text, Turn, replies, rules
 from foundry.model import standard_deployments
+from foundry.server import ROUTES, front_door
 from wire import user
 
 import afclaude_bridge as bridge
-from afclaude_dialects import errors
 from afclaude_dialects.hub import Request
 from afclaude_dialects.signatures import Recall
+from afclaude_gateway import settings
+from afclaude_gateway.relay import Outlet, Relay
 
 DIALECTS = ("messages", "chat", "responses")
 USUAL = {"messages": "amber", "chat": "flint", "responses": "cedar"}
@@ -43,36 +49,112 @@ def through(plan: bridge.Plan, *pieces: bytes) -> bytes:
     return out + plan.reply.end()
 
 
+def unexplained(status: int = 400) -> Refusal:
+    """A refusal that names no cause."""
+    return Refusal(status, {"error": {"message": "There was an issue with your request."}})
+
+
+class CannedResponse(AbstractContextManager):
+    """Stands in for a response of the HTTP client."""
+
+    def __init__(self, status: int, pieces: list[bytes], headers: dict):
+        self.status = status
+        self.headers = {name.lower(): value for name, value in headers.items()}
+        self.pieces = pieces
+
+    def __exit__(self, *_):
+        pass
+
+    def hurry(self):
+        pass
+
+    async def read(self) -> bytes:
+        return b"".join(self.pieces)
+
+    async def read_pieces(self, take) -> bool:
+        while self.pieces:
+            if take(self.pieces.pop(0)):
+                return True
+        return False
+
+
 class Desk:
-    """One deployment. Refusals are repaired, and lasting lessons kept, as the gateway does it."""
+    """One deployment behind the real attempt loop. It takes the place of the HTTP client."""
 
-    def __init__(self, route: str, name: str = ""):
-        self.route, self.name = route, name or USUAL[route]
-        self.to = bridge.Destination(route, self.name, f"issuer-of-{self.name}")
-        self.deployment, self.lessons, self.refusals = standard_deployments()[self.name], [], 0
+    def __init__(self, route: str, name: str = "", **variables: str):
+        self.name = name or USUAL[route]
+        self.deployment = standard_deployments()[self.name]
+        self.history: list[Seen] = []
+        self.rules = []  # functions from a request to a Refusal or None, ahead of the simulator's
+        self.hides_reasons = False
+        self.turn = OK
+        self.cuts = ()
+        self.newline = "\n"
+        environment = {
+            "Foundry__Endpoint": "https://desk.test",
+            "Foundry__Deployment": self.name,
+            "Foundry__Api": route.replace("messages", "anthropic"),
+            "Foundry__Auth": "none",
+            "AFClaude__Home": os.path.join(os.devnull, "home"),  # nothing is stored
+        }
+        self.relay = Relay(settings.load(None, environment | variables), client=self)
+        self.known = self.relay.known(self.relay.settings.models[self.name][0])
 
-    def send(self, asked: Request) -> tuple[bridge.Plan, Seen]:
-        known = list(self.lessons)
-        while True:
-            plan = bridge.plan(asked, self.to, known)
-            seen = Seen(self.route, self.name, plan.headers, json.loads(plan.data), plan.data, self.deployment.model)
-            try:
-                getattr(rules, f"check_{self.route}")(seen, self.deployment, f"sealed{self.name}")
-            except Refusal as refusal:
-                fault = errors.from_reply(refusal.status, json.dumps(refusal.body).encode())
-                self.refusals += 1
-                if not (new := bridge.repair(fault, plan.draft, self.to, known)):
-                    raise fault from None
-                known += new
-            else:
-                self.lessons = [lesson for lesson in known if lesson.lasting]
-                return plan, seen
+    @property
+    def seen(self) -> Seen:
+        """The last request that the deployment received."""
+        return self.history[-1]
+
+    @property
+    def refusals(self) -> int:
+        return sum(seen.status != 200 for seen in self.history)
+
+    @property
+    def lessons(self) -> list:
+        return [lesson for learned in self.known.lessons.values() for lesson in learned]
+
+    def refuse_when(self, condition, refusal: Refusal | None = None) -> None:
+        self.rules.append(lambda seen: (refusal or unexplained()) if condition(seen) else None)
+
+    def deliver(self, asked: Request) -> Seen:
+        """Serves a request, and returns what the deployment accepted."""
+        self.exchange(asked)
+        return self.seen
+
+    def ask(self, *turns: object, headers: dict | None = None, **fields: object) -> Seen:
+        return self.deliver(request("messages", messages(*turns, **fields), headers))
 
     def exchange(self, asked: Request, turn: Turn = OK, cuts: tuple = (), newline: str = "\n") -> bytes:
-        plan, self.seen = self.send(asked)
-        whole, events = getattr(replies, self.route)(turn, self.seen, f"sealed{self.name}")
-        if not self.seen.body.get("stream"):
-            return plan.reply.whole(json.dumps(whole).encode())
-        data = frames(events, self.route, newline)
-        edges = [0, *sorted(cut % len(data) for cut in cuts), len(data)]
-        return through(plan, *(data[start:end] for start, end in zip(edges, edges[1:])))
+        """Serves a request with a scripted turn, and returns the bytes for the client."""
+        self.turn, self.cuts, self.newline = turn, cuts, newline
+        outlet = Outlet()
+        last = asyncio.run(self.relay.serve(asked, outlet))
+        return b"".join([*outlet.pieces, last])
+
+    async def send(self, origin, method, path, headers, data, **options) -> CannedResponse:
+        seen = Seen(ROUTES[path], self.name, headers, json.loads(data), data, self.deployment.model)
+        self.history.append(seen)
+        try:
+            self._check(seen)
+        except Refusal as refusal:
+            is_hidden = self.hides_reasons and refusal.status in (400, 404, 422)
+            shown = unexplained() if is_hidden else refusal
+            seen.status = shown.status
+            body = shown.body if isinstance(shown.body, bytes) else json.dumps(shown.body).encode()
+            return CannedResponse(shown.status, [body], shown.headers)
+        seen.status = 200
+        whole, events = getattr(replies, seen.route)(self.turn, seen, f"sealed{self.name}")
+        if not seen.body.get("stream"):
+            return CannedResponse(200, [json.dumps(whole).encode()], {})
+        stream = frames(events, seen.route, self.newline)
+        edges = [0, *sorted(cut % len(stream) for cut in self.cuts), len(stream)]
+        pieces = [stream[start:end] for start, end in itertools.pairwise(edges)]
+        return CannedResponse(200, pieces, {"content-type": "text/event-stream"})
+
+    def _check(self, seen: Seen) -> None:
+        if seen.route not in self.deployment.routes:
+            raise front_door(404, "api_not_supported", "Requested API is currently not supported")
+        for rule in self.rules:
+            if refusal := rule(seen):
+                raise refusal
+        getattr(rules, f"check_{seen.route}")(seen, self.deployment, f"sealed{self.name}")

@@ -48,7 +48,7 @@ def test_claude_code_is_told_its_models_and_nothing_that_diverts_it(lab):
 def test_exec_lends_a_gateway_that_only_the_child_can_use_and_sums_up(lab):
     lab.stand_in("program", ASK)
     done = lab.run("exec", "program", deployment="amber")
-    assert done.stdout.split() == ["401", "200"] and "2 requests, 200 tokens in (0 cached), 20 out." in done.stderr
+    assert done.stdout.split() == ["401", "200"] and "3 requests, 300 tokens in (0 cached), 30 out." in done.stderr
 
 
 def test_a_deployment_that_served_last_time_is_not_asked_again(lab, foundry):

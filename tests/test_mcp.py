@@ -70,7 +70,7 @@ def test_models_answer_side_by_side_and_one_failure_loses_nothing(server):
 
     def model(seen):
         together.wait()
-        return Refusal(400, {"error": {"message": "No."}}) if seen.deployment == "ember" else Turn(Text(seen.model))
+        return Refusal(500, {"error": {"message": "No."}}) if seen.deployment == "ember" else Turn(Text(seen.model))
 
     (answer,) = server.ask({"prompt": server.foundry.script(model), "models": ["amber", "ember", "delta"]})
     assert answer == "## amber\n\nclaude-sonnet-5-6\n\n## ember failed\n\nNo.\n\n## delta\n\ngpt-5.3-codex"

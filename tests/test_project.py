@@ -15,7 +15,7 @@ from afclaude_dialects import limits
 from afclaude_gateway import __version__, archive, config_keys
 
 LAYERS = ["afclaude_dialects", "afclaude_bridge", "afclaude_gateway", "afclaude_gateway.commands", "afclaude"]
-PURE = set("__future__ base64 collections hashlib json math re string typing".split())
+PURE = set("__future__ base64 collections enum functools hashlib json math re string typing".split())
 EXTRAS = {"afclaude_gateway.azure.tokens": {"azure"}, "afclaude_gateway.mcp.streamable": {"mcp", "uvicorn"}}
 SOURCES = [*ROOT.glob("afclaude*.py"), *ROOT.glob("afclaude_*/**/*.py")]
 

@@ -65,7 +65,7 @@ def test_any_history_is_accepted_with_nothing_lost(client, route, data):
     talk = data.draw(talks(client))
     asked = request(client, written(talk, client))
     before = copy.deepcopy(asked.body)
-    _, seen = Desk(route).send(asked)
+    seen = Desk(route).deliver(asked)
     sent = "\0".join(strings_in(seen.body))
     assert [each for each in strings_in(talk) if each.startswith("mark") and sent.count(each) != 1] == []
     assert len(seen.images) == repr(talk).count("Picture(")
@@ -83,8 +83,8 @@ def test_adding_a_turn_never_changes_the_prefix(client, route, data):
         return list(map(unmarked, node)) if isinstance(node, list) else node
 
     talk, desk = data.draw(talks(client)), Desk(route)
-    longer = unmarked(desk.send(request(client, written(talk, client)))[1].body)
-    shorter = unmarked(desk.send(request(client, written(talk._replace(rounds=talk.rounds[:-1]), client)))[1].body)
+    longer = unmarked(desk.deliver(request(client, written(talk, client))).body)
+    shorter = unmarked(desk.deliver(request(client, written(talk._replace(rounds=talk.rounds[:-1]), client))).body)
     key = "input" if route == "responses" else "messages"
     assert json.dumps(longer | {key: longer[key][: len(shorter[key])]}) == json.dumps(shorter)
 
@@ -125,7 +125,7 @@ def test_any_disorder_of_calls_and_results_is_mended(route, steps):
             turns.append(assistant(use(call_id) | {"input": {"key": mark}}))
         else:
             turns.append(user(result(call_id, mark)) if kind == "result" else user(mark) | {"role": kind})
-    _, seen = Desk(route).send(request("messages", messages(*turns, "go on")))
+    seen = Desk(route).deliver(request("messages", messages(*turns, "go on")))
     assert [mark for mark in marks if seen.flat.count(mark) != 1] == []
 
 

@@ -118,7 +118,6 @@ def test_a_refusal_changes_the_one_thing_that_it_names(route, refusal, given, ch
         (NOT_WITH_MODEL.format("n"), {"n": 2}),
         ("messages.0.content: Extra inputs are not permitted", {"messages": [user("a")]}),
         ("web_search not supported in your workspace.", {"tools": [SEARCH]}),
-        ("This model does not support assistant message prefill.", {"messages": [assistant("a")]}),
         ("Unknown parameter: 'absent'.", {}),
     ],
 )
@@ -202,21 +201,21 @@ def test_a_learned_lesson_costs_no_further_refusal(route, name):
         Desk(route, name),
         request("messages", messages("a", tools=[tool()], max_tokens=64000, temperature=0.5, **THINK)),
     )
-    desk.send(asked)
+    desk.deliver(asked)
     learned_from = desk.refusals
-    desk.send(asked)
+    desk.deliver(asked)
     assert desk.refusals == learned_from > 0
 
 
 def test_a_bad_signature_teaches_nothing():
     desk, thought = Desk("messages"), {"type": "thinking", "thinking": "x", "signature": "another's"}
-    _, seen = desk.send(request("messages", messages("a", assistant(thought, "b"), "c")))
+    seen = desk.deliver(request("messages", messages("a", assistant(thought, "b"), "c")))
     assert seen.parts("thinking") == [] and desk.lessons == []
 
 
-def test_surplus_tools_go_from_the_end_and_are_named():
+def test_surplus_tools_go_from_the_end_and_are_named(caplog):
     names = [f"mcp__{number}" for number in range(130)] + ["Read"]
     body = messages("a", assistant(use("c", "mcp__129")), user(result("c")), tools=list(map(tool, names)))
-    plan, seen = Desk("chat").send(request("messages", body | {"tool_choice": {"type": "tool", "name": "mcp__128"}}))
+    seen = Desk("chat").deliver(request("messages", body | {"tool_choice": {"type": "tool", "name": "mcp__128"}}))
     assert list(seen.tools) == names[:125] + names[128:]
-    assert "offered only 128 tools, and left out mcp__125, mcp__126, mcp__127" in plan.notes
+    assert "offered only 128 tools, and left out mcp__125, mcp__126, mcp__127" in caplog.text

@@ -62,7 +62,7 @@ def test_tool_choice_there_and_back(choice, on_chat, on_responses):
 @bridges
 def test_a_system_message_keeps_its_place_but_never_splits_a_call_from_its_result(route):
     body = messages("a", assistant(use("c")), {"role": "system", "content": "Be brief."}, user(result("c")))
-    history = Desk(route).send(request("messages", body))[1].history
+    history = Desk(route).deliver(request("messages", body)).history
     assert [item.get("role", "call") for item in history[2:]] == ["tool" if route == "chat" else "call", "system"]
 
 
@@ -78,7 +78,7 @@ def test_the_billing_line_does_not_spoil_the_cache(route):
 @bridges
 def test_failed_empty_and_pictured_results(route):
     results = user(result("a", "denied") | {"is_error": True}, result("b", []), result("c", [IMAGE, PDF]))
-    _, seen = Desk(route).send(request("messages", messages("go", assistant(use("a"), use("b"), use("c")), results)))
+    seen = Desk(route).deliver(request("messages", messages("go", assistant(use("a"), use("b"), use("c")), results)))
     assert seen.results[:2] == ['"The tool call failed.\\n\\ndenied"', '"(no output)"']
     assert (len(seen.images), len(seen.files)) == (1, 1)
 
@@ -95,7 +95,7 @@ def test_a_schema_is_mended_only_where_it_is_a_schema():
 def test_names_that_share_their_first_64_characters_come_back_whole(route):
     names = ["n" * 70 + "a", "n" * 70 + "b"]
     desk, asked = Desk(route), request("messages", messages("a", tools=list(map(tool, names))))
-    turn = Turn(*(Call(short, {}) for short in desk.send(asked)[1].tools))
+    turn = Turn(*(Call(short, {}) for short in desk.deliver(asked).tools))
     assert [block["name"] for block in json.loads(desk.exchange(asked, turn))["content"]] == names
 
 
@@ -105,7 +105,7 @@ def test_names_that_share_their_first_64_characters_come_back_whole(route):
 def test_reasoning_and_phase_return_to_their_issuer_alone(route, name):
     first = json.loads(Desk("responses").exchange(request("messages", messages("a", tools=[tool()], **THINK)), THINKS_THEN_CALLS))
     desk, body = Desk(route, name), messages("a", assistant(*first["content"]), user(result("call_1")), tools=[tool()])
-    _, seen = desk.send(request("messages", body))
+    seen = desk.deliver(request("messages", body))
     assert ["sealedcedar" in seen.flat, '"phase": "commentary"' in seen.flat] == [name == "cedar"] * 2
     assert "afclaude1" not in seen.flat and "Looking." in seen.flat
 
@@ -122,7 +122,7 @@ def test_claudes_thinking_returns_from_a_chat_client_or_is_turned_off(echoes, re
     message = json.loads(desk.exchange(request("chat", body, recall=recall), THINKS_THEN_CALLS))["choices"][0]["message"]
     message = message if echoes else {key: message[key] for key in ("role", "content", "tool_calls")}
     history = [*CHAT["messages"], message, {"role": "tool", "tool_call_id": "call_1", "content": "found"}]
-    _, seen = desk.send(request("chat", body | {"messages": history}, recall=recall if remembers else None))
+    seen = desk.deliver(request("chat", body | {"messages": history}, recall=recall if remembers else None))
     assert ["thinking" in seen.body, len(seen.parts("thinking")) == 1] == [echoes or remembers] * 2
 
 
@@ -130,7 +130,7 @@ def test_claudes_thinking_returns_from_a_responses_client():
     desk, body = Desk("messages"), {"input": "a", "reasoning": {"effort": "high"}}
     output = json.loads(desk.exchange(request("responses", body), THINKS_THEN_CALLS))["output"]
     items = [*CHAT["messages"], *output, {"type": "function_call_output", "call_id": "call_1", "output": "found"}]
-    assert desk.send(request("responses", body | {"input": items}))[1].history[1]["content"][0]["thinking"] == "hmm"
+    assert desk.deliver(request("responses", body | {"input": items})).history[1]["content"][0]["thinking"] == "hmm"
 
 
 def test_claude_gets_cache_breakpoints():
@@ -166,14 +166,14 @@ def test_an_empty_namespace_description_is_filled_also_inside_the_input():
 def test_a_history_that_another_gateway_spoiled_heals_on_claude():
     body = messages("a", assistant("", use("fn.read:0"), use("fn.read.0")), user(result("fn.read:0"), result("fn.read.0")))
     desk = Desk("messages")
-    assert len({block["id"] for block in desk.send(request("messages", body))[1].parts("tool_use")}) == 2 and not desk.refusals
+    assert len({block["id"] for block in desk.deliver(request("messages", body)).parts("tool_use")}) == 2 and not desk.refusals
 
 
 @pytest.mark.parametrize("route", DIALECTS)
 def test_a_json_schema_reaches_every_route(route):
     schema = {"type": "object", "properties": {"tide": {"type": "string"}}, "required": ["tide"], "additionalProperties": False}
     body = CHAT | {"response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": schema, "strict": True}}}
-    assert f'"schema": {json.dumps(schema)}' in Desk(route).send(request("chat", body))[1].flat
+    assert f'"schema": {json.dumps(schema)}' in Desk(route).deliver(request("chat", body)).flat
 
 
 @pytest.mark.parametrize(

@@ -141,5 +141,5 @@ def test_another_programs_appsettings_is_ignored_even_if_broken(load):
 )
 def test_any_url_that_the_portal_shows(load, pasted, messages, chat):
     endpoint = load(Foundry__Endpoint=pasted, Foundry__Deployment="d", Foundry__Auth="none").models["d"][0].endpoint
-    addresses = ["{}{}".format(*endpoint.address(route)) for route in ("messages", "chat")]
+    addresses = [f"{endpoint.origin_for(route)}{endpoint.path_for(route, '', 'd')}" for route in ("messages", "chat")]
     assert addresses == [f"{messages}/v1/messages", f"{chat}/v1/chat/completions"]

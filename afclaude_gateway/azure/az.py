@@ -30,6 +30,10 @@ _JSON_START = re.compile(r"^[\[{]", re.M)  # a shell's start-up script or a wrap
 _PATH_VARIABLES = ("AZURE_CONFIG_DIR", "REQUESTS_CA_BUNDLE")
 
 
+class UnknownSubscriptionError(Fault):
+    """az does not know the subscription that it was given."""
+
+
 def sign_in_fault(message: str, cure: str) -> Fault:
     """403, which Claude Code shows at once. It would retry a 401 for three minutes."""
     return Fault(message, cure, 403, code="sign_in")
@@ -106,6 +110,14 @@ def _failure(said: str, login: str) -> Fault:
             "az cannot reach Microsoft's sign-in service.", "Check your network. Behind a proxy, set HTTPS_PROXY."
         )
     if re.search("Subscription '.*' not found|No subscription found", said):
-        return sign_in_fault(f"az says: {reason}", "Check Foundry__Subscription against:\n  az account list --output table")
+        cure = "Check Foundry__Subscription against:\n  az account list --output table"
+        return UnknownSubscriptionError(f"az says: {reason}", cure, 403, code="sign_in")
+    if re.search(
+        "(De|En)cryption failed|Key not valid for use|msal_(token|http)_cache|UnpicklingError|throttled_http_client|Failed to load token",
+        said,
+    ):
+        cure = "Signing in fails in the same way until the cache is gone. Delete the msal_* files in the .azure "
+        cure += f"folder of your home folder, then run:\n  {login}"
+        return sign_in_fault(f"az cannot read its token cache: {reason}", cure)
     suggested = _SUGGESTED_LOGIN.search(said)
     return sign_in_fault(f"az gave no token: {reason}", f"Sign in with:\n  {suggested[1].strip() if suggested else login}")

@@ -27,6 +27,7 @@ _API_VERSION = "api-version=2024-10-01"
 _AT_ONCE = 32
 _MOST_PAGES = 200
 _PAGE_SECONDS = 30
+_THROTTLED_SECONDS = 60  # the longest that one page waits for Resource Manager's quota
 
 
 class Deployment(NamedTuple):
@@ -34,6 +35,7 @@ class Deployment(NamedTuple):
     vendor: str
     model: str
     tokens_per_minute: int
+    sku: str
 
 
 class Resource(NamedTuple):
@@ -41,6 +43,7 @@ class Resource(NamedTuple):
     name: str
     location: str
     subscription: str
+    subscription_id: str
     tenant: str
     scope: str
     endpoint: Endpoint
@@ -57,17 +60,25 @@ class Discovery:
         self.problems: list[str] = []
 
     async def resources(self) -> list[Resource]:
-        tenants: dict[tuple[str, str], list[JSON]] = {}
+        tenants: dict[tuple[str, str, str], list[JSON]] = {}
         try:
             for subscription in await self._subscriptions():
-                tenants.setdefault((need(subscription, "tenantId", str), string(subscription, "cloudName")), []).append(
-                    subscription
-                )
+                tenants.setdefault(
+                    (
+                        need(subscription, "tenantId", str),
+                        string(subscription, "cloudName"),
+                        string(section(subscription, "user"), "name"),
+                    ),
+                    [],
+                ).append(subscription)
         except Malformed:
             raise az.unreadable() from None
         self._progress(0, self._total)
         return await self._all(
-            {f"Tenant {key[0]}": self._in_tenant(*key, subscriptions) for key, subscriptions in tenants.items()}
+            {
+                f"Tenant {tenant}" + f" (as {user})" * bool(user): self._in_tenant(tenant, cloud, subscriptions)
+                for (tenant, cloud, user), subscriptions in tenants.items()
+            }
         )
 
     async def _subscriptions(self) -> list[JSON]:
@@ -94,23 +105,24 @@ class Discovery:
         return [resource for found in await asyncio.gather(*(guarded(*job) for job in jobs.items())) for resource in found]
 
     async def _in_tenant(self, tenant: str, cloud: str, subscriptions: list[JSON]) -> list[Resource]:
-        if not re.fullmatch(r"[0-9a-fA-F][0-9a-fA-F-]+", tenant):
+        first = subscriptions[0]["id"]  # it chooses the account, where az is signed in more than once
+        if not all(re.fullmatch(r"[0-9A-Za-z][0-9A-Za-z-]+", name) for name in (tenant, first)):
             raise az.unreadable()
         host, scope = _CLOUDS.get(cloud, _CLOUDS["AzureCloud"])
-        token = await TokenSource(self._sign_in._replace(auth="az", scope=f"https://{host}//.default", tenant=tenant)).get()
+        token = await TokenSource(
+            self._sign_in._replace(auth="az", scope=f"https://{host}//.default", tenant=tenant, subscription=first)
+        ).get()
 
         async def in_subscription(subscription: JSON) -> list[Resource]:
             try:
                 path = f"/subscriptions/{quote(subscription['id'], safe='')}/providers/Microsoft.CognitiveServices/accounts"
                 accounts = [each for each in await self._list(host, token, path) if each.get("kind") in ("AIServices", "OpenAI")]
-                return await self._all(
-                    {f"Resource {each.get('id')}": in_account(each, string(subscription, "name")) for each in accounts}
-                )
+                return await self._all({f"Resource {each.get('id')}": in_account(each, subscription) for each in accounts})
             finally:
                 self._done += 1
                 self._progress(self._done, self._total)
 
-        async def in_account(account: JSON, subscription: str) -> list[Resource]:
+        async def in_account(account: JSON, subscription: JSON) -> list[Resource]:
             address, listed = (
                 _endpoint_of(account),
                 await self._list(host, token, f"{quote(need(account, 'id', str))}/deployments"),
@@ -121,7 +133,8 @@ class Discovery:
                     account["id"],
                     string(account, "name"),
                     string(account, "location"),
-                    subscription,
+                    string(subscription, "name"),
+                    subscription["id"],
                     tenant,
                     scope,
                     address,
@@ -137,11 +150,7 @@ class Discovery:
         found: list[JSON] = []
         target = f"{path}?{_API_VERSION}"
         for _ in range(_MOST_PAGES):
-            async with self._slots:
-                try:
-                    page = await asyncio.wait_for(self._page(host, token, target), _PAGE_SECONDS)
-                except asyncio.TimeoutError:
-                    raise Fault(f"{host} did not answer within {_PAGE_SECONDS} seconds.") from None
+            page = await self._patient_page(host, token, target)
             found += objects(page, "value")
             if not (link := string(page, "nextLink")):
                 return found
@@ -150,11 +159,29 @@ class Discovery:
             target = quote("{0.path}?{0.query}".format(urlsplit(link)), safe="/?&=%$+,:;@")
         raise Fault(f"The list has more than {_MOST_PAGES} pages.")
 
+    async def _patient_page(self, host: str, token: str, target: str) -> JSON:
+        """Waits as long as Resource Manager asks, since an earlier try would be refused again."""
+        waited = 0
+        while True:
+            try:
+                async with self._slots:
+                    return await asyncio.wait_for(self._page(host, token, target), _PAGE_SECONDS)
+            except asyncio.TimeoutError:
+                raise Fault(f"{host} did not answer within {_PAGE_SECONDS} seconds.") from None
+            except Fault as fault:
+                wait = max(fault.wait or 0, 1)
+                waited += wait
+                if fault.status != 429 or waited > _THROTTLED_SECONDS:
+                    raise
+            await asyncio.sleep(wait)
+
     async def _page(self, host: str, token: str, target: str) -> JSON:
         with await self._client.send(Origin(host, 443), "GET", target, {"authorization": f"Bearer {token}"}) as response:
             data = await response.read()
         if response.status != 200:
-            raise errors.from_reply(response.status, data)
+            fault = errors.from_reply(response.status, data)
+            fault.take_headers(response.headers)
+            raise fault
         return decode(data)
 
 
@@ -180,4 +207,10 @@ def _deployment(listed: JSON) -> Deployment:
         [each for each in objects(properties, "rateLimits") if each.get("key") == "token"],
     )
     quota = sum((may(each, "count", float) or 0) * 60 / (may(each, "renewalPeriod", float) or 60) for each in quotas[:1])
-    return Deployment(need(listed, "name", str), string(model, "format"), string(model, "name"), int(quota))
+    return Deployment(
+        need(listed, "name", str),
+        string(model, "format"),
+        string(model, "name"),
+        int(quota),
+        string(section(listed, "sku"), "name"),
+    )

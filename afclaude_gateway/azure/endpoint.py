@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from typing import NamedTuple
-from urllib.parse import quote, urlsplit
+from urllib.parse import SplitResult, parse_qs, quote, urlsplit
 
 from ..net.dial import Origin
 
@@ -12,6 +12,9 @@ _FOUNDRY_HOST = re.compile(r"([a-z0-9][a-z0-9-]*)\.(?:services\.ai|openai|cognit
 _HOST = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?|[0-9a-f:.]+")
 _API_PATH = re.compile(r"/(?:openai|anthropic)(?:/(?:v1|deployments|responses)(?:/.*)?)?$")
 _PLAIN_API_PATH = re.compile(r"(.*/v1)(?:/(?:chat/completions|responses|messages|embeddings))?")
+_PROJECT_PATH = re.compile(r"/api/projects/[^/]+")
+_EXAMPLE = "https://NAME.services.ai.azure.com/"
+_DEFAULT_API_VERSION = "2024-10-21"
 _PATHS = {
     "messages": ("anthropic", "messages"),
     "count_tokens": ("anthropic", "messages/count_tokens"),
@@ -20,44 +23,100 @@ _PATHS = {
     "embeddings": ("openai", "embeddings"),
 }
 
+# A *base* says under which path a resource is called: one of these, or a project's path.
+STANDARD_BASE = ""
+MAI_BASE = "/mai/v1"  # the only one that is documented for Microsoft's own models
+VERSIONED_BASE = "/openai/deployments"  # the older paths, which need an api-version
+
 
 class Endpoint(NamedTuple):
+    """A Foundry resource, or another host that serves the same APIs."""
+
     origin: Origin
     prefix: str
     resource: str  # the `services.ai` name of a Foundry resource; empty for any other host
+    given_base: str = STANDARD_BASE  # the base in the URL that the user gave
+    api_version: str = ""
 
     def __str__(self) -> str:
-        return f"{'https' if self.origin.tls else 'http'}://{self.origin}{self.prefix}"
+        scheme = "https" if self.origin.tls else "http"
+        return f"{scheme}://{self.origin}{self.prefix}"
+
+    @property
+    def url(self) -> str:
+        """A URL that parses to this endpoint again."""
+        query = f"?api-version={self.api_version}" if self.api_version else ""
+        return f"{self}{self.given_base}{query}"
 
     @property
     def identity(self) -> str:
-        """The same for each of a resource's three host names."""
+        """A name that is the same for each of a resource's three host names."""
         return self.resource or str(self)
 
-    def address(self, route: str) -> tuple[Origin, str]:
+    @property
+    def bases(self) -> list[str]:
+        """The bases that may serve a deployment, in the order to try them."""
+        if self.given_base == MAI_BASE:
+            return [MAI_BASE, STANDARD_BASE]
+        last_resort = [MAI_BASE] if self.resource else []
+        return list(dict.fromkeys([STANDARD_BASE, self.given_base, *last_resort]))
+
+    def origin_for(self, route: str) -> Origin:
+        """Returns the host for a route. Claude is documented on the `services.ai` name alone."""
+        if self.resource and _PATHS[route][0] == "anthropic":
+            return Origin(self.resource, 443)
+        return self.origin
+
+    def path_for(self, route: str, base: str, deployment: str) -> str:
+        """Returns the path and query for a route."""
         vendor, path = _PATHS[route]
-        if self.prefix.endswith("/v1"):
-            return self.origin, f"{self.prefix}/{path}"
-        # Claude is documented on that one name alone.
-        origin = Origin(self.resource, 443) if self.resource and vendor == "anthropic" else self.origin
-        return origin, f"{self.prefix}/{vendor}/v1/{path}"
+        if base == VERSIONED_BASE:
+            folder = "/openai" if route == "responses" else f"{base}/{quote(deployment, safe='')}"
+            return f"{self.prefix}{folder}/{path}?api-version={self.api_version}"
+        root = self.prefix + base
+        return f"{root}/{path}" if root.endswith("/v1") else f"{root}/{vendor}/v1/{path}"
+
+
+def may_serve(base: str, route: str) -> bool:
+    """Returns whether a route can exist under a base."""
+    if base == MAI_BASE:
+        return route == "chat"
+    return base != VERSIONED_BASE or _PATHS[route][0] == "openai"
 
 
 def parse(url: str) -> Endpoint:
+    """Returns the endpoint in a URL, or raises ValueError with what the URL must be."""
+    parts, origin = _split(url)
+    path = quote(parts.path.rstrip("/"), safe="/%")
+    foundry = _FOUNDRY_HOST.fullmatch(origin.host)
+    if foundry and origin.tls and origin.port == 443:
+        resource = f"{foundry[1]}.services.ai.azure.{foundry[2]}"
+        if project := _PROJECT_PATH.match(path):
+            return Endpoint(origin, "", resource, project[0])
+        base = MAI_BASE if path.startswith(MAI_BASE) else STANDARD_BASE
+        return Endpoint(origin, "", resource, base)
+
+    prefix = _API_PATH.sub("", path)
+    if plain := _PLAIN_API_PATH.fullmatch(prefix):
+        return Endpoint(origin, plain[1], "")
+    versions = parse_qs(parts.query).get("api-version", [])
+    if path.startswith(prefix + VERSIONED_BASE) or (versions and "/v1" not in path[len(prefix) :]):
+        version = quote(versions[0], safe="") if versions else _DEFAULT_API_VERSION
+        return Endpoint(origin, prefix, "", VERSIONED_BASE, version)
+    return Endpoint(origin, prefix, "")
+
+
+def _split(url: str) -> tuple[SplitResult, Origin]:
+    not_a_url = ValueError(f"must be a URL such as {_EXAMPLE}, with no user name")
     try:
         parts = urlsplit(url if "://" in url else f"https://{url}")
-        host, port, tls = parts.hostname or "", parts.port, parts.scheme == "https"
+        port = parts.port
     except ValueError:
-        host = ""
+        raise not_a_url from None
+    host = parts.hostname or ""
     if not _HOST.fullmatch(host) or parts.scheme not in ("http", "https") or "@" in parts.netloc:
-        raise ValueError("must be a URL such as https://NAME.services.ai.azure.com/, with no user name")
+        raise not_a_url
     if host in ("ai.azure.com", "portal.azure.com"):
-        raise ValueError(
-            "is the portal's own address; use the endpoint that it shows, such as https://NAME.services.ai.azure.com/"
-        )
-    origin, foundry = Origin(host, port or (443 if tls else 80), tls), _FOUNDRY_HOST.fullmatch(host)
-    if foundry and tls and origin.port == 443:
-        return Endpoint(origin, "", f"{foundry[1]}.services.ai.azure.{foundry[2]}")
-    path = _API_PATH.sub("", quote(parts.path.rstrip("/"), safe="/%"))
-    plain = _PLAIN_API_PATH.fullmatch(path)
-    return Endpoint(origin, plain[1] if plain else path, "")
+        raise ValueError(f"is the portal's own address; use the endpoint that it shows, such as {_EXAMPLE}")
+    tls = parts.scheme == "https"
+    return parts, Origin(host, port or (443 if tls else 80), tls)

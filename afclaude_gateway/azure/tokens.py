@@ -11,8 +11,13 @@ from typing import Any, NamedTuple
 from ..flight import SingleFlight
 from . import az
 
-USUAL_SCOPE = "https://ai.azure.com/.default"
-_OTHER_AUDIENCE = "https://cognitiveservices.azure.com/.default"
+# Foundry's two audiences, the usual one first, by the last label of the resource's host name.
+_SCOPES = {
+    "com": ("https://ai.azure.com/.default", "https://cognitiveservices.azure.com/.default"),
+    "us": ("https://ai.azure.us/.default", "https://cognitiveservices.azure.us/.default"),
+    "cn": ("https://cognitiveservices.azure.cn/.default", "https://ai.azure.cn/.default"),
+}
+_GUID = re.compile(r"[0-9a-fA-F-]{36}")
 _RENEW_SECONDS = 290  # before the expiry; az hands out its cached token until 300 s remain
 _RETRY_SECONDS = 30
 _SPENT_SECONDS = 10
@@ -25,6 +30,7 @@ class SignIn(NamedTuple):
     subscription: str = ""
     timeout: float = 60
     az_path: str = ""
+    cloud: str = "com"
 
     @property
     def login(self) -> str:
@@ -33,7 +39,7 @@ class SignIn(NamedTuple):
 
 class TokenSource:
     def __init__(self, sign_in: SignIn) -> None:
-        self._sign_in, self._scope = sign_in, sign_in.scope or USUAL_SCOPE
+        self._sign_in, self._scope = sign_in, sign_in.scope or _SCOPES[sign_in.cloud][0]
         self._token, self._expires, self._used = "", 0.0, False
         self._credential: Any = None
         self._timer: asyncio.TimerHandle | None = None
@@ -51,7 +57,8 @@ class TokenSource:
             await self.fetching.join()
         if refused and self._token == refused and not self._sign_in.scope:
             # az cannot be made to refresh, but some resources want the other of Foundry's two audiences.
-            self._scope = _OTHER_AUDIENCE if self._scope == USUAL_SCOPE else USUAL_SCOPE
+            usual, other = _SCOPES[self._sign_in.cloud]
+            self._scope = other if self._scope == usual else usual
             await self.fetching.join()
         return self._token != refused
 
@@ -75,18 +82,35 @@ class TokenSource:
             self.fetching.start()
 
     async def _from_az(self) -> tuple[str, float]:
-        given = self._sign_in
-        # az takes one of the two.
-        account = (
-            ["--tenant", given.tenant] if given.tenant else ["--subscription", given.subscription] if given.subscription else []
-        )
-        arguments = ["account", "get-access-token", "--resource", self._scope.removesuffix("/.default"), *account]
-        answer = await az.run(arguments, given.az_path, given.timeout, given.login)
+        answer = await self._ask_az()
         try:
             expires = answer.get("expires_on") or time.mktime(time.strptime(answer["expiresOn"][:19], "%Y-%m-%d %H:%M:%S"))
             return str(answer["accessToken"]), float(expires)
         except (AttributeError, KeyError, TypeError, ValueError):
             raise az.unreadable() from None
+
+    async def _ask_az(self) -> Any:
+        """az takes a subscription or a tenant. Only a subscription reaches a second account."""
+        sign_in = self._sign_in
+
+        async def ask(*account: str) -> Any:
+            resource = self._scope.removesuffix("/.default")
+            arguments = ["account", "get-access-token", "--resource", resource, *account]
+            return await az.run(arguments, sign_in.az_path, sign_in.timeout, sign_in.login)
+
+        if not sign_in.subscription:
+            return await (ask("--tenant", sign_in.tenant) if sign_in.tenant else ask())
+        try:
+            answer = await ask("--subscription", sign_in.subscription)
+        except az.UnknownSubscriptionError:
+            if not sign_in.tenant:
+                raise
+            # A colleague's settings may name a subscription that this user cannot list.
+            return await ask("--tenant", sign_in.tenant)
+        tenant = str(answer.get("tenant", "")) if isinstance(answer, dict) else ""
+        if _GUID.fullmatch(sign_in.tenant) and tenant and tenant.lower() != sign_in.tenant.lower():
+            return await ask("--tenant", sign_in.tenant)
+        return answer
 
     async def _from_identity(self) -> tuple[str, float]:
         try:

@@ -100,7 +100,7 @@ async def _walk(report: Report, relay: Relay, deep: bool) -> None:
     signed_in = {
         each: each.auth == "none" or ((has_az or each.auth != "az") and await _sign_in(report, each)) for each in sign_ins
     }
-    origins = {target.key: target.endpoint.address(relay.route_of(target) or "chat")[0] for target in targets}
+    origins = {target.key: target.endpoint.origin_for(relay.route_of(target) or "chat") for target in targets}
     reached = {origin: await _reach(report, relay, origin) for origin in dict.fromkeys(origins.values())}
     for target in targets:
         if not (signed_in[target.sign_in] and reached[origins[target.key]]):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from afclaude_dialects import limits
 from afclaude_dialects.errors import UNUSABLE, Fault
 
-from .. import programs, questions, signals, terminal
+from .. import programs, questions, signals, terminal, verdicts
 from ..azure.tokens import tokens_for
 from ..guards import Guard
 from ..journal import Journal
@@ -24,6 +24,8 @@ from ..routes import Routes
 from ..settings import Settings
 
 _MOST_SUMMARY_LINES = 12
+# After any other error the child starts, since its own requests may well succeed.
+_STOPS_EVERY_REQUEST = (*verdicts.SHUT_OUT, "unreachable", UNUSABLE)
 
 
 class Loan(NamedTuple):
@@ -55,7 +57,7 @@ async def _check(relay: Relay, model: str) -> None:
     """A deployment that served last time needs only a token and a connection, and those are fetched side by side."""
     target = relay.settings.models[model][0]
     route = relay.route_of(target)
-    jobs = tokens_for(target.sign_in).get(), relay.client.warm(target.endpoint.address(route or "chat")[0])
+    jobs = tokens_for(target.sign_in).get(), relay.client.warm(target.endpoint.origin_for(route or "chat"))
     token, connection = await asyncio.gather(*jobs, return_exceptions=True)
     if isinstance(token, BaseException):
         raise token
@@ -66,7 +68,7 @@ async def _check(relay: Relay, model: str) -> None:
     except asyncio.TimeoutError:
         terminal.say(f"{target} is slow to answer. Starting anyway.")
     except Fault as fault:
-        if not fault.transient or fault.code in ("unreachable", UNUSABLE):
+        if fault.code in _STOPS_EVERY_REQUEST:
             raise
         terminal.say(f"{fault} Starting anyway.")
 

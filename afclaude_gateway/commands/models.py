@@ -38,5 +38,6 @@ def _row(relay: Relay, name: str) -> JSON:
         "model": relay.model_of(targets[0]) or None,
         "route": relay.route_of(targets[0]),
         "window": relay.window_of(name),
+        "max_output": relay.limits_of(targets[0]).max_output,
         "roles": [role for role, holder in relay.settings.roles.items() if holder == name],
     }

@@ -17,6 +17,7 @@ from afclaude_dialects.errors import Fault
 
 from .. import config_keys, config_tree, fleet, home, settings, terminal
 from ..azure.discovery import Discovery, Resource
+from ..azure.endpoint import Endpoint
 from ..net.client import Client
 from ..settings import Settings
 
@@ -116,7 +117,11 @@ def _choose(found: list[Resource]) -> list[Resource]:
 
 def _typed() -> dict[str, list[JSON]]:
     def checked(key: str, optional: bool = False) -> Callable[[str], str | None]:
-        return lambda line: None if optional and not line else str(config_keys.TARGET[key](config_tree.Entry(key, line, key)))
+        def read(line: str) -> str | None:
+            value = None if optional and not line else config_keys.TARGET[key](config_tree.Entry(key, line, key))
+            return value.url if isinstance(value, Endpoint) else value
+
+        return read
 
     url, name = _answer("Endpoint: ", checked("Endpoint")), _answer("Deployment: ", checked("Deployment"))
     if str(url).startswith("http://"):
