@@ -1,6 +1,7 @@
 """Everything that touches a socket, a file, a clock or a process.
 
-A request passes `net.server`, `routes`, `relay` and `net.client`, and its reply comes back the same way.
+A request passes `net.server`, `server.routes`, `proxy.dispatcher` and `net.client`, and its
+response comes back the same way. docs/architecture.md describes the packages.
 """
 
 __version__ = "0.1.0"

@@ -48,9 +48,23 @@ def request(route: str, scale: int = 1, gap: int = 0) -> bytes:
     ]
     history = [{"role": "user", "content": f"deltas={300 * scale} gap={gap}"}]
     for n in range(30 if scale == 1 else 46 * scale):
-        call = {"type": "tool_use", "id": f"toolu_{n}", "name": "tool0", "input": {"field0": "a.py"}}
-        history.append({"role": "assistant", "content": [{"type": "text", "text": "Reading."}, call]})
-        history.append({"role": "user", "content": [{"type": "tool_result", "tool_use_id": call["id"], "content": TEXT * 30}]})
+        call = {
+            "type": "tool_use",
+            "id": f"toolu_{n}",
+            "name": "tool0",
+            "input": {"field0": "a.py"},
+        }
+        history.append(
+            {"role": "assistant", "content": [{"type": "text", "text": "Reading."}, call]}
+        )
+        history.append(
+            {
+                "role": "user",
+                "content": [
+                    {"type": "tool_result", "tool_use_id": call["id"], "content": TEXT * 30}
+                ],
+            }
+        )
     body = {
         "model": MODELS[route],
         "max_tokens": 32000,
@@ -61,11 +75,18 @@ def request(route: str, scale: int = 1, gap: int = 0) -> bytes:
     }
     data = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
     head = f"POST /v1/messages HTTP/1.1\r\nhost: 127.0.0.1:{PORT}\r\ncontent-type: application/json\r\n"
-    return f"{head}anthropic-version: 2023-06-01\r\ncontent-length: {len(data)}\r\n\r\n".encode() + data
+    return (
+        f"{head}anthropic-version: 2023-06-01\r\ncontent-length: {len(data)}\r\n\r\n".encode()
+        + data
+    )
 
 
 def command(name: str, route: str, home: Path) -> tuple[list, dict[str, str]]:
-    model, url, token = MODELS[route], f"https://localhost:{UPSTREAM}", make_token("https://ai.azure.com", TENANT, 86400)
+    model, url, token = (
+        MODELS[route],
+        f"https://localhost:{UPSTREAM}",
+        make_token("https://ai.azure.com", TENANT, 86400),
+    )
     if name == "floor":
         return [PYTHON, "-S", HERE / "floor.py", str(PORT), str(UPSTREAM)], {}
     if name == "afclaude":
@@ -77,7 +98,9 @@ def command(name: str, route: str, home: Path) -> tuple[list, dict[str, str]]:
         }
         return [PYTHON, "-S", home / "afclaude.pyz", "--http", "--port", str(PORT)], settings
     if name == "litellm":
-        prefix = {"anthropic": "azure_ai/", "responses": "azure/responses/", "chat": "azure/"}[route]
+        prefix = {"anthropic": "azure_ai/", "responses": "azure/responses/", "chat": "azure/"}[
+            route
+        ]
         target = {
             "model": prefix + model,
             "api_base": url + "/anthropic" * (route == "anthropic"),
@@ -86,10 +109,17 @@ def command(name: str, route: str, home: Path) -> tuple[list, dict[str, str]]:
         }
         (home / "litellm.yaml").write_text(
             json.dumps(
-                {"model_list": [{"model_name": model, "litellm_params": target}], "litellm_settings": {"drop_params": True}}
+                {
+                    "model_list": [{"model_name": model, "litellm_params": target}],
+                    "litellm_settings": {"drop_params": True},
+                }
             )
         )
-        switches = ("LOCAL_MODEL_COST_MAP", "LOCAL_ANTHROPIC_BETA_HEADERS", "DANGEROUSLY_PERMIT_WEAK_OR_UNSET_MASTER_KEY")
+        switches = (
+            "LOCAL_MODEL_COST_MAP",
+            "LOCAL_ANTHROPIC_BETA_HEADERS",
+            "DANGEROUSLY_PERMIT_WEAK_OR_UNSET_MASTER_KEY",
+        )
         offline = {f"LITELLM_{name}": "true" for name in switches}
         return [
             PEERS / "litellm/bin/litellm",
@@ -105,18 +135,37 @@ def command(name: str, route: str, home: Path) -> tuple[list, dict[str, str]]:
         "responses": ("openai/v1/responses", ["openai-responses"]),
         "chat": ("openai/v1/chat/completions", []),
     }[route]
-    provider = {"name": "p", "api_base_url": f"{url}/{path}", "api_key": token, "models": [model], "transformer": {"use": use}}
+    provider = {
+        "name": "p",
+        "api_base_url": f"{url}/{path}",
+        "api_key": token,
+        "models": [model],
+        "transformer": {"use": use},
+    }
     (home / ".claude-code-router").mkdir(exist_ok=True)
     (home / ".claude-code-router/config.json").write_text(
-        json.dumps({"LOG": False, "PORT": PORT, "Providers": [provider], "Router": {"default": f"p,{model}"}})
+        json.dumps(
+            {
+                "LOG": False,
+                "PORT": PORT,
+                "Providers": [provider],
+                "Router": {"default": f"p,{model}"},
+            }
+        )
     )
-    return ["node", PEERS / "ccr/node_modules/@musistudio/claude-code-router/dist/cli.js", "start"], {}
+    return [
+        "node",
+        PEERS / "ccr/node_modules/@musistudio/claude-code-router/dist/cli.js",
+        "start",
+    ], {}
 
 
 def resources(pid: int) -> tuple[float, float]:
     """CPU milliseconds and resident megabytes of a process and its children."""
     family = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
-    return sum(sum(each.cpu_times()[:2]) for each in family) * 1000, sum(each.memory_info().rss for each in family) / 1e6
+    return sum(sum(each.cpu_times()[:2]) for each in family) * 1000, sum(
+        each.memory_info().rss for each in family
+    ) / 1e6
 
 
 async def turns(data: bytes, count: int, deltas: int = 300) -> list[tuple[float, float]]:
@@ -168,7 +217,9 @@ async def measure(name: str, route: str, home: Path, env: dict[str, str]) -> dic
             if remaining:
                 continue
             first, turn = map(statistics.median, zip(*(await turns(usual, 45))[5:]))
-            large = statistics.median(whole for _, whole in await turns(request(route, scale=10), 5, 3000))
+            large = statistics.median(
+                whole for _, whole in await turns(request(route, scale=10), 5, 3000)
+            )
             before = resources(process.pid)[0]
             await turns(request(route, gap=1), 10)
             cpu, started = (resources(process.pid)[0] - before) / 10, time.perf_counter()
@@ -188,30 +239,50 @@ async def measure(name: str, route: str, home: Path, env: dict[str, str]) -> dic
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("gateways", nargs="+", choices=["afclaude", "floor", "ccr", "litellm"])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         home, authority = Path(folder), trustme.CA()
         authority.cert_pem.write_to_path(f"{home}/authority.pem")
-        authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(f"{home}/server.pem")
-        FakeAz(home / "bin", subscriptions=[subscription(SUBSCRIPTION, TENANT)])
-        env = {"HOME": folder, "TMPDIR": folder, "PATH": f"{home}/bin:/usr/bin:/bin"} | dict.fromkeys(
-            ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"], f"{home}/authority.pem"
+        authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(
+            f"{home}/server.pem"
         )
+        FakeAz(home / "bin", subscriptions=[subscription(SUBSCRIPTION, TENANT)])
+        env = {
+            "HOME": folder,
+            "TMPDIR": folder,
+            "PATH": f"{home}/bin:/usr/bin:/bin",
+        } | dict.fromkeys(["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"], f"{home}/authority.pem")
         if "afclaude" in options.gateways:
-            subprocess.run([PYTHON, ROOT / "zipapp/build.py", home / "afclaude.pyz"], check=True, stdout=subprocess.DEVNULL)
+            subprocess.run(
+                [PYTHON, ROOT / "zipapp/build.py", home / "afclaude.pyz"],
+                check=True,
+                stdout=subprocess.DEVNULL,
+            )
         upstream = subprocess.Popen(
-            [sys.executable, HERE / "upstream.py", str(UPSTREAM), home / "server.pem"], start_new_session=True
+            [sys.executable, HERE / "upstream.py", str(UPSTREAM), home / "server.pem"],
+            start_new_session=True,
         )
         try:
             wait_for(UPSTREAM, upstream)
-            print(f"{'':20}" + "".join(f"{column:>9}" for column in "start first turn x10 cpu rate memory".split()))
+            print(
+                f"{'':20}"
+                + "".join(
+                    f"{column:>9}" for column in "start first turn x10 cpu rate memory".split()
+                )
+            )
             for route in MODELS:
                 for name in options.gateways:
                     if name != "floor" or route == "anthropic":
                         row = asyncio.run(measure(name, route, home, env))
-                        print(f"{route:10}{name:10}" + "".join(f"{value:9.1f}" for value in row.values()), flush=True)
+                        print(
+                            f"{route:10}{name:10}"
+                            + "".join(f"{value:9.1f}" for value in row.values()),
+                            flush=True,
+                        )
         finally:
             stop(upstream)
 

@@ -12,7 +12,7 @@ import re
 import sys
 from pathlib import Path
 
-TABLE = Path(__file__).resolve().parent.parent / "afclaude_dialects" / "model_table.py"
+TABLE = Path(__file__).resolve().parent.parent / "afclaude_translation" / "model_table.py"
 PRICE_COLUMNS = ("usd_input", "usd_cached", "usd_cache_write", "usd_cache_write_1h", "usd_output")
 LONG_PRICE_COLUMNS = ("long_above", "usd_long_input", "usd_long_cached", "usd_long_output")
 TEMPLATE = '''\

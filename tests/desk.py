@@ -14,39 +14,58 @@ from foundry.server import ROUTES, front_door
 from wire import user
 
 import afclaude_bridge as bridge
-from afclaude_dialects.hub import Request
-from afclaude_dialects.signatures import Recall
-from afclaude_gateway import settings
-from afclaude_gateway.relay import Outlet, Relay
+from afclaude_gateway.config import loader
+from afclaude_gateway.proxy.dispatcher import Dispatcher
+from afclaude_gateway.proxy.sink import ResponseSink
+from afclaude_translation.model import ClientRequest
+from afclaude_translation.signatures import ReasoningCache
 
 DIALECTS = ("messages", "chat", "responses")
 USUAL = {"messages": "amber", "chat": "flint", "responses": "cedar"}
 OK = Turn(Text("OK"))
 
 
-def request(dialect: str, body: dict, headers: dict | None = None, recall: Recall | None = None) -> Request:
+def request(
+    dialect: str, body: dict, headers: dict | None = None, recall: ReasoningCache | None = None
+) -> ClientRequest:
     body = {"model": "asked", **body}
-    return Request(dialect, body, json.dumps(body).encode(), headers or {}, "0f" * 12, 1, recall or Recall())
+    return ClientRequest(
+        dialect,
+        body,
+        json.dumps(body).encode(),
+        headers or {},
+        "0f" * 12,
+        1,
+        recall or ReasoningCache(),
+    )
 
 
 def messages(*turns: object, **fields: object) -> dict:
-    return {"max_tokens": 1000, "messages": [user(each) if isinstance(each, str) else each for each in turns], **fields}
+    return {
+        "max_tokens": 1000,
+        "messages": [user(each) if isinstance(each, str) else each for each in turns],
+        **fields,
+    }
 
 
-def planned(body: dict, route: str, dialect: str = "messages", known: tuple = (), **headers: str) -> bridge.Plan:
-    return bridge.plan(request(dialect, body, headers), bridge.Destination(route, "deployed", "issuer"), known)
+def planned(
+    body: dict, route: str, dialect: str = "messages", known: tuple = (), **headers: str
+) -> bridge.Plan:
+    return bridge.plan(
+        request(dialect, body, headers), bridge.Destination(route, "deployed", "issuer"), known
+    )
 
 
 def frames(events: list[dict], route: str, newline: str = "\n") -> bytes:
-    data = [json.dumps(event, ensure_ascii=False) for event in events] + ["[DONE]"] * (route == "chat")
+    data = [json.dumps(event, ensure_ascii=False) for event in events] + ["[DONE]"] * (
+        route == "chat"
+    )
     return "".join(f"data: {each}{newline * 2}" for each in data).encode()
 
 
 def through(plan: bridge.Plan, *pieces: bytes) -> bytes:
-    out = b"".join(map(plan.reply.feed, pieces))
-    if plan.reply.fault:
-        raise plan.reply.fault
-    return out + plan.reply.end()
+    """Returns what the client gets for the pieces of a stream."""
+    return b"".join(map(plan.reply.feed, pieces)) + plan.reply.close()
 
 
 def unexplained(status: int = 400) -> Refusal:
@@ -65,7 +84,7 @@ class CannedResponse(AbstractContextManager):
     def __exit__(self, *_):
         pass
 
-    def hurry(self):
+    def expect_end(self):
         pass
 
     async def read(self) -> bytes:
@@ -97,8 +116,10 @@ class Desk:
             "Foundry__Auth": "none",
             "AFClaude__Home": os.path.join(os.devnull, "home"),  # nothing is stored
         }
-        self.relay = Relay(settings.load(None, environment | variables), client=self)
-        self.known = self.relay.known(self.relay.settings.models[self.name][0])
+        self.dispatcher = Dispatcher(loader.load(None, environment | variables), client=self)
+        self.known = self.dispatcher.deployments.capabilities_of(
+            self.dispatcher.settings.models[self.name][0]
+        )
 
     @property
     def seen(self) -> Seen:
@@ -110,13 +131,13 @@ class Desk:
         return sum(seen.status != 200 for seen in self.history)
 
     @property
-    def lessons(self) -> list:
-        return [lesson for learned in self.known.lessons.values() for lesson in learned]
+    def adjustments(self) -> list:
+        return [adjustment for learned in self.known.adjustments.values() for adjustment in learned]
 
     def refuse_when(self, condition, refusal: Refusal | None = None) -> None:
         self.rules.append(lambda seen: (refusal or unexplained()) if condition(seen) else None)
 
-    def deliver(self, asked: Request) -> Seen:
+    def deliver(self, asked: ClientRequest) -> Seen:
         """Serves a request, and returns what the deployment accepted."""
         self.exchange(asked)
         return self.seen
@@ -124,12 +145,14 @@ class Desk:
     def ask(self, *turns: object, headers: dict | None = None, **fields: object) -> Seen:
         return self.deliver(request("messages", messages(*turns, **fields), headers))
 
-    def exchange(self, asked: Request, turn: Turn = OK, cuts: tuple = (), newline: str = "\n") -> bytes:
+    def exchange(
+        self, asked: ClientRequest, turn: Turn = OK, cuts: tuple = (), newline: str = "\n"
+    ) -> bytes:
         """Serves a request with a scripted turn, and returns the bytes for the client."""
         self.turn, self.cuts, self.newline = turn, cuts, newline
-        outlet = Outlet()
-        last = asyncio.run(self.relay.serve(asked, outlet))
-        return b"".join([*outlet.pieces, last])
+        sink = ResponseSink()
+        last = asyncio.run(self.dispatcher.serve(asked, sink))
+        return b"".join([*sink.pieces, last])
 
     async def send(self, origin, method, path, headers, data, **options) -> CannedResponse:
         seen = Seen(ROUTES[path], self.name, headers, json.loads(data), data, self.deployment.model)

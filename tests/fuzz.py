@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing, outside CI: python tests/fuzz.py http|sse|rpc|translator -max_total_time=600
 
-Any input may be refused with a Fault. Every other exception is a find.
+Any input may be refused with a GatewayError. Every other exception is a find.
 """
 
 import asyncio
@@ -15,19 +15,23 @@ from pathlib import Path
 import atheris
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
-with atheris.instrument_imports(include=["afclaude_bridge", "afclaude_dialects", "afclaude_gateway"]):
+with atheris.instrument_imports(
+    include=["afclaude_bridge", "afclaude_translation", "afclaude_gateway"]
+):
     import afclaude_bridge as bridge
-    from afclaude_dialects import errors, sse
-    from afclaude_dialects.data import Malformed
-    from afclaude_dialects.errors import Fault
     from afclaude_gateway.mcp.protocol import Session
     from afclaude_gateway.mcp.tool import Tool
-    from afclaude_gateway.net.framing import Parser
+    from afclaude_gateway.net.http11 import Parser
+    from afclaude_translation import sse
+    from afclaude_translation.error_parsing import parse_error_response
+    from afclaude_translation.error_rendering import render_error
+    from afclaude_translation.errors import GatewayError
+    from afclaude_translation.jsonutil import MalformedJSONError
 
 from desk import DIALECTS, frames, request, through
 from dialects import Picture, Round, Talk, Used, written
 from foundry import Call, Search, Seen, Text, Thought, Turn, replies
-from test_repairs import WORDINGS
+from translation.adjustments.test_rejections import WORDINGS
 from wire import PDF, THINK, tool
 
 HTTP = [
@@ -60,8 +64,17 @@ OPTIONS = {
         "spare": {"type": "namespace", "name": "n", "tools": []},
     },
 }
-CALL = {"name": "ask_foundry", "arguments": {"prompt": "a", "models": ["m"], "files": ["f"]}, "_meta": {"progressToken": 1}}
-RPC = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": CALL | {"requestId": 1, "clientInfo": {"name": "c"}}}
+CALL = {
+    "name": "ask_foundry",
+    "arguments": {"prompt": "a", "models": ["m"], "files": ["f"]},
+    "_meta": {"progressToken": 1},
+}
+RPC = {
+    "jsonrpc": "2.0",
+    "id": 1,
+    "method": "tools/call",
+    "params": CALL | {"requestId": 1, "clientInfo": {"name": "c"}},
+}
 ODD = [None, True, 0, -1, 1.5, 10**30, "", "\ud800", [], {}, [[]], [{}], [None], {"type": []}]
 WORDS = """text image document tool_use tool_result thinking redacted_thinking web_search_tool_result
     web_search_20250305 function custom namespace reasoning message function_call custom_tool_call tool_search_call
@@ -77,28 +90,44 @@ def damaged(document, source):
         places, todo = [], [document]
         while todo:
             node = todo.pop()
-            places += [(node, key) for key in (node if isinstance(node, dict) else range(len(node)))]
-            todo += [each for each in (node.values() if isinstance(node, dict) else node) if isinstance(each, (dict, list))]
+            places += [
+                (node, key) for key in (node if isinstance(node, dict) else range(len(node)))
+            ]
+            todo += [
+                each
+                for each in (node.values() if isinstance(node, dict) else node)
+                if isinstance(each, (dict, list))
+            ]
         if not places:
             break
-        (node, key), (other, other_key) = source.PickValueInList(places), source.PickValueInList(places)
-        choices = source.PickValueInList([ODD, WORDS, [other[other_key]], [source.ConsumeUnicode(4)]])
-        value, action = copy.deepcopy(source.PickValueInList(choices)), source.ConsumeIntInRange(0, 3)
+        (node, key), (other, other_key) = (
+            source.PickValueInList(places),
+            source.PickValueInList(places),
+        )
+        choices = source.PickValueInList(
+            [ODD, WORDS, [other[other_key]], [source.ConsumeUnicode(4)]]
+        )
+        value, action = (
+            copy.deepcopy(source.PickValueInList(choices)),
+            source.ConsumeIntInRange(0, 3),
+        )
         if action == 0:
             del node[key]
         else:
-            node[source.PickValueInList(WORDS) if action == 1 and isinstance(node, dict) else key] = value
+            node[
+                source.PickValueInList(WORDS) if action == 1 and isinstance(node, dict) else key
+            ] = value
     return document
 
 
 def http(data):
     def read(step, requests):
         parser, head, body = Parser(requests), None, b""
-        with contextlib.suppress(Fault):
+        with contextlib.suppress(GatewayError):
             for at in range(0, len(data), step):
                 parser.feed(data[at : at + step])
-                head = head or parser.head()
-                body += parser.body() if head and not parser.done else b""
+                head = head or parser.next_head()
+                body += parser.next_body_piece() if head and not parser.done else b""
                 if head and parser.done:
                     return head, body
         return None
@@ -109,46 +138,66 @@ def http(data):
 
 def stream(data):
     def events(step):
-        splitter = sse.Splitter()
-        found = [frame for at in range(0, len(data), step) for frame in splitter.feed(data[at : at + step])]
+        splitter = sse.FrameSplitter()
+        found = [
+            frame
+            for at in range(0, len(data), step)
+            for frame in splitter.feed(data[at : at + step])
+        ]
         return [each for each in map(sse.data_of, found) if each]
 
     assert events(len(data) or 1) == events(3)
     source = atheris.FuzzedDataProvider(data)
-    client, route, streamed = source.PickValueInList(list(DIALECTS)), source.PickValueInList(list(DIALECTS)), source.ConsumeBool()
-    plan = bridge.plan(request(client, written(TALK, client, streamed) | OPTIONS[client]), bridge.Destination(route, "d", "i"))
+    client, route, streamed = (
+        source.PickValueInList(list(DIALECTS)),
+        source.PickValueInList(list(DIALECTS)),
+        source.ConsumeBool(),
+    )
+    plan = bridge.plan(
+        request(client, written(TALK, client, streamed) | OPTIONS[client]),
+        bridge.Destination(route, "d", "i"),
+    )
     search = [Search("q", "u")] * (route == "responses")
-    turn = Turn(Thought("t"), *search, Text("words", "commentary"), Call("f", {"k": 1}), Call("f", {}))
-    whole, sent = getattr(replies, route)(turn, Seen(route, "d", {}, plan.draft.body, b""), "sealed")
+    turn = Turn(
+        Thought("t"), *search, Text("words", "commentary"), Call("f", {"k": 1}), Call("f", {})
+    )
+    whole, sent = getattr(replies, route)(
+        turn, Seen(route, "d", {}, plan.draft.body, b""), "sealed"
+    )
     try:
         if plan.draft.body.get("stream"):
             through(plan, frames_of(damaged(sent, source), route))
         else:
             plan.reply.whole(json.dumps(damaged(whole, source)).encode())
-    except Fault as fault:
-        errors.render_in_stream(fault, client)
+    except GatewayError as error:
+        render_error(error, client)
 
 
 def frames_of(events, route):
-    return b"".join(b"data: %s\n\n" % json.dumps(event).encode() for event in events) + frames([], route)
+    return b"".join(b"data: %s\n\n" % json.dumps(event).encode() for event in events) + frames(
+        [], route
+    )
 
 
 def translator(data):
     source = atheris.FuzzedDataProvider(data)
-    client, to = source.PickValueInList(list(DIALECTS)), bridge.Destination(source.PickValueInList(list(DIALECTS)), "d", "i")
+    client, to = (
+        source.PickValueInList(list(DIALECTS)),
+        bridge.Destination(source.PickValueInList(list(DIALECTS)), "d", "i"),
+    )
     body = damaged(written(TALK, client, True) | OPTIONS[client], source)
     try:
         bridge.check(client, body)
-    except Malformed:
+    except MalformedJSONError:
         return
-    with contextlib.suppress(Fault):
+    with contextlib.suppress(GatewayError):
         asked = request(client, body)
         bridge.count_tokens(asked)
         draft = bridge.plan(asked, to).draft
         refusal = damaged({"error": source.PickValueInList(WORDINGS)[1]}, source)
-        fault = errors.from_reply(400, json.dumps(refusal).encode())
-        errors.render(fault, client)
-        bridge.plan(asked, to, bridge.repair(fault, draft, to, []))
+        error = parse_error_response(400, json.dumps(refusal).encode())
+        render_error(error, client)
+        bridge.plan(asked, to, bridge.repair(error, draft, to, []))
 
 
 def rpc(data):
@@ -168,7 +217,9 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.environ.clear()  # with no settings, the MCP tool can call nobody
         os.environ["AFCLAUDE__HOME"] = folder
-        for at, sample in enumerate([*HTTP, b"event: a\r\ndata: b\r\n\r\n", json.dumps(RPC).encode()]):
+        for at, sample in enumerate(
+            [*HTTP, b"event: a\r\ndata: b\r\n\r\n", json.dumps(RPC).encode()]
+        ):
             Path(folder, str(at)).write_bytes(sample)
         atheris.Setup([sys.argv[0], folder, "-max_len=400", "-timeout=10", *sys.argv[2:]], target)
         atheris.Fuzz()

@@ -12,11 +12,11 @@ from foundry.server import Handler
 from lab import said, wait_for
 from wire import assistant, text_of, tool
 
-from afclaude_dialects import limits
-from afclaude_dialects.errors import Fault
 from afclaude_gateway.azure import tokens
 from afclaude_gateway.mcp import attachments
 from afclaude_gateway.net import client
+from afclaude_translation import limits
+from afclaude_translation.errors import GatewayError
 
 SECRET = "a-made-up-subscription-key-0123456789"
 PROVIDER_VARIABLES = [
@@ -38,7 +38,7 @@ USERS_SHELL = dict.fromkeys(PROVIDER_VARIABLES, "from-the-shell")
 def test_a_header_value_that_an_error_quotes_is_scrubbed(lab, foundry):
     gateway = lab.serve("cedar", Foundry__Headers=json.dumps({"x-key": SECRET}))
     prompt = foundry.script(lambda seen: Refusal(500, {"message": f"Bad {seen.headers['x-key']}."}))
-    assert gateway.post(prompt).complaint == "Bad [secret]."
+    assert gateway.post(prompt).error_message == "Bad [secret]."
 
 
 def test_a_token_in_a_prompt_is_masked_in_the_trace(lab):
@@ -68,8 +68,8 @@ def test_mcp_reads_no_file_from_a_home_or_root_folder(tmp_path, monkeypatch, fol
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("USERPROFILE", str(tmp_path))
     monkeypatch.chdir(tmp_path if folder == "home" else tmp_path.anchor)
-    with pytest.raises(Fault, match="home or root folder"):
-        attachments.read([str(secret)], None)
+    with pytest.raises(GatewayError, match="home or root folder"):
+        attachments.read_files([str(secret)], None)
 
 
 def test_launch_clears_every_provider_variable_also_in_its_settings_file(lab):
@@ -87,7 +87,7 @@ def test_exec_clears_every_provider_variable(lab):
 
 def test_one_request_causes_no_more_than_the_limit_of_attempts():
     desk = Desk("messages")
-    with pytest.raises(Fault, match="Extra inputs"):
+    with pytest.raises(GatewayError, match="Extra inputs"):
         desk.ask("hi", **{f"field{number}": 1 for number in range(30)})
     assert len(desk.history) == limits.ATTEMPTS
 
@@ -102,7 +102,9 @@ def test_nothing_is_repaired_or_sent_again_after_output_has_begun(lab, foundry):
 def test_an_adjustment_for_one_requests_own_mistake_is_not_saved():
     desk = Desk("messages")
     words = "input length and `max_tokens` exceed context limit: 195000 + 32000 > 200000"
-    desk.refuse_when(lambda seen: "long" in seen.flat and seen.output_limit > 5000, claude_error(words))
+    desk.refuse_when(
+        lambda seen: "long" in seen.flat and seen.output_limit > 5000, claude_error(words)
+    )
     assert desk.ask("long", max_tokens=32000).output_limit == 5000
     assert desk.ask("short", assistant("a"), "b", max_tokens=32000).output_limit == 32000
 
@@ -151,7 +153,7 @@ def test_a_token_in_use_is_renewed_in_the_background(lab, monkeypatch):
     lab.az.set(lifetime=200)
 
     async def use_once_and_wait():
-        await tokens.TokenSource(tokens.SignIn(az_path=str(lab.bin / "az"))).get()
+        await tokens.Credential(tokens.SignIn(az_path=str(lab.bin / "az"))).get()
         await asyncio.to_thread(wait_for, lambda: len(lab.az.token_calls) == 2, 20)
         await asyncio.sleep(1)  # for az to end
 

@@ -12,31 +12,33 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def archive() -> bytes:
-    """Source only, so that a reviewer reads all that runs. Uncompressed, since zlib's output differs between versions."""
-    sources = {
-        path.relative_to(ROOT).as_posix(): path
-        for pattern in ("afclaude*.py", "afclaude_*/**/*.py")
-        for path in ROOT.glob(pattern)
-    }
+    """Returns the archive.
+
+    It holds only source, so that a reviewer reads all that runs. It is not compressed, since zlib's
+    output differs between versions.
+    """
+    paths = [*ROOT.glob("afclaude*.py"), *ROOT.glob("afclaude_*/**/*.py")]
+    sources = {path.relative_to(ROOT).as_posix(): path for path in paths}
     sources["__main__.py"] = ROOT / "zipapp" / "__main__.py"
     packed = io.BytesIO()
     packed.write(b"#!/usr/bin/env python3\n")
     with zipfile.ZipFile(packed, "w") as members:
         for name, path in sorted(sources.items()):
             member = zipfile.ZipInfo(name)
-            member.create_system, member.external_attr = 3, 0o644 << 16
+            member.create_system = 3  # Unix, on whichever system it is built
+            member.external_attr = 0o644 << 16
             members.writestr(member, path.read_bytes().replace(b"\r\n", b"\n"))
     return packed.getvalue()
 
 
 def main() -> None:
     out = Path(sys.argv[1]) if len(sys.argv) > 1 else ROOT / "dist" / "afclaude.pyz"
-    draft = out.with_name(f".{out.name}.{os.getpid()}")
+    temporary = out.with_name(f".{out.name}.{os.getpid()}")
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(archive())
-        draft.chmod(0o755)
-        draft.replace(out)
+        temporary.write_bytes(archive())
+        temporary.chmod(0o755)
+        temporary.replace(out)
     except OSError as error:
         sys.exit(f"Cannot write {out}: {error.strerror}.")
     print(out)

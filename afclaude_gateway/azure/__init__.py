@@ -1,1 +1,1 @@
-"""What is particular to Azure: its hosts, its sign-in, its refusals and its inventory."""
+"""What is particular to Azure: its hosts, its sign-in, and its lists of deployments."""

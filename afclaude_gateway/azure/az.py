@@ -1,4 +1,4 @@
-"""Runs the Azure CLI, and says what its failures mean."""
+"""Runs the Azure CLI, and explains its failures."""
 
 from __future__ import annotations
 
@@ -7,13 +7,11 @@ import contextlib
 import json
 import os
 import re
-import signal
-import sys
-from typing import Any
 
-from afclaude_dialects.errors import Fault
+from afclaude_translation.errors import GatewayError
 
-from .. import home, programs
+from ..system import files, processes
+from .sign_in import SIGN_IN_FAILED, SignIn, sign_in_error
 
 _USUAL_FOLDERS = (  # desktop apps start with a short PATH
     r"%ProgramFiles%\Microsoft SDKs\Azure\CLI2\wbin",
@@ -25,99 +23,95 @@ _USUAL_FOLDERS = (  # desktop apps start with a short PATH
     "/usr/local/bin",
     "/usr/bin",
 )
-_SUGGESTED_LOGIN = re.compile(r"^[ \t]*(az login(?: [\w \"./:=+-]+)?)[ \t\r]*$", re.M)
-_JSON_START = re.compile(r"^[\[{]", re.M)  # a shell's start-up script or a wrapper may print around az
+_SUGGESTED_LOGIN = re.compile(r"^[ \t]*(az login(?: [\w \"./:=+-]+)?)[ \t\r]*$", re.MULTILINE)
+_START_OF_JSON = re.compile(r"^[\[{]", re.MULTILINE)
+_BROKEN_CACHE = re.compile(
+    r"(De|En)cryption failed|Key not valid for use|msal_(token|http)_cache"
+    r"|UnpicklingError|throttled_http_client|Failed to load token"
+)
 _PATH_VARIABLES = ("AZURE_CONFIG_DIR", "REQUESTS_CA_BUNDLE")
 
 
-class UnknownSubscriptionError(Fault):
+class UnknownSubscriptionError(GatewayError):
     """az does not know the subscription that it was given."""
 
 
-def sign_in_fault(message: str, cure: str) -> Fault:
-    """403, which Claude Code shows at once. It would retry a 401 for three minutes."""
-    return Fault(message, cure, 403, code="sign_in")
-
-
 def usual_folders() -> list[str]:
+    """Returns the folders in which az is usually installed."""
     return [os.path.expanduser(os.path.expandvars(folder)) for folder in _USUAL_FOLDERS]
 
 
-def locate(given: str) -> str:
-    if found := programs.find(given or "az", usual_folders()):
-        return found
-    where = f"at {given}" if given else "on PATH or in its usual folders"
-    raise sign_in_fault(
-        f"The Azure CLI (az) was not found {where}.", "Install it (https://aka.ms/azcli), or set AFClaude__AzPath."
-    )
+def locate(given_path: str) -> str:
+    """Returns the path of az."""
+    path = processes.find_program(given_path or "az", usual_folders())
+    if path:
+        return path
+    where = f"at {given_path}" if given_path else "on PATH or in its usual folders"
+    hint = "Install it (https://aka.ms/azcli), or set AFClaude__AzPath."
+    raise sign_in_error(f"The Azure CLI (az) was not found {where}.", hint)
 
 
-async def run(arguments: list[str], az_path: str, timeout: float, login: str = "az login") -> Any:
-    command = programs.command_for(locate(az_path), [*arguments, "--output", "json"])
-    # az runs `python -m`, which would import from the current folder.
-    paths = {name: str(home.typed_path(os.environ[name])) for name in _PATH_VARIABLES if os.environ.get(name)}
-    environment = {**os.environ, **paths, "AZURE_CORE_NO_COLOR": "true"}
-    process = await programs.start(command, capture=True, env=environment, cwd=os.environ.get("SYSTEMROOT", "/"))
+async def run(arguments: list[str], sign_in: SignIn) -> object:
+    """Runs az, and returns the JSON that it prints."""
+    command = processes.build_command(locate(sign_in.az_path), [*arguments, "--output", "json"])
     try:
-        await asyncio.wait_for(process.exited.wait(), timeout)
-        with contextlib.suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(process.drained.wait(), 0.5)
+        result = await processes.run_captured(command, sign_in.timeout_seconds, _environment())
     except asyncio.TimeoutError:
-        cure = "You may well be signed in. Try again, or raise Foundry__CliTimeoutSeconds."
-        raise sign_in_fault(f"az did not answer within {timeout:g} seconds.", cure) from None
-    finally:
-        if not process.exited.is_set():
-            await _kill_with_children(process)
-        process.transport.close()
-    if process.transport.get_returncode():
-        raise _failure(process.output[2].decode(errors="replace"), login)
-    printed = process.output[1].decode("utf-8-sig", errors="replace")
-    for start in _JSON_START.finditer(printed):
+        raise sign_in_error(
+            f"az did not answer within {sign_in.timeout_seconds:g} seconds.",
+            "You may well be signed in. Try again, or raise Foundry__CliTimeoutSeconds.",
+        ) from None
+    if result.returncode:
+        raise _explain_failure(result.stderr, sign_in.login_command)
+    # A shell's start-up script or a wrapper may print other lines around it.
+    for start in _START_OF_JSON.finditer(result.stdout):
         with contextlib.suppress(ValueError):
-            return json.JSONDecoder().raw_decode(printed, start.start())[0]
-    raise unreadable()
+            value, _ = json.JSONDecoder().raw_decode(result.stdout, start.start())
+            return value
+    raise unreadable_output_error()
 
 
-def unreadable() -> Fault:
-    return sign_in_fault(
-        "az printed something other than the JSON that was asked for.", "Check that this works:\n  az account show"
-    )
+def unreadable_output_error() -> GatewayError:
+    """Returns the error for output of az that has the wrong shape."""
+    message = "az printed something other than the JSON that was asked for."
+    return sign_in_error(message, "Check that this works:\n  az account show")
 
 
-async def _kill_with_children(process: programs.Process) -> None:
-    pid = process.transport.get_pid()
-    with contextlib.suppress(OSError, Fault, asyncio.TimeoutError):
-        if sys.platform == "win32":
-            taskkill = os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32", "taskkill.exe")
-            killer = await programs.start([taskkill, "/f", "/t", "/pid", str(pid)], capture=True)
-            with contextlib.closing(killer.transport):
-                await asyncio.wait_for(killer.exited.wait(), 5)
-        else:
-            os.killpg(pid, signal.SIGKILL)
-            await asyncio.wait_for(process.exited.wait(), 1)
+def _environment() -> dict[str, str]:
+    environment = {**os.environ, "AZURE_CORE_NO_COLOR": "true"}
+    for name in _PATH_VARIABLES:  # made absolute, since az runs in another folder
+        if environment.get(name):
+            environment[name] = str(files.parse_path(environment[name]))
+    return environment
 
 
-def _failure(said: str, login: str) -> Fault:
-    lines = [line.strip() for line in said.splitlines() if line.strip()]
-    reason = next((line for line in lines if line.startswith("ERROR")), lines[-1] if lines else "no reason").removeprefix(
-        "ERROR: "
-    )[:400]
-    if re.search("CERTIFICATE_VERIFY_FAILED|Certificate verification failed", said):
-        cure = "If your company inspects TLS, set REQUESTS_CA_BUNDLE to a PEM file of its authority."
-        return sign_in_fault("az does not trust the certificate of Microsoft's sign-in service.", cure)
-    if re.search("Max retries exceeded|ConnectionError|ProxyError", said):
-        return sign_in_fault(
-            "az cannot reach Microsoft's sign-in service.", "Check your network. Behind a proxy, set HTTPS_PROXY."
+def _explain_failure(stderr: str, login_command: str) -> GatewayError:
+    reason = _reason_in(stderr)
+    if re.search("CERTIFICATE_VERIFY_FAILED|Certificate verification failed", stderr):
+        return sign_in_error(
+            "az does not trust the certificate of Microsoft's sign-in service.",
+            "If your company inspects TLS, set REQUESTS_CA_BUNDLE to a PEM file of its authority.",
         )
-    if re.search("Subscription '.*' not found|No subscription found", said):
-        cure = "Check Foundry__Subscription against:\n  az account list --output table"
-        return UnknownSubscriptionError(f"az says: {reason}", cure, 403, code="sign_in")
-    if re.search(
-        "(De|En)cryption failed|Key not valid for use|msal_(token|http)_cache|UnpicklingError|throttled_http_client|Failed to load token",
-        said,
-    ):
-        cure = "Signing in fails in the same way until the cache is gone. Delete the msal_* files in the .azure "
-        cure += f"folder of your home folder, then run:\n  {login}"
-        return sign_in_fault(f"az cannot read its token cache: {reason}", cure)
-    suggested = _SUGGESTED_LOGIN.search(said)
-    return sign_in_fault(f"az gave no token: {reason}", f"Sign in with:\n  {suggested[1].strip() if suggested else login}")
+    if re.search("Max retries exceeded|ConnectionError|ProxyError", stderr):
+        hint = "Check your network. Behind a proxy, set HTTPS_PROXY."
+        return sign_in_error("az cannot reach Microsoft's sign-in service.", hint)
+    if re.search("Subscription '.*' not found|No subscription found", stderr):
+        hint = "Check Foundry__Subscription against:\n  az account list --output table"
+        return UnknownSubscriptionError(f"az says: {reason}", hint, 403, code=SIGN_IN_FAILED)
+    if _BROKEN_CACHE.search(stderr):
+        return sign_in_error(
+            f"az cannot read its token cache: {reason}",
+            "Signing in fails in the same way until the cache is gone. Delete the msal_* files "
+            f"in the .azure folder of your home folder, then run:\n  {login_command}",
+        )
+    if suggestion := _SUGGESTED_LOGIN.search(stderr):
+        login_command = suggestion[1].strip()
+    return sign_in_error(f"az gave no token: {reason}", f"Sign in with:\n  {login_command}")
+
+
+def _reason_in(stderr: str) -> str:
+    """Returns the first line that is marked as an error, or else the last line."""
+    lines = [line.strip() for line in stderr.splitlines() if line.strip()]
+    marked = [line for line in lines if line.startswith("ERROR")]
+    candidates = marked or lines[-1:] or ["no reason"]
+    return candidates[0].removeprefix("ERROR: ")[:400]

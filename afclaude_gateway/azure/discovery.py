@@ -1,36 +1,65 @@
-"""Lists the signed-in user's resources and deployments, by asking Resource Manager for all subscriptions at once."""
+"""Lists the signed-in user's resources and deployments, from all subscriptions at once."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import re
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
-from afclaude_dialects import errors
-from afclaude_dialects.data import JSON, Malformed, decode, may, need, objects, section, string
-from afclaude_dialects.errors import Fault
+from afclaude_translation.errors import GatewayError
+from afclaude_translation.jsonutil import (
+    JSON,
+    MalformedJSONError,
+    get_object,
+    get_objects,
+    get_string,
+    optional,
+    require,
+)
 
 from ..net.client import Client
-from ..net.dial import Origin
 from . import az, endpoint
 from .endpoint import Endpoint
-from .tokens import SignIn, TokenSource
+from .resource_manager import ResourceManager
+from .sign_in import SignIn, sign_in_error
+from .token_providers import AzProvider
 
-_CLOUDS = {  # Resource Manager's host, and the data plane's scope where that is not the usual one
-    "AzureCloud": ("management.azure.com", ""),
-    "AzureUSGovernment": ("management.usgovcloudapi.net", "https://ai.azure.us/.default"),
-    "AzureChinaCloud": ("management.chinacloudapi.cn", "https://cognitiveservices.azure.cn/.default"),
+_MAX_CONCURRENT_REQUESTS = 32
+_PLAIN_ID = re.compile(r"[0-9A-Za-z][0-9A-Za-z-]+")
+_RESOURCE_KINDS = ("AIServices", "OpenAI")
+
+
+class _Cloud(NamedTuple):
+    management_host: str
+    scope: str  # of the deployments, where it is not the usual one
+
+
+_CLOUDS = {
+    "AzureCloud": _Cloud("management.azure.com", ""),
+    "AzureUSGovernment": _Cloud("management.usgovcloudapi.net", "https://ai.azure.us/.default"),
+    "AzureChinaCloud": _Cloud(
+        "management.chinacloudapi.cn", "https://cognitiveservices.azure.cn/.default"
+    ),
 }
-_API_VERSION = "api-version=2024-10-01"
-_AT_ONCE = 32
-_MOST_PAGES = 200
-_PAGE_SECONDS = 30
-_THROTTLED_SECONDS = 60  # the longest that one page waits for Resource Manager's quota
+
+
+class Subscription(NamedTuple):
+    """A subscription, as az lists it."""
+
+    id: str
+    name: str
+    tenant: str
+    user: str
+    cloud: _Cloud
+    is_default: bool
 
 
 class Deployment(NamedTuple):
+    """A deployment, as Resource Manager lists it."""
+
     name: str
     vendor: str
     model: str
@@ -39,178 +68,165 @@ class Deployment(NamedTuple):
 
 
 class Resource(NamedTuple):
+    """A Foundry or Azure OpenAI resource, with the deployments that are ready."""
+
     id: str
     name: str
     location: str
-    subscription: str
-    subscription_id: str
-    tenant: str
-    scope: str
+    subscription: Subscription
     endpoint: Endpoint
     deployments: list[Deployment]
 
 
 class Discovery:
-    """One subscription's or tenant's failure becomes a line in `problems`, and the rest goes on."""
+    """One search. A subscription or tenant that fails becomes a line in `problems`."""
 
-    def __init__(self, client: Client, sign_in: SignIn, progress: Callable[[int, int], None] = lambda *_: None) -> None:
-        self._client, self._sign_in, self._progress = client, sign_in, progress
-        self._slots = asyncio.Semaphore(_AT_ONCE)
-        self._done = self._total = 0
+    def __init__(
+        self,
+        client: Client,
+        sign_in: SignIn,
+        report_progress: Callable[[int, int], None] = lambda done, total: None,
+    ) -> None:
         self.problems: list[str] = []
+        self._client = client
+        self._sign_in = sign_in
+        self._report_progress = report_progress
+        self._slots = asyncio.Semaphore(_MAX_CONCURRENT_REQUESTS)
+        self._searched = 0
+        self._total = 0
 
-    async def resources(self) -> list[Resource]:
-        tenants: dict[tuple[str, str, str], list[JSON]] = {}
+    async def find_resources(self) -> list[Resource]:
+        """Returns the resources of every subscription, those of the default one first."""
+        subscriptions = await self._list_subscriptions()
+        self._total = len(subscriptions)
+        self._report_progress(0, self._total)
+        # One token serves all the subscriptions of an account in a tenant.
+        groups: dict[str, list[Subscription]] = {}
+        for subscription in subscriptions:
+            name = f"Tenant {subscription.tenant}"
+            if subscription.user:
+                name += f" (as {subscription.user})"
+            groups.setdefault(name, []).append(subscription)
+        return await self._gather({name: self._search_tenant(groups[name]) for name in groups})
+
+    async def _list_subscriptions(self) -> list[Subscription]:
+        printed = await az.run(["account", "list"], self._sign_in)
         try:
-            for subscription in await self._subscriptions():
-                tenants.setdefault(
-                    (
-                        need(subscription, "tenantId", str),
-                        string(subscription, "cloudName"),
-                        string(section(subscription, "user"), "name"),
-                    ),
-                    [],
-                ).append(subscription)
-        except Malformed:
-            raise az.unreadable() from None
-        self._progress(0, self._total)
-        return await self._all(
-            {
-                f"Tenant {tenant}" + f" (as {user})" * bool(user): self._in_tenant(tenant, cloud, subscriptions)
-                for (tenant, cloud, user), subscriptions in tenants.items()
-            }
-        )
-
-    async def _subscriptions(self) -> list[JSON]:
-        listed = objects({"all": await az.run(["account", "list"], self._sign_in.az_path, self._sign_in.timeout)}, "all")
+            listed = [_parse_subscription(row) for row in get_objects({"rows": printed}, "rows")]
+        except MalformedJSONError:
+            raise az.unreadable_output_error() from None
         if not listed:
-            raise az.sign_in_fault("You are not signed in to Azure.", f"Sign in with:\n  {self._sign_in.login}")
-        wanted = self._sign_in.subscription.lower()
-        listed = [each for each in listed if not wanted or wanted in (string(each, "id").lower(), string(each, "name").lower())]
+            hint = f"Sign in with:\n  {self._sign_in.login_command}"
+            raise sign_in_error("You are not signed in to Azure.", hint)
+        if wanted := self._sign_in.subscription.lower():
+            listed = [each for each in listed if wanted in (each.id.lower(), each.name.lower())]
         if not listed:
-            raise Fault(f"az knows no subscription '{self._sign_in.subscription}'.", "Check Foundry__Subscription.")
+            message = f"az knows no subscription '{self._sign_in.subscription}'."
+            raise GatewayError(message, "Check Foundry__Subscription.")
         # A sign-in to a tenant alone is listed as a subscription with the tenant's id.
-        listed = list({need(each, "id", str): each for each in listed if each.get("id") != each.get("tenantId")}.values())
-        self._total = len(listed)
-        return sorted(listed, key=lambda each: not each.get("isDefault"))
+        by_id = {each.id: each for each in listed if each.id != each.tenant}
+        return sorted(by_id.values(), key=lambda subscription: not subscription.is_default)
 
-    async def _all(self, jobs: dict[str, Awaitable[list[Resource]]]) -> list[Resource]:
-        async def guarded(name: str, job: Awaitable[list[Resource]]) -> list[Resource]:
+    async def _gather(self, searches: dict[str, Awaitable[list[Resource]]]) -> list[Resource]:
+        async def unless_it_fails(name: str) -> list[Resource]:
             try:
-                return await job
-            except (Fault, Malformed) as error:
+                return await searches[name]
+            except (GatewayError, MalformedJSONError) as error:
                 self.problems.append(f"{name} was skipped. {error}")
                 return []
 
-        return [resource for found in await asyncio.gather(*(guarded(*job) for job in jobs.items())) for resource in found]
+        resources = []
+        for found in await asyncio.gather(*map(unless_it_fails, searches)):
+            resources += found
+        return resources
 
-    async def _in_tenant(self, tenant: str, cloud: str, subscriptions: list[JSON]) -> list[Resource]:
-        first = subscriptions[0]["id"]  # it chooses the account, where az is signed in more than once
-        if not all(re.fullmatch(r"[0-9A-Za-z][0-9A-Za-z-]+", name) for name in (tenant, first)):
-            raise az.unreadable()
-        host, scope = _CLOUDS.get(cloud, _CLOUDS["AzureCloud"])
-        token = await TokenSource(
-            self._sign_in._replace(auth="az", scope=f"https://{host}//.default", tenant=tenant, subscription=first)
-        ).get()
+    async def _search_tenant(self, subscriptions: list[Subscription]) -> list[Resource]:
+        first = subscriptions[0]
+        if not _PLAIN_ID.fullmatch(first.tenant) or not _PLAIN_ID.fullmatch(first.id):
+            raise az.unreadable_output_error()  # they become arguments of az
+        host = first.cloud.management_host
+        provider = AzProvider(self._sign_in._replace(tenant=first.tenant, subscription=first.id))
+        token = await provider.fetch(f"https://{host}//.default")
+        manager = ResourceManager(self._client, host, token.value, self._slots)
+        searches: dict[str, Awaitable[list[Resource]]] = {}
+        for subscription in subscriptions:
+            name = f"Subscription {subscription.name} ({subscription.id})"
+            searches[name] = self._search_subscription(manager, subscription)
+        return await self._gather(searches)
 
-        async def in_subscription(subscription: JSON) -> list[Resource]:
-            try:
-                path = f"/subscriptions/{quote(subscription['id'], safe='')}/providers/Microsoft.CognitiveServices/accounts"
-                accounts = [each for each in await self._list(host, token, path) if each.get("kind") in ("AIServices", "OpenAI")]
-                return await self._all({f"Resource {each.get('id')}": in_account(each, subscription) for each in accounts})
-            finally:
-                self._done += 1
-                self._progress(self._done, self._total)
+    async def _search_subscription(
+        self, manager: ResourceManager, subscription: Subscription
+    ) -> list[Resource]:
+        prefix = f"/subscriptions/{quote(subscription.id, safe='')}"
+        searches: dict[str, Awaitable[list[Resource]]] = {}
+        try:
+            path = f"{prefix}/providers/Microsoft.CognitiveServices/accounts"
+            for account in await manager.list_all(path):
+                if account.get("kind") in _RESOURCE_KINDS:
+                    name = f"Resource {account.get('id')}"
+                    searches[name] = _read_resource(manager, subscription, account)
+            return await self._gather(searches)
+        finally:
+            self._searched += 1
+            self._report_progress(self._searched, self._total)
 
-        async def in_account(account: JSON, subscription: JSON) -> list[Resource]:
-            address, listed = (
-                _endpoint_of(account),
-                await self._list(host, token, f"{quote(need(account, 'id', str))}/deployments"),
-            )
-            ready = [_deployment(each) for each in listed if _is_ready(section(each, "properties"))]
-            return [
-                Resource(
-                    account["id"],
-                    string(account, "name"),
-                    string(account, "location"),
-                    string(subscription, "name"),
-                    subscription["id"],
-                    tenant,
-                    scope,
-                    address,
-                    ready,
-                )
-            ]
 
-        return await self._all(
-            {f"Subscription {each.get('name')} ({each['id']})": in_subscription(each) for each in subscriptions}
-        )
+async def _read_resource(
+    manager: ResourceManager, subscription: Subscription, account: JSON
+) -> list[Resource]:
+    resource_id = require(account, "id", str)
+    address = _endpoint_of(account)
+    listed = await manager.list_all(f"{quote(resource_id)}/deployments")
+    deployments = [_parse_deployment(row) for row in listed if _is_ready(row)]
+    name = get_string(account, "name")
+    location = get_string(account, "location")
+    return [Resource(resource_id, name, location, subscription, address, deployments)]
 
-    async def _list(self, host: str, token: str, path: str) -> list[JSON]:
-        found: list[JSON] = []
-        target = f"{path}?{_API_VERSION}"
-        for _ in range(_MOST_PAGES):
-            page = await self._patient_page(host, token, target)
-            found += objects(page, "value")
-            if not (link := string(page, "nextLink")):
-                return found
-            if not re.match(rf"https://{re.escape(host)}(:443)?/", link):
-                raise Fault(f"The next page is not on {host}, and the token goes nowhere else.")
-            target = quote("{0.path}?{0.query}".format(urlsplit(link)), safe="/?&=%$+,:;@")
-        raise Fault(f"The list has more than {_MOST_PAGES} pages.")
 
-    async def _patient_page(self, host: str, token: str, target: str) -> JSON:
-        """Waits as long as Resource Manager asks, since an earlier try would be refused again."""
-        waited = 0
-        while True:
-            try:
-                async with self._slots:
-                    return await asyncio.wait_for(self._page(host, token, target), _PAGE_SECONDS)
-            except asyncio.TimeoutError:
-                raise Fault(f"{host} did not answer within {_PAGE_SECONDS} seconds.") from None
-            except Fault as fault:
-                wait = max(fault.wait or 0, 1)
-                waited += wait
-                if fault.status != 429 or waited > _THROTTLED_SECONDS:
-                    raise
-            await asyncio.sleep(wait)
-
-    async def _page(self, host: str, token: str, target: str) -> JSON:
-        with await self._client.send(Origin(host, 443), "GET", target, {"authorization": f"Bearer {token}"}) as response:
-            data = await response.read()
-        if response.status != 200:
-            fault = errors.from_reply(response.status, data)
-            fault.take_headers(response.headers)
-            raise fault
-        return decode(data)
+def _parse_subscription(row: JSON) -> Subscription:
+    return Subscription(
+        id=require(row, "id", str),
+        name=get_string(row, "name"),
+        tenant=require(row, "tenantId", str),
+        user=get_string(get_object(row, "user"), "name"),
+        cloud=_CLOUDS.get(get_string(row, "cloudName"), _CLOUDS["AzureCloud"]),
+        is_default=bool(row.get("isDefault")),
+    )
 
 
 def _endpoint_of(account: JSON) -> Endpoint:
-    properties = section(account, "properties")
-    for url in (string(section(properties, "endpoints"), "AI Foundry API"), string(properties, "endpoint")):
-        try:
-            if (parsed := endpoint.parse(url)).resource:
+    properties = get_object(account, "properties")
+    foundry_url = get_string(get_object(properties, "endpoints"), "AI Foundry API")
+    for url in (foundry_url, get_string(properties, "endpoint")):
+        with contextlib.suppress(ValueError):
+            parsed = endpoint.parse(url)
+            if parsed.resource:
                 return parsed
-        except ValueError:
-            continue
-    raise Fault("It has no custom subdomain, which sign-in without a key needs.")
+    raise GatewayError("It has no custom subdomain, which sign-in without a key needs.")
 
 
-def _is_ready(properties: JSON) -> bool:
-    return properties.get("provisioningState") in (None, "Succeeded") and properties.get("deploymentState") != "Paused"
+def _is_ready(row: JSON) -> bool:
+    properties = get_object(row, "properties")
+    is_provisioned = properties.get("provisioningState") in (None, "Succeeded")
+    return is_provisioned and properties.get("deploymentState") != "Paused"
 
 
-def _deployment(listed: JSON) -> Deployment:
-    properties = section(listed, "properties")
-    model, quotas = (
-        section(properties, "model"),
-        [each for each in objects(properties, "rateLimits") if each.get("key") == "token"],
-    )
-    quota = sum((may(each, "count", float) or 0) * 60 / (may(each, "renewalPeriod", float) or 60) for each in quotas[:1])
+def _parse_deployment(row: JSON) -> Deployment:
+    properties = get_object(row, "properties")
+    model = get_object(properties, "model")
     return Deployment(
-        need(listed, "name", str),
-        string(model, "format"),
-        string(model, "name"),
-        int(quota),
-        string(section(listed, "sku"), "name"),
+        name=require(row, "name", str),
+        vendor=get_string(model, "format"),
+        model=get_string(model, "name"),
+        tokens_per_minute=_tokens_per_minute(properties),
+        sku=get_string(get_object(row, "sku"), "name"),
     )
+
+
+def _tokens_per_minute(properties: JSON) -> int:
+    for limit in get_objects(properties, "rateLimits"):
+        if limit.get("key") == "token":
+            count = optional(limit, "count", float) or 0
+            period_seconds = optional(limit, "renewalPeriod", float) or 60
+            return int(count * 60 / period_seconds)
+    return 0

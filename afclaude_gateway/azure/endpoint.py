@@ -6,22 +6,17 @@ import re
 from typing import NamedTuple
 from urllib.parse import SplitResult, parse_qs, quote, urlsplit
 
-from ..net.dial import Origin
+from ..net.origin import Origin
 
-_FOUNDRY_HOST = re.compile(r"([a-z0-9][a-z0-9-]*)\.(?:services\.ai|openai|cognitiveservices)\.azure\.(com|us|cn)")
+_FOUNDRY_HOST = re.compile(
+    r"([a-z0-9][a-z0-9-]*)\.(?:services\.ai|openai|cognitiveservices)\.azure\.(com|us|cn)"
+)
 _HOST = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?|[0-9a-f:.]+")
 _API_PATH = re.compile(r"/(?:openai|anthropic)(?:/(?:v1|deployments|responses)(?:/.*)?)?$")
 _PLAIN_API_PATH = re.compile(r"(.*/v1)(?:/(?:chat/completions|responses|messages|embeddings))?")
 _PROJECT_PATH = re.compile(r"/api/projects/[^/]+")
 _EXAMPLE = "https://NAME.services.ai.azure.com/"
 _DEFAULT_API_VERSION = "2024-10-21"
-_PATHS = {
-    "messages": ("anthropic", "messages"),
-    "count_tokens": ("anthropic", "messages/count_tokens"),
-    "chat": ("openai", "chat/completions"),
-    "responses": ("openai", "responses"),
-    "embeddings": ("openai", "embeddings"),
-}
 
 # A *base* says under which path a resource is called: one of these, or a project's path.
 STANDARD_BASE = ""
@@ -61,27 +56,31 @@ class Endpoint(NamedTuple):
         last_resort = [MAI_BASE] if self.resource else []
         return list(dict.fromkeys([STANDARD_BASE, self.given_base, *last_resort]))
 
-    def origin_for(self, route: str) -> Origin:
-        """Returns the host for a route. Claude is documented on the `services.ai` name alone."""
-        if self.resource and _PATHS[route][0] == "anthropic":
+    def origin_for(self, vendor: str) -> Origin:
+        """Returns the host for a vendor's APIs. Claude is documented on `services.ai` alone."""
+        if self.resource and vendor == "anthropic":
             return Origin(self.resource, 443)
         return self.origin
 
-    def path_for(self, route: str, base: str, deployment: str) -> str:
-        """Returns the path and query for a route."""
-        vendor, path = _PATHS[route]
+    def path_for(self, base: str, vendor: str, path: str, deployment: str) -> str:
+        """Returns the path and query for a vendor's API."""
         if base == VERSIONED_BASE:
-            folder = "/openai" if route == "responses" else f"{base}/{quote(deployment, safe='')}"
+            folder = "/openai" if path == "responses" else f"{base}/{quote(deployment, safe='')}"
             return f"{self.prefix}{folder}/{path}?api-version={self.api_version}"
         root = self.prefix + base
         return f"{root}/{path}" if root.endswith("/v1") else f"{root}/{vendor}/v1/{path}"
 
 
-def may_serve(base: str, route: str) -> bool:
-    """Returns whether a route can exist under a base."""
+def may_serve(base: str, vendor: str, path: str) -> bool:
+    """Returns whether a vendor's API can exist under a base."""
     if base == MAI_BASE:
-        return route == "chat"
-    return base != VERSIONED_BASE or _PATHS[route][0] == "openai"
+        return path == "chat/completions"
+    return base != VERSIONED_BASE or vendor == "openai"
+
+
+def is_project(base: str) -> bool:
+    """Returns whether a base is a project's path."""
+    return _PROJECT_PATH.match(base) is not None
 
 
 def parse(url: str) -> Endpoint:
@@ -117,6 +116,8 @@ def _split(url: str) -> tuple[SplitResult, Origin]:
     if not _HOST.fullmatch(host) or parts.scheme not in ("http", "https") or "@" in parts.netloc:
         raise not_a_url
     if host in ("ai.azure.com", "portal.azure.com"):
-        raise ValueError(f"is the portal's own address; use the endpoint that it shows, such as {_EXAMPLE}")
+        raise ValueError(
+            f"is the portal's own address; use the endpoint that it shows, such as {_EXAMPLE}"
+        )
     tls = parts.scheme == "https"
     return parts, Origin(host, port or (443 if tls else 80), tls)

@@ -1,1 +1,1 @@
-"""One file for each command. Each has `async def run(options) -> int`."""
+"""One file for each command, with a function `run`, and the parts that commands share."""

@@ -1,4 +1,8 @@
-"""`afclaude doctor`: walks the chain from the settings to each deployment. What follows a broken link is not tried."""
+"""`afclaude doctor`: checks each step from the settings to the deployments.
+
+A step that depends on one that failed is not tried. Each check returns what it saw, or raises
+GatewayError with the fix.
+"""
 
 from __future__ import annotations
 
@@ -6,196 +10,280 @@ import argparse
 import asyncio
 import base64
 import contextlib
-import functools
 import json
 import os
 import re
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from typing import NamedTuple
 
-from afclaude_dialects.data import JSON, object_in
-from afclaude_dialects.errors import Fault
+from afclaude_translation.errors import GatewayError
+from afclaude_translation.jsonutil import JSON, try_decode
 
-from .. import claude_code, config_tree, home, questions, settings, terminal, trials, verdicts
 from ..azure import az
-from ..azure.discovery import Discovery
-from ..azure.tokens import SignIn, tokens_for
-from ..journal import Journal
-from ..net import dial, trust
-from ..relay import Relay
-from ..settings import Settings, Target
+from ..azure.discovery import Discovery, Resource
+from ..azure.sign_in import SignIn
+from ..azure.token_providers import is_guid
+from ..azure.tokens import credential_for
+from ..config import loader, tree
+from ..config.settings import AppSettings, Settings, Target, not_configured_error
+from ..net import connect, http_proxy, tls
+from ..net.origin import Origin
+from ..proxy import error_hints, internal_requests
+from ..proxy.dispatcher import Dispatcher
+from ..system import files, terminal
+from ..system.log import start_logging
+from . import claude_code, deep_checks
 
 _CHECK_SECONDS = 180
+_INDENT = " " * 6
 
 
-class Check(NamedTuple):
+class Result(NamedTuple):
+    """The outcome of one check. The fields are the keys of `--json`."""
+
     check: str
     ok: bool
     detail: str
-    fix: str
+    fix: str = ""
 
 
 class Report:
+    """Collects the results, and prints each as it comes unless JSON is wanted."""
+
     def __init__(self, as_json: bool) -> None:
-        self.checks: list[Check] = []
+        self.results: list[Result] = []
         self._as_json = as_json
 
-    async def attempt(self, name: str, work: Callable[[], Awaitable[str]]) -> bool:
+    async def run(self, name: str, check: Awaitable[str]) -> bool:
+        """Runs a check, and returns whether it passed."""
         try:
-            self.add(Check(name, True, await asyncio.wait_for(work(), _CHECK_SECONDS), ""))
+            self.add(Result(name, True, await asyncio.wait_for(check, _CHECK_SECONDS)))
         except asyncio.TimeoutError:
-            self.add(Check(name, False, f"There was no answer within {_CHECK_SECONDS} seconds.", "Try again."))
-        except Fault as fault:
-            self.add(Check(name, False, fault.message, fault.cure or "Correct that, then run:\n  afclaude doctor"))
-        return self.checks[-1].ok
+            detail = f"There was no answer within {_CHECK_SECONDS} seconds."
+            self.add(Result(name, False, detail, "Try again."))
+        except GatewayError as error:
+            self.add_failure(name, error)
+        return self.results[-1].ok
 
-    def add(self, check: Check) -> None:
-        self.checks.append(check)
-        if not self._as_json:
-            mark = (
-                terminal.coloured("ok  ", terminal.GREEN, sys.stdout)
-                if check.ok
-                else terminal.coloured("FAIL", terminal.RED, sys.stdout)
-            )
-            text = terminal.wrapped(f"{check.check}: {check.detail}\n{check.fix}".rstrip(), " " * 6, " " * 6)
-            print(mark + text[4:], flush=True)
+    def add_failure(self, name: str, error: GatewayError) -> None:
+        """Adds a check that failed."""
+        fix = error.hint or "Correct that, then run:\n  afclaude doctor"
+        self.add(Result(name, False, error.message, fix))
+
+    def add(self, result: Result) -> None:
+        """Adds a result."""
+        self.results.append(result)
+        if self._as_json:
+            return
+        label, color = ("ok  ", terminal.GREEN) if result.ok else ("FAIL", terminal.RED)
+        text = f"{result.check}: {result.detail}\n{result.fix}".rstrip()
+        wrapped = terminal.wrap(text, _INDENT, _INDENT)
+        print(terminal.colored(label, color, sys.stdout) + wrapped[len(label) :], flush=True)
 
 
 async def run(options: argparse.Namespace) -> int:
-    report, loaded = Report(options.json), []
-
-    async def load() -> str:
-        loaded.append(settings.load(options.config))
-        return _sources(loaded[0])
-
-    await report.attempt("settings", load)
-    current = loaded[0] if loaded else Settings({}, {}, SignIn(), home.chosen(), {}, None, False, {})
-    Journal(current.home, echo=False)
-    for name in trust.VARIABLES:
-        if os.environ.get(name) and not home.typed_path(os.environ[name]).is_file():
-            report.add(Check("authorities", False, f"{name} names {os.environ[name]}, which is no file.", "Correct or unset it."))
-    with Relay(current) as relay:
-        await _walk(report, relay, options.deep)
-    await report.attempt("claude", _claude)
-    await report.attempt("Claude Code's settings", _claude_settings)
+    """Runs every check. Returns 1 if one failed."""
+    report = Report(options.json)
+    settings = _check_settings(report, options.config)
+    start_logging(settings.app.home, echo=False)
+    _check_authority_files(report)
+    with Dispatcher(settings) as dispatcher:
+        await _check_targets(report, dispatcher, options.deep)
+    await report.run("claude", _locate_claude())
+    await report.run("Claude Code's settings", _check_claude_settings())
     if options.json:
-        print(json.dumps([check._asdict() for check in report.checks], indent=2))
-    return 0 if all(check.ok for check in report.checks) else 1
+        print(json.dumps([result._asdict() for result in report.results], indent=2))
+    return 0 if all(result.ok for result in report.results) else 1
 
 
-def _sources(current: Settings) -> str:
-    if not current.models:
-        raise settings.not_configured()
-    names = [entry.where for _, entry in config_tree.variables(os.environ)]
-    file = f"the file {current.file}" + " (found in this folder)" * current.file_was_found if current.file else "no file"
+def _check_settings(report: Report, config: str | None) -> Settings:
+    """Returns the settings, or empty ones with which the other checks can go on."""
+    settings = Settings({}, {}, SignIn(), AppSettings(files.home_folder()))
+    try:
+        settings = loader.load(config)
+        report.add(Result("settings", True, _describe_sources(settings)))
+    except GatewayError as error:
+        report.add_failure("settings", error)
+    return settings
+
+
+def _describe_sources(settings: Settings) -> str:
+    if not settings.models:
+        raise not_configured_error()
+    file = f"the file {settings.file}" if settings.file else "no file"
+    if settings.file_was_found:
+        file += " (found in this folder)"
+    names = [entry.where for _, entry in tree.variables(os.environ)]
     variables = f"the variables {', '.join(names)}" if names else "no variable"
-    return f"{terminal.counted(len(current.models), 'model')}, from {file} and {variables}. The log is in {current.home}."
+    count = terminal.pluralize(len(settings.models), "model")
+    return f"{count}, from {file} and {variables}. The log is in {settings.app.home}."
 
 
-async def _walk(report: Report, relay: Relay, deep: bool) -> None:
-    targets = list({target.key: target for chain in relay.settings.models.values() for target in chain}.values())
-    sign_ins = list(dict.fromkeys(target.sign_in for target in targets)) or [relay.settings.sign_in]
-    has_az = all(each.auth != "az" for each in sign_ins) or await report.attempt("az", functools.partial(_az, sign_ins[0]))
-    signed_in = {
-        each: each.auth == "none" or ((has_az or each.auth != "az") and await _sign_in(report, each)) for each in sign_ins
-    }
-    origins = {target.key: target.endpoint.origin_for(relay.route_of(target) or "chat") for target in targets}
-    reached = {origin: await _reach(report, relay, origin) for origin in dict.fromkeys(origins.values())}
-    for target in targets:
-        if not (signed_in[target.sign_in] and reached[origins[target.key]]):
-            continue
-        works = await report.attempt(f"deployment {target.deployment}", functools.partial(_deployment, relay, target))
-        for trial in (trials.tools, trials.image, trials.reasoning) if works and deep and target.api != "embeddings" else ():
-            await report.attempt(f"{trial.__name__} on {target.deployment}", functools.partial(trial, relay, target))
+def _check_authority_files(report: Report) -> None:
+    for name in tls.CA_VARIABLES:
+        path = os.environ.get(name)
+        if path and not files.parse_path(path).is_file():
+            detail = f"{name} names {path}, which is not a file."
+            report.add(Result("authorities", False, detail, "Correct or unset it."))
 
 
-async def _az(sign_in: SignIn) -> str:
+async def _check_targets(report: Report, dispatcher: Dispatcher, is_deep: bool) -> None:
+    settings = dispatcher.settings
+    sign_ins = [target.sign_in for target in settings.targets] or [settings.sign_in]
+    signed_in = await _check_sign_ins(report, list(dict.fromkeys(sign_ins)))
+    reachable: dict[Origin, bool] = {}
+    for target in settings.targets:
+        origin = dispatcher.deployments.origin_of(target)
+        if origin not in reachable:
+            reachable[origin] = await _check_network(report, dispatcher, origin)
+        if target.sign_in in signed_in and reachable[origin]:
+            await _check_target(report, dispatcher, target, is_deep)
+
+
+async def _check_target(
+    report: Report, dispatcher: Dispatcher, target: Target, is_deep: bool
+) -> None:
+    name = target.deployment
+    works = await report.run(f"deployment {name}", _ask_deployment(dispatcher, target))
+    if works and is_deep and target.api != "embeddings":
+        for subject, check in deep_checks.CHECKS.items():
+            await report.run(f"{subject} on {name}", check(dispatcher, target))
+
+
+async def _check_sign_ins(report: Report, sign_ins: list[SignIn]) -> list[SignIn]:
+    """Returns those that work."""
+    with_az = [sign_in for sign_in in sign_ins if sign_in.auth == "az"]
+    if with_az and not await report.run("az", _locate_az(with_az[0])):
+        sign_ins = [sign_in for sign_in in sign_ins if sign_in not in with_az]
+    return [sign_in for sign_in in sign_ins if await _check_sign_in(report, sign_in)]
+
+
+async def _check_sign_in(report: Report, sign_in: SignIn) -> bool:
+    if sign_in.auth == "none":
+        return True
+    if not await report.run("sign-in", _describe_user(sign_in)):
+        return False
+    return await report.run("tenant", _describe_tenant(sign_in))
+
+
+async def _locate_az(sign_in: SignIn) -> str:
     return az.locate(sign_in.az_path)
 
 
-async def _claims(sign_in: SignIn) -> JSON:
-    """For display alone. Azure is the one who verifies them."""
+async def _token_claims(sign_in: SignIn) -> JSON:
+    """Reads the token's claims, for display only. Azure is the one that verifies them."""
+    token = await credential_for(sign_in, "").get()
     with contextlib.suppress(IndexError, ValueError):
-        return object_in(base64.urlsafe_b64decode((await tokens_for(sign_in).get()).split(".")[1] + "==")) or {}
+        return try_decode(base64.urlsafe_b64decode(token.split(".")[1] + "==")) or {}
     return {}
 
 
-async def _sign_in(report: Report, sign_in: SignIn) -> bool:
-    async def who() -> str:
-        claims = await _claims(sign_in)
-        name = claims.get("upn") or claims.get("unique_name") or claims.get("appid") or "an unnamed identity"
-        return f"As {name}, through {sign_in.auth}."
-
-    async def tenant() -> str:
-        actual = str((await _claims(sign_in)).get("tid", "unknown"))
-        if _is_guid(actual) and _is_guid(sign_in.tenant) and actual.lower() != sign_in.tenant.lower():
-            raise Fault(f"The token is from {actual}, not from {sign_in.tenant}.", f"Sign in with:\n  {sign_in.login}")
-        return actual + ("" if sign_in.tenant else " (the current one; Foundry__Tenant names another)")
-
-    return await report.attempt("sign-in", who) and await report.attempt("tenant", tenant)
+async def _describe_user(sign_in: SignIn) -> str:
+    claims = await _token_claims(sign_in)
+    name = claims.get("upn") or claims.get("unique_name") or claims.get("appid")
+    return f"As {name or 'an unnamed identity'}, through {sign_in.auth}."
 
 
-def _is_guid(text: object) -> bool:
-    return re.fullmatch(r"[0-9a-fA-F-]{36}", str(text)) is not None
+async def _describe_tenant(sign_in: SignIn) -> str:
+    actual = str((await _token_claims(sign_in)).get("tid", "unknown"))
+    if not sign_in.tenant:
+        return f"{actual} (the current one; Foundry__Tenant names another)"
+    if is_guid(actual) and is_guid(sign_in.tenant) and actual.lower() != sign_in.tenant.lower():
+        message = f"The token is from {actual}, not from {sign_in.tenant}."
+        raise GatewayError(message, f"Sign in with:\n  {sign_in.login_command}")
+    return actual
 
 
-async def _reach(report: Report, relay: Relay, origin: dial.Origin) -> bool:
-    async def proxy() -> str:
-        found = dial.proxy_for(origin)
-        return f"{origin} is reached through {found.origin}." if found else f"None is used for {origin}."
-
-    async def dns() -> str:
-        found = dial.proxy_for(origin)
-        host = found.origin if found else origin  # behind a proxy, only the proxy looks Azure up
-        return f"{host.host} is {(await dial.look_up(host, bool(found)))[0][4][0]}."
-
-    async def tls() -> str:
-        await relay.client.warm(origin)
-        return f"{origin} answers{', and its certificate is trusted' if origin.tls else ' in plain HTTP'}."
-
-    return await report.attempt("proxy", proxy) and await report.attempt("DNS", dns) and await report.attempt("TLS", tls)
+async def _check_network(report: Report, dispatcher: Dispatcher, origin: Origin) -> bool:
+    return (
+        await report.run("proxy", _describe_proxy(origin))
+        and await report.run("DNS", _look_up(origin))
+        and await report.run("TLS", _connect(dispatcher, origin))
+    )
 
 
-async def _deployment(relay: Relay, target: Target) -> str:
+async def _describe_proxy(origin: Origin) -> str:
+    proxy = http_proxy.proxy_for(origin)
+    if proxy is None:
+        return f"None is used for {origin}."
+    return f"{origin} is reached through {proxy.origin}."
+
+
+async def _look_up(origin: Origin) -> str:
+    proxy = http_proxy.proxy_for(origin)
+    host = proxy.origin if proxy else origin  # behind a proxy, only the proxy looks Azure up
+    addresses = await connect.look_up(host, is_proxy=bool(proxy))
+    *_, socket_address = addresses[0]
+    return f"{host.host} is {socket_address[0]}."
+
+
+async def _connect(dispatcher: Dispatcher, origin: Origin) -> str:
+    await dispatcher.client.preconnect(origin)
+    if origin.tls:
+        return f"{origin} answers, and its certificate is trusted."
+    return f"{origin} answers in plain HTTP."
+
+
+async def _ask_deployment(dispatcher: Dispatcher, target: Target) -> str:
     try:
-        await questions.greet(relay, relay.settings.roles["Default"], target)
-    except Fault as fault:
-        if fault.code in ("missing_role", "wrong_tenant"):
-            raise await _with_command(fault, relay, target) from None
+        model = dispatcher.settings.roles["Default"]
+        await internal_requests.check_deployment(dispatcher, model, target)
+    except GatewayError as error:
+        if error.code == error_hints.MISSING_ROLE:
+            error.hint = await _role_command(target, await _find_resource(dispatcher, target))
+        elif error.code == error_hints.WRONG_TENANT:
+            error.hint = _tenant_command(await _find_resource(dispatcher, target)) or error.hint
         raise
-    return f"{relay.model_of(target) or 'It'} answers on {target.endpoint.origin}, through {relay.route_of(target)}."
+    underlying = dispatcher.deployments.model_of(target) or "It"
+    route = dispatcher.deployments.route_of(target)
+    return f"{underlying} answers on {target.endpoint.origin}, through {route}."
 
 
-async def _with_command(fault: Fault, relay: Relay, target: Target) -> Fault:
-    found = []
-    with contextlib.suppress(Fault):  # the user may be unable to list the resource
-        everything = await Discovery(relay.client, target.sign_in._replace(subscription="")).resources()
-        found = [each for each in everything if each.endpoint.identity == target.endpoint.identity]
-    if fault.code == "wrong_tenant":
-        tenant = found[0].tenant if found else ""
-        return (
-            Fault(fault.message, f"Set Foundry__Tenant={tenant}, and if need be:\n  az login --tenant {tenant}")
-            if tenant
-            else fault
-        )
-    claimed = (await _claims(target.sign_in)).get("oid")
-    user = claimed if _is_guid(claimed) else "YOUR_OBJECT_ID"
-    scope = found[0].id if found and re.fullmatch(r"[\w/.()-]+", found[0].id) else "RESOURCE_ID"
-    command = f'az role assignment create --assignee {user} --role "{verdicts.ROLE}" --scope "{scope}"'
-    return Fault(fault.message, f"Have an owner of the resource run this, then allow five minutes:\n  {command}")
+async def _find_resource(dispatcher: Dispatcher, target: Target) -> Resource | None:
+    discovery = Discovery(dispatcher.client, target.sign_in._replace(subscription=""))
+    with contextlib.suppress(GatewayError):  # the user may be unable to list it
+        for resource in await discovery.find_resources():
+            if resource.endpoint.identity == target.endpoint.identity:
+                return resource
+    return None
 
 
-async def _claude() -> str:
+def _tenant_command(resource: Resource | None) -> str:
+    if resource is None:
+        return ""
+    tenant = resource.subscription.tenant
+    return f"Set Foundry__Tenant={tenant}, and if need be:\n  az login --tenant {tenant}"
+
+
+async def _role_command(target: Target, resource: Resource | None) -> str:
+    user = (await _token_claims(target.sign_in)).get("oid")
+    if not is_guid(user):
+        user = "YOUR_OBJECT_ID"
+    scope = resource.id if resource and re.fullmatch(r"[\w/.()-]+", resource.id) else "RESOURCE_ID"
+    return (
+        "Have an owner of the resource run this, then allow five minutes:\n"
+        f'  az role assignment create --assignee {user} --role "{error_hints.REQUIRED_ROLE}" '
+        f'--scope "{scope}"'
+    )
+
+
+async def _locate_claude() -> str:
     return claude_code.locate()
 
 
-async def _claude_settings() -> str:
+async def _check_claude_settings() -> str:
     for path in claude_code.managed_files():
-        if named := claude_code.diversions(path):
-            raise Fault(
-                f"{path} sets {', '.join(named)}, and managed settings beat afclaude's.", "Ask your administrator to lift that."
-            )
-    overridden = [f"{', '.join(named)} in {path}" for path in claude_code.user_files() if (named := claude_code.diversions(path))]
-    overridden += [f"the variable {name}" for name in claude_code.DIVERTERS if os.environ.get(name)]
-    return f"`launch` overrides, for its own run, {'; '.join(overridden)}." if overridden else "Nothing gets in the way."
+        if names := claude_code.conflicting_settings(path):
+            message = f"{path} sets {', '.join(names)}, and managed settings beat afclaude's."
+            raise GatewayError(message, "Ask your administrator to remove that.")
+    overridden = []
+    for path in claude_code.user_files():
+        if names := claude_code.conflicting_settings(path):
+            overridden.append(f"{', '.join(names)} in {path}")
+    for name in claude_code.PROVIDER_VARIABLES:
+        if os.environ.get(name):
+            overridden.append(f"the variable {name}")
+    if not overridden:
+        return "Nothing conflicts with afclaude."
+    return f"`launch` overrides, for its own run, {'; '.join(overridden)}."

@@ -6,43 +6,75 @@ import argparse
 import json
 import os
 
-from afclaude_dialects.errors import Fault
+from afclaude_translation.errors import GatewayError
 
-from .. import claude_code, programs
+from ..config.settings import Settings
 from ..net.server import listen
-from ..settings import Settings
-from . import lending
+from ..system import processes
+from . import child_gateway, claude_code
+from .child_gateway import ChildGateway
 
 
 async def run(options: argparse.Namespace, settings: Settings) -> int:
+    """Runs the program, and returns its exit code."""
     words = options.arguments[1:] if options.arguments[:1] == ["--"] else options.arguments
     if not words or words[0] in ("-h", "--help"):
-        raise Fault("`exec` needs a program to run.", "For example:\n  afclaude exec codex")
+        raise GatewayError("`exec` needs a program to run.", "For example:\n  afclaude exec codex")
     name, *arguments = words
-    if (program := programs.find(name)) is None:
-        raise Fault(
+    program = _locate(name)
+    is_codex = os.path.splitext(os.path.basename(name))[0].lower() == "codex"
+    asked = child_gateway.option_value(arguments, "-m", "--model") if is_codex else ""
+    model = settings.resolve(asked)
+    listener = listen("127.0.0.1", 0, "a free port")
+    async with child_gateway.start(settings, model, listener) as gateway:
+        if is_codex:
+            arguments = [*_codex_options(gateway, model), *arguments]
+        command = processes.build_command(program, arguments)
+        return await child_gateway.run_child(command, _build_environment(gateway), gateway)
+
+
+def _locate(name: str) -> str:
+    program = processes.find_program(name)
+    if program is None:
+        raise GatewayError(
             f"The program '{name}' was not found on PATH, or is not executable.",
             f"Install it, or give its path, such as .{os.sep}{os.path.basename(name)}",
         )
-    is_codex = os.path.splitext(os.path.basename(name))[0].lower() == "codex"
-    model = settings.resolve(lending.option_value(arguments, "-m", "--model") if is_codex else "")
-    async with lending.gateway(settings, model, listen("127.0.0.1", 0, "a free port")) as loan:
-        environment = {name: value for name, value in os.environ.items() if name not in claude_code.DIVERTERS}
-        environment |= {"OPENAI_BASE_URL": f"{loan.url}/v1", "OPENAI_API_BASE": f"{loan.url}/v1", "OPENAI_API_KEY": loan.token}
-        environment |= {"ANTHROPIC_BASE_URL": loan.url, "ANTHROPIC_API_KEY": loan.token, "ANTHROPIC_AUTH_TOKEN": loan.token}
-        environment |= lending.past_proxies(os.environ)
-        ours = _for_codex(loan, model) if is_codex else []
-        return await lending.run_child(programs.command_for(program, [*ours, *arguments]), environment, loan)
+    return program
 
 
-def _for_codex(loan: lending.Loan, model: str) -> list[str]:
-    provider = {"name": "afclaude", "base_url": f"{loan.url}/v1", "env_key": "OPENAI_API_KEY", "wire_api": "responses"}
-    config = {f"model_providers.afclaude.{key}": _toml(value) for key, value in provider.items()}
-    config["model_providers.afclaude.stream_idle_timeout_ms"] = "1800000"
-    config |= {"model_provider": "afclaude", "model": _toml(model), "model_context_window": str(loan.relay.window_of(model))}
-    return [word for key, value in config.items() for word in ("-c", f"{key}={value}")]
+def _build_environment(gateway: ChildGateway) -> dict[str, str]:
+    environment = dict(os.environ)
+    for name in claude_code.PROVIDER_VARIABLES:
+        environment.pop(name, None)
+    environment |= {
+        "OPENAI_BASE_URL": f"{gateway.url}/v1",
+        "OPENAI_API_BASE": f"{gateway.url}/v1",
+        "OPENAI_API_KEY": gateway.token,
+        "ANTHROPIC_BASE_URL": gateway.url,
+        "ANTHROPIC_API_KEY": gateway.token,
+        "ANTHROPIC_AUTH_TOKEN": gateway.token,
+    }
+    return environment | child_gateway.no_proxy_variables(os.environ)
 
 
-def _toml(text: str) -> str:
-    """Single quotes where they will do, since double ones cannot pass through a batch file."""
+def _codex_options(gateway: ChildGateway, model: str) -> list[str]:
+    config = {
+        "model_providers.afclaude.name": "'afclaude'",
+        "model_providers.afclaude.base_url": _toml_string(f"{gateway.url}/v1"),
+        "model_providers.afclaude.env_key": "'OPENAI_API_KEY'",
+        "model_providers.afclaude.wire_api": "'responses'",
+        "model_providers.afclaude.stream_idle_timeout_ms": "1800000",
+        "model_provider": "afclaude",
+        "model": _toml_string(model),
+        "model_context_window": str(gateway.deployments.window_of(model)),
+    }
+    options = []
+    for key, value in config.items():
+        options += ["-c", f"{key}={value}"]
+    return options
+
+
+def _toml_string(text: str) -> str:
+    """Uses single quotes where they will do, since double ones cannot pass through a batch file."""
     return json.dumps(text, ensure_ascii=False) if "'" in text else f"'{text}'"

@@ -1,4 +1,4 @@
-"""What `--http` and `mcp --port` share: a listening socket under guard."""
+"""What `--http` and `mcp --port` share: a listening socket with its access checks."""
 
 from __future__ import annotations
 
@@ -6,42 +6,60 @@ import argparse
 import contextlib
 import socket
 import sys
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from afclaude_dialects import limits
-from afclaude_dialects.errors import Fault
+from afclaude_translation import limits
+from afclaude_translation.errors import GatewayError
 
-from ..guards import Guard, guard_for
+from ..config.settings import Settings
 from ..net import server
-from ..net.dial import Origin
-from ..settings import Settings
+from ..net.origin import Origin
+from ..server.access import AccessPolicy, policy_for
 
-_USUAL_PORT = 5277
-
-
-def listen(options: argparse.Namespace, settings: Settings) -> tuple[socket.socket, Guard, str]:
-    host, port = _address(options.urls) if options.urls else ("127.0.0.1", _USUAL_PORT if options.port is None else options.port)
-    guard = guard_for(host, settings.option("Http", "Token", ""))
-    _allow_descriptors()
-    listener = server.listen(host, port, "--port")
-    return listener, guard, f"http://{Origin(host, listener.getsockname()[1], tls=False).address}"
+_DEFAULT_PORT = 5277
 
 
-def _address(url: str) -> tuple[str, int]:
+class Listener(NamedTuple):
+    """A listening socket."""
+
+    socket: socket.socket
+    access: AccessPolicy
+    url: str
+
+
+def listen(options: argparse.Namespace, settings: Settings) -> Listener:
+    """Listens where `--port` or `--urls` says."""
+    host = "127.0.0.1"
+    port = _DEFAULT_PORT if options.port is None else options.port
+    if options.urls:
+        host, port = _parse_url(options.urls)
+    access = policy_for(host, settings.app.http_token)
+    _raise_descriptor_limit()
+    sock = server.listen(host, port, "--port")
+    origin = Origin(host, sock.getsockname()[1], tls=False)
+    return Listener(sock, access, f"http://{origin.address}")
+
+
+def _parse_url(url: str) -> tuple[str, int]:
     with contextlib.suppress(ValueError):
         parts = urlsplit(url if "://" in url else f"http://{url}")
         if parts.scheme == "http" and parts.hostname and ";" not in url:
             host = "0.0.0.0" if parts.hostname in ("*", "+") else parts.hostname  # noqa: S104
-            return host.encode("idna").decode(), _USUAL_PORT if parts.port is None else parts.port
-    raise Fault("--urls must be one address, such as http://127.0.0.1:5277.", "For https, put a reverse proxy in front.")
+            port = _DEFAULT_PORT if parts.port is None else parts.port
+            return host.encode("idna").decode(), port
+    message = "--urls must be one address, such as http://127.0.0.1:5277."
+    raise GatewayError(message, "For https, put a reverse proxy in front.")
 
 
-def _allow_descriptors() -> None:
-    """Each client takes two, and macOS starts with 256."""
+def _raise_descriptor_limit() -> None:
+    """Each client takes two descriptors, and macOS starts with 256."""
     if sys.platform != "win32":
         import resource
 
-        allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = 3 * limits.CONNECTIONS if most == resource.RLIM_INFINITY else min(most, 3 * limits.CONNECTIONS)
-        if 0 <= allowed < wanted:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 3 * limits.CONNECTIONS
+        if hard != resource.RLIM_INFINITY:
+            wanted = min(hard, wanted)
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

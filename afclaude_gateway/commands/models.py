@@ -5,39 +5,52 @@ from __future__ import annotations
 import argparse
 import json
 
-from afclaude_dialects.data import JSON
+from afclaude_translation.jsonutil import Output
 
-from .. import settings, terminal
-from ..relay import Relay
+from ..config import loader
+from ..config.settings import Settings, not_configured_error
+from ..proxy.deployments import Deployments
+from ..system import terminal
 
 
 async def run(options: argparse.Namespace) -> int:
-    loaded = settings.load(options.config)
-    if not loaded.models:
-        raise settings.not_configured()
-    with Relay(loaded) as relay:
-        rows = [_row(relay, name) for name in loaded.models]
+    """Prints the models."""
+    settings = loader.load(options.config)
+    if not settings.models:
+        raise not_configured_error()
+    deployments = Deployments(settings)
     if options.json:
-        print(json.dumps(rows, indent=2))
+        print(json.dumps([_describe(deployments, name) for name in settings.models], indent=2))
         return 0
-    lines: list[tuple[object, ...]] = [("Model", "Underlying model", "Route", "Window", "Roles")]
-    for row in rows:
-        window = "" if row["route"] == "embeddings" else terminal.amount(row["window"])
-        lines.append((row["name"], row["model"] or "?", row["route"] or "?", window, " ".join(row["roles"])))
-    print(terminal.table(lines), end="\n\n")
-    for name, targets in loaded.models.items():
-        print(terminal.wrapped(f"{name}: {', then '.join(map(str, targets))}", rest="  "))
+    rows = [["Model", "Underlying model", "Route", "Window", "Roles"]]
+    rows += [_table_row(deployments, name) for name in settings.models]
+    print(terminal.table(rows), end="\n\n")
+    for name, targets in settings.models.items():
+        print(terminal.wrap(f"{name}: {', then '.join(map(str, targets))}", indent="  "))
     return 0
 
 
-def _row(relay: Relay, name: str) -> JSON:
-    targets = relay.settings.models[name]
+def _roles_of(settings: Settings, name: str) -> list[str]:
+    return [role for role, model in settings.roles.items() if model == name]
+
+
+def _describe(deployments: Deployments, name: str) -> Output:
+    targets = deployments.settings.models[name]
+    listed = [{"deployment": each.deployment, "endpoint": str(each.endpoint)} for each in targets]
     return {
         "name": name,
-        "deployments": [{"deployment": target.deployment, "endpoint": str(target.endpoint)} for target in targets],
-        "model": relay.model_of(targets[0]) or None,
-        "route": relay.route_of(targets[0]),
-        "window": relay.window_of(name),
-        "max_output": relay.limits_of(targets[0]).max_output,
-        "roles": [role for role, holder in relay.settings.roles.items() if holder == name],
+        "deployments": listed,
+        "model": deployments.model_of(targets[0]) or None,
+        "route": deployments.route_of(targets[0]),
+        "window": deployments.window_of(name),
+        "max_output": deployments.limits_of(targets[0]).max_output,
+        "roles": _roles_of(deployments.settings, name),
     }
+
+
+def _table_row(deployments: Deployments, name: str) -> list[str]:
+    first_target = deployments.settings.models[name][0]
+    route = deployments.route_of(first_target)
+    window = "" if route == "embeddings" else terminal.abbreviate(deployments.window_of(name))
+    roles = " ".join(_roles_of(deployments.settings, name))
+    return [name, deployments.model_of(first_target) or "?", route or "?", window, roles]

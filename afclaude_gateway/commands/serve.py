@@ -6,24 +6,31 @@ import argparse
 import asyncio
 import signal
 
-from afclaude_dialects import limits
+from afclaude_translation import limits
 
-from .. import signals, terminal
-from ..journal import Journal
+from ..config.settings import Settings
 from ..net.server import Server
-from ..relay import Relay
-from ..routes import Routes
-from ..settings import Settings
+from ..proxy.dispatcher import Dispatcher
+from ..server.routes import Router
+from ..system import signals, terminal
+from ..system.log import start_logging
 from . import listening
 
 
 async def run(options: argparse.Namespace, settings: Settings) -> int:
-    listener, guard, url = listening.listen(options, settings)
-    Journal(settings.home, echo=True)
-    stops: asyncio.Queue[int] = asyncio.Queue()
-    with Relay(settings) as relay, signals.handled(stops.put_nowait, "SIGINT", "SIGTERM", "SIGBREAK"):
-        server = Server(Routes(relay, guard))
-        await server.start(listener)
-        terminal.say(f"Serving {', '.join(settings.models)} on {url} (for OpenAI clients, {url}/v1).")
-        await server.stop(limits.DRAIN_SECONDS if await stops.get() == signal.SIGTERM else 0)
+    """Serves until a signal comes. After SIGTERM, running requests get some time to finish."""
+    listener = listening.listen(options, settings)
+    start_logging(settings.app.home, echo=True)
+    stop_signals: asyncio.Queue[int] = asyncio.Queue()
+    with (
+        Dispatcher(settings) as dispatcher,
+        signals.handled(stop_signals.put_nowait, "SIGINT", "SIGTERM", "SIGBREAK"),
+    ):
+        server = Server(Router(dispatcher, listener.access))
+        await server.start(listener.socket)
+        url = listener.url
+        models = ", ".join(settings.models)
+        terminal.say(f"Serving {models} on {url} (for OpenAI clients, {url}/v1).")
+        should_drain = await stop_signals.get() == signal.SIGTERM
+        await server.stop(limits.DRAIN_SECONDS if should_drain else 0)
     return 0

@@ -10,16 +10,17 @@ import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from afclaude_dialects.data import JSON, present
-from afclaude_dialects.errors import Fault
+from afclaude_translation.errors import GatewayError
+from afclaude_translation.jsonutil import JSON, drop_none
 
-from .. import config_keys, config_tree, fleet, home, settings, terminal
 from ..azure.discovery import Discovery, Resource
 from ..azure.endpoint import Endpoint
+from ..config import generate, keys, loader, sources, tree
+from ..config.settings import Settings
 from ..net.client import Client
-from ..settings import Settings
+from ..system import files, terminal
 
 T = TypeVar("T")
 _BY_HAND = "If you may call models but not list them, set Foundry__Endpoint and Foundry__Deployment, or use the picker."
@@ -27,26 +28,39 @@ _BY_HAND = "If you may call models but not list them, set Foundry__Endpoint and 
 
 async def run(options: argparse.Namespace) -> int:
     ask = not getattr(options, "yes", False)
-    if ask and not terminal.interactive():
-        raise Fault(
-            "The picker needs a terminal.", "Run `afclaude setup --yes`, or set Foundry__Endpoint and Foundry__Deployment."
+    if ask and not terminal.is_interactive():
+        raise GatewayError(
+            "The picker needs a terminal.",
+            "Run `afclaude setup --yes`, or set Foundry__Endpoint and Foundry__Deployment.",
         )
-    current = settings.load(options.config, for_setup=True)
+    current = loader.load(options.config, for_setup=True)
     resources = await _discover(current)
-    found = fleet.usable(resources)
+    found = generate.usable(resources)
     if not found and not ask:
-        raise Fault("No deployment was found.", _BY_HAND)
+        raise GatewayError("No deployment was found.", _BY_HAND)
     chosen = _choose(found) if ask else found
-    models = fleet.models_of(chosen) if chosen else _typed()
-    path = Path(os.path.expanduser(options.config)) if options.config else home.chosen() / "config.json"
+    models = generate.models_of(chosen) if chosen else _typed()
+    path = (
+        Path(os.path.expanduser(options.config))
+        if options.config
+        else files.home_folder() / "config.json"
+    )
     searched = {resource.endpoint.identity for resource in resources} if chosen else None
-    saved = _save(path, lambda before: fleet.updated(before, models, searched))
+    saved = _save(path, lambda before: generate.updated(before, models, searched))
     models, roles = saved["Models"], saved["Roles"]
     rows = [
-        (name, chain[0].get("Model", ""), len(chain), " ".join(role for role in roles if roles[role] == name))
+        (
+            name,
+            chain[0].get("Model", ""),
+            len(chain),
+            " ".join(role for role in roles if roles[role] == name),
+        )
         for name, chain in models.items()
     ]
-    print(f"\n{terminal.table([('Model', 'Underlying model', 'Targets', 'Roles'), *rows])}\n", file=sys.stderr)
+    print(
+        f"\n{terminal.table([('Model', 'Underlying model', 'Targets', 'Roles'), *rows])}\n",
+        file=sys.stderr,
+    )
     terminal.say(f"Saved to {path}.")
     if current.file_was_found:
         terminal.say(f"In this folder {current.file.name if current.file else ''} is used instead.")
@@ -58,13 +72,18 @@ async def run(options: argparse.Namespace) -> int:
 async def _discover(current: Settings) -> list[Resource]:
     def progress(done: int, total: int) -> None:
         if sys.stderr.isatty() or done == total:
-            print(f"Searched {done} of {total} subscriptions.", end="\n" if done == total else "\r", file=sys.stderr, flush=True)
+            print(
+                f"Searched {done} of {total} subscriptions.",
+                end="\n" if done == total else "\r",
+                file=sys.stderr,
+                flush=True,
+            )
 
     terminal.say("Looking for your deployments.")
-    client = Client(current.option("Tls", "Strict", True))
+    client = Client(current.app.strict_tls)
     discovery = Discovery(client, current.sign_in, progress)
     try:
-        resources = await discovery.resources()
+        resources = await discovery.find_resources()
     finally:
         client.close()
     for problem in discovery.problems:
@@ -79,11 +98,11 @@ def _answer(question: str, read: Callable[[str], T]) -> T:
         while True:
             print(question, end="", file=sys.stderr, flush=True)
             if not (line := sys.stdin.readline()):
-                raise Fault("Nothing was chosen, and nothing was saved.")
+                raise GatewayError("Nothing was chosen, and nothing was saved.")
             try:
                 return read(line.strip())
             except ValueError as error:
-                print(terminal.wrapped(f"That {error}."), file=sys.stderr)
+                print(terminal.wrap(f"That {error}."), file=sys.stderr)
     finally:
         signal.signal(signal.SIGINT, before)
 
@@ -94,12 +113,26 @@ def _choose(found: list[Resource]) -> list[Resource]:
         return []
     for number, resource in enumerate(found, 1):
         print(
-            "\n" + terminal.wrapped(f"{resource.name} ({resource.location}, {resource.subscription})", f"{number:2}. ", "    "),
+            "\n"
+            + terminal.wrap(
+                f"{resource.name} ({resource.location}, {resource.subscription.name})",
+                f"{number:2}. ",
+                "    ",
+            ),
             file=sys.stderr,
         )
         for each in resource.deployments:
-            quota = f", {terminal.amount(each.tokens_per_minute)} tokens a minute" if each.tokens_per_minute else ""
-            print(terminal.wrapped(f"{each.name}: {each.model} ({each.vendor}{quota})", "      ", "        "), file=sys.stderr)
+            quota = (
+                f", {terminal.abbreviate(each.tokens_per_minute)} tokens a minute"
+                if each.tokens_per_minute
+                else ""
+            )
+            print(
+                terminal.wrap(
+                    f"{each.name}: {each.model} ({each.vendor}{quota})", "      ", "        "
+                ),
+                file=sys.stderr,
+            )
     print("\n 0. Type an endpoint and a deployment\n", file=sys.stderr)
 
     def read(line: str) -> list[Resource]:
@@ -108,8 +141,12 @@ def _choose(found: list[Resource]) -> list[Resource]:
             return found
         if numbers == ["0"]:
             return []
-        if not numbers or not all(number.isdecimal() and 1 <= int(number) <= len(found) for number in numbers):
-            raise ValueError(f"must be numbers from 1 to {len(found)}, in the order to try them, or 0")
+        if not numbers or not all(
+            number.isdecimal() and 1 <= int(number) <= len(found) for number in numbers
+        ):
+            raise ValueError(
+                f"must be numbers from 1 to {len(found)}, in the order to try them, or 0"
+            )
         return [found[number - 1] for number in dict.fromkeys(map(int, numbers))]
 
     return _answer(f"Which resources? [{'all' if len(found) > 1 else 1}] ", read)
@@ -118,37 +155,50 @@ def _choose(found: list[Resource]) -> list[Resource]:
 def _typed() -> dict[str, list[JSON]]:
     def checked(key: str, optional: bool = False) -> Callable[[str], str | None]:
         def read(line: str) -> str | None:
-            value = None if optional and not line else config_keys.TARGET[key](config_tree.Entry(key, line, key))
-            return value.url if isinstance(value, Endpoint) else value
+            value: Any = (
+                None if optional and not line else keys.TARGET[key](tree.Entry(key, line, key))
+            )
+            return value.url if isinstance(value, Endpoint) else value and str(value)
 
         return read
 
-    url, name = _answer("Endpoint: ", checked("Endpoint")), _answer("Deployment: ", checked("Deployment"))
+    url, name = (
+        _answer("Endpoint: ", checked("Endpoint")),
+        _answer("Deployment: ", checked("Deployment")),
+    )
     if str(url).startswith("http://"):
         return {str(name): [{"Endpoint": url, "Deployment": name, "Auth": "none"}]}
     return {
         str(name): [
-            present(
-                Endpoint=url, Deployment=name, Tenant=_answer("Tenant [az's current one]: ", checked("Tenant", optional=True))
+            drop_none(
+                dict(
+                    Endpoint=url,
+                    Deployment=name,
+                    Tenant=_answer("Tenant [az's current one]: ", checked("Tenant", optional=True)),
+                )
             )
         ]
     }
 
 
-def _save(path: Path, change: Callable[[config_tree.Tree], JSON]) -> JSON:
+def _save(path: Path, change: Callable[[tree.Tree], JSON]) -> JSON:
     """Rewrites the Foundry section. The old file stays as NAME.bak, for its comments."""
-    old = config_tree.read_text(path) if path.exists() else ""
-    section = change(config_keys.section(settings.sections(path, old)["foundry"]))
-    written = config_tree.plain(config_tree.parse(old, str(path)))
-    nested = settings.is_shared(path) or "foundry" in map(str.lower, written)
-    ours = ["foundry", *(() if settings.is_shared(path) else map(str.lower, config_keys.FOUNDRY))]
-    others = {key: value for key, value in written.items() if (config_tree.path_of(key) or [key])[0].strip().lower() not in ours}
+    old = tree.read_text(path) if path.exists() else ""
+    section = change(sources.parse_sections(path, old)["foundry"].children())
+    written = tree.parse(old, str(path)).to_json()
+    nested = sources.is_shared(path) or "foundry" in map(str.lower, written)
+    ours = ["foundry", *(() if sources.is_shared(path) else map(str.lower, keys.FOUNDRY))]
+    others = {
+        key: value
+        for key, value in written.items()
+        if (tree.path_of(key) or [key])[0].strip().lower() not in ours
+    }
     new = json.dumps(others | ({"Foundry": section} if nested else section), indent=2) + "\n"
     try:
         if old and old != new:
-            home.replace(path.with_name(f"{path.name}.bak"), old.encode())
-        home.replace(path, new.encode(), durable=True)
+            files.replace(path.with_name(f"{path.name}.bak"), old.encode())
+        files.replace(path, new.encode(), durable=True)
     except OSError as error:
-        cure = "Name another file with --config, or set AFClaude__Home."
-        raise Fault(f"Cannot write {path}: {error.strerror}.", cure) from None
+        hint = "Name another file with --config, or set AFClaude__Home."
+        raise GatewayError(f"Cannot write {path}: {error.strerror}.", hint) from None
     return section

@@ -1,4 +1,4 @@
-"""`afclaude usage`: the ledger, by deployment and by day."""
+"""`afclaude usage`: the usage log, by deployment and by day."""
 
 from __future__ import annotations
 
@@ -7,25 +7,32 @@ import json
 import time
 from collections import Counter
 
-from afclaude_dialects.data import JSON
+from afclaude_translation.jsonutil import JSON
 
-from .. import settings, terminal
-from ..ledger import Ledger, Record
+from ..config import loader
+from ..config.settings import Price
+from ..storage.usage_log import Record, UsageLog
+from ..system import terminal
 
 _DAYS_SHOWN = 30
 _BAR_WIDTH = 56
 
 
 async def run(options: argparse.Namespace) -> int:
-    loaded = settings.load(options.config)
+    loaded = loader.load(options.config)
     prices = {
-        (each.endpoint.identity, each.deployment): each.price for chain in loaded.models.values() for each in chain if each.price
+        (each.endpoint.identity, each.deployment): each.price
+        for chain in loaded.models.values()
+        for each in chain
+        if each.price
     }
     groups: dict[tuple[str, str], list[Record]] = {}
     days: Counter[str] = Counter()
-    for record in Ledger(loaded.home).records():
+    for record in UsageLog(loaded.app.home).records():
         groups.setdefault((record.resource, record.deployment), []).append(record)
-        days[time.strftime("%Y-%m-%d", time.localtime(record.time))] += record.usage.input + record.usage.output
+        days[time.strftime("%Y-%m-%d", time.localtime(record.time))] += (
+            record.usage.input + record.usage.output
+        )
     rows = [_row(records, prices.get(key)) for key, records in sorted(groups.items())]
     if options.json:
         print(json.dumps(rows, indent=2))
@@ -34,11 +41,13 @@ async def run(options: argparse.Namespace) -> int:
     else:
         print(_table(rows), "\nTokens by day", sep="\n")
         for day in sorted(days)[-_DAYS_SHOWN:]:
-            print(f"{day}  {terminal.amount(days[day]):>7}  {'#' * -(-days[day] * _BAR_WIDTH // max(*days.values(), 1))}")
+            print(
+                f"{day}  {terminal.abbreviate(days[day]):>7}  {'#' * -(-days[day] * _BAR_WIDTH // max(*days.values(), 1))}"
+            )
     return 0
 
 
-def _row(records: list[Record], price: dict[str, float] | None) -> JSON:
+def _row(records: list[Record], price: Price | None) -> JSON:
     times = sorted(record.milliseconds for record in records if record.status == 200)
     return {
         "deployment": records[0].deployment,
@@ -55,13 +64,28 @@ def _row(records: list[Record], price: dict[str, float] | None) -> JSON:
 
 def _table(rows: list[JSON]) -> str:
     namesakes = Counter(row["deployment"] for row in rows)
-    lines: list[tuple[object, ...]] = [("Deployment", "Requests", "Failed", "Input", "Cached", "Output", "Median", "Cost")]
+    lines: list[tuple[object, ...]] = [
+        ("Deployment", "Requests", "Failed", "Input", "Cached", "Output", "Median", "Cost")
+    ]
     for row in rows:
-        name = row["deployment"] + f" on {row['resource'].partition('.services.')[0]}" * (namesakes[row["deployment"]] > 1)
+        name = row["deployment"] + f" on {row['resource'].partition('.services.')[0]}" * (
+            namesakes[row["deployment"]] > 1
+        )
         cached = f"{row['cached_tokens'] / row['input_tokens']:.0%}" if row["input_tokens"] else "-"
         median = "-" if row["median_ms"] is None else f"{row['median_ms'] / 1000:.1f} s"
-        tokens = terminal.amount(row["input_tokens"]), cached, terminal.amount(row["output_tokens"])
-        lines.append(
-            (name, row["requests"], row["failures"], *tokens, median, "-" if row["cost"] is None else f"{row['cost']:.2f}")
+        tokens = (
+            terminal.abbreviate(row["input_tokens"]),
+            cached,
+            terminal.abbreviate(row["output_tokens"]),
         )
-    return terminal.table(lines, figures_from=1)
+        lines.append(
+            (
+                name,
+                row["requests"],
+                row["failures"],
+                *tokens,
+                median,
+                "-" if row["cost"] is None else f"{row['cost']:.2f}",
+            )
+        )
+    return terminal.table(lines, first_number_column=1)

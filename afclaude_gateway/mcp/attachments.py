@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import json
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from afclaude_dialects import hub, limits
-from afclaude_dialects.data import JSON
-from afclaude_dialects.errors import Fault
+from afclaude_translation import blocks, limits
+from afclaude_translation.errors import GatewayError
 
-_MEDIA = {
+if TYPE_CHECKING:
+    from afclaude_translation.shapes import Base64Source, ContentBlock
+
+_MEDIA_TYPES = {
     rb"\x89PNG\r\n": "image/png",
     rb"\xff\xd8\xff": "image/jpeg",
     rb"GIF8[79]a": "image/gif",
@@ -21,58 +26,77 @@ _MEDIA = {
 }
 
 
-def _usual_root() -> Path | None:
-    """Desktop apps start a server in a home, root or system folder, which is no project."""
-    here, home = Path.cwd().resolve(), Path(os.path.expanduser("~")).resolve()
-    system = os.environ.get("SYSTEMROOT")
-    return None if home.is_relative_to(here) or here == here.parent or (system and here.is_relative_to(system)) else here
-
-
-def read(names: list[str], root: Path | None) -> list[JSON]:
-    blocks: list[JSON] = []
-    room = limits.MCP_FILE_BYTES
+def read_files(names: Sequence[str], root: Path | None) -> list[ContentBlock]:
+    """Returns the named files as content. With no root, the current folder serves if it is safe."""
+    content = []
+    bytes_left = limits.MCP_FILE_BYTES
     for name in names:
-        data = _bytes_of(name, root, room)
-        room -= len(data)
-        blocks += _blocks(name, data)
-    return blocks
+        data = _read_file(name, root, bytes_left)
+        bytes_left -= len(data)
+        content += _to_content(name, data)
+    return content
 
 
-def _bytes_of(name: str, root: Path | None, room: int) -> bytes:
+def _not_read_error(name: str, reason: str, hint: str = "") -> GatewayError:
+    return GatewayError(f"'{name}' was not read: {reason}.", hint)
+
+
+def _read_file(name: str, root: Path | None, max_bytes: int) -> bytes:
     try:
-        if (root := root or _usual_root()) is None:
-            cure = "Set AFClaude__Mcp__Root to the project's folder."
-            raise Fault(f"'{name}' was not read: the server runs in a home or root folder.", cure)
-        real_root, given = root.resolve(), Path(os.path.abspath(root / name))
-        # On Windows, even resolving a path on another machine would send it the user's credentials.
-        path = given.resolve() if given.drive.lower() in (root.drive.lower(), real_root.drive.lower()) else given
-        if not path.is_relative_to(real_root):
-            raise Fault(f"'{name}' was not read: it is outside {root}.", "Only files under AFClaude__Mcp__Root are read.")
-        if not path.is_file():
-            raise Fault(f"'{name}' was not read: there is no such file in {root}.")
-        with path.open("rb") as file:
-            data = file.read(room + 1)
-    except (OSError, ValueError, RuntimeError) as error:
-        raise Fault(f"'{name}' was not read: {getattr(error, 'strerror', None) or 'it is no usable path'}.") from None
-    if len(data) > room:
-        raise Fault(
-            f"'{name}' was not read: one call's files may hold {limits.MCP_FILE_BYTES // limits.MB} MB in all.",
-            "Send fewer or smaller files.",
-        )
+        with _resolve(name, root or _default_root(name)).open("rb") as file:
+            data = file.read(max_bytes + 1)
+    except OSError as error:
+        raise _not_read_error(name, error.strerror or "it is not a usable path") from None
+    except (ValueError, RuntimeError):
+        raise _not_read_error(name, "it is not a usable path") from None
+    if len(data) > max_bytes:
+        reason = f"one call's files may hold {limits.MCP_FILE_BYTES // limits.MB} MB in all"
+        raise _not_read_error(name, reason, "Send fewer or smaller files.")
     return data
 
 
-def _blocks(name: str, data: bytes) -> list[JSON]:
-    if media_type := next((kind for start, kind in _MEDIA.items() if re.match(start, data)), None):
-        source = {"type": "base64", "media_type": media_type, "data": base64.b64encode(data).decode()}
-        return [
-            hub.text(f"The file {name}:"),
-            {"type": "image" if media_type.startswith("image") else "document", "source": source},
-        ]
-    try:
+def _default_root(name: str) -> Path:
+    """Desktop apps start a server in a home, root or system folder, which is no project."""
+    here = Path.cwd().resolve()
+    home = Path(os.path.expanduser("~")).resolve()
+    windows = os.environ.get("SYSTEMROOT")
+    is_system_folder = here == here.parent or bool(windows and here.is_relative_to(windows))
+    if is_system_folder or home.is_relative_to(here):
+        hint = "Set AFClaude__Mcp__Root to the project's folder."
+        raise _not_read_error(name, "the server runs in a home or root folder", hint)
+    return here
+
+
+def _resolve(name: str, root: Path) -> Path:
+    real_root = root.resolve()
+    path = Path(os.path.abspath(root / name))
+    # On Windows, even resolving a path on another machine would send it the user's credentials.
+    if path.drive.lower() in (root.drive.lower(), real_root.drive.lower()):
+        path = path.resolve()
+    if not path.is_relative_to(real_root):
+        hint = "Only files under AFClaude__Mcp__Root are read."
+        raise _not_read_error(name, f"it is outside {root}", hint)
+    if not path.is_file():
+        raise _not_read_error(name, f"there is no such file in {root}")
+    return path
+
+
+def _to_content(name: str, data: bytes) -> list[ContentBlock]:
+    for signature, media_type in _MEDIA_TYPES.items():
+        if re.match(signature, data):
+            return [blocks.text(f"The file {name}:"), _to_attachment(media_type, data)]
+    with contextlib.suppress(UnicodeDecodeError):
         text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise Fault(f"'{name}' was not read: it is not UTF-8 or UTF-16 text, a PDF, or a PNG, JPEG, GIF or WebP image.")
-    return [hub.text(f"<file name={json.dumps(name, ensure_ascii=False)}>\n{text}\n</file>")]
+        if "\0" not in text:
+            quoted_name = json.dumps(name, ensure_ascii=False)
+            return [blocks.text(f"<file name={quoted_name}>\n{text}\n</file>")]
+    reason = "it is not UTF-8 or UTF-16 text, a PDF, or a PNG, JPEG, GIF or WebP image"
+    raise _not_read_error(name, reason)
+
+
+def _to_attachment(media_type: str, data: bytes) -> ContentBlock:
+    encoded = base64.b64encode(data).decode()
+    source: Base64Source = {"type": "base64", "media_type": media_type, "data": encoded}
+    if media_type.startswith("image/"):
+        return {"type": "image", "source": source}
+    return {"type": "document", "source": source}

@@ -1,4 +1,4 @@
-"""MCP's JSON-RPC, in both eras: the `initialize` handshake, and stateless requests after `server/discover`."""
+"""MCP's JSON-RPC, both with the `initialize` handshake and stateless after `server/discover`."""
 
 from __future__ import annotations
 
@@ -7,123 +7,172 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from afclaude_dialects import limits
-from afclaude_dialects.data import JSON, Malformed, decode, need, section, string
+from afclaude_translation import limits
+from afclaude_translation.jsonutil import (
+    JSON,
+    MalformedJSONError,
+    Output,
+    decode,
+    get_object,
+    get_string,
+    require,
+)
 
 from .. import __version__
-from ..journal import internal_fault
-from . import tool
+from ..system.log import unexpected_error
+from .definition import NAME
+from .tool import Tool
 
-SERVER = {"name": "afclaude", "version": __version__}
-PARSE_ERROR, INVALID_REQUEST = -32700, -32600
-_NO_SUCH_METHOD, _INVALID_PARAMS, _INTERNAL, _UNSUPPORTED_VERSION = -32601, -32602, -32603, -32022
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+_METHOD_NOT_FOUND = -32601
+_INVALID_PARAMS = -32602
+_INTERNAL_ERROR = -32603
+_UNSUPPORTED_VERSION = -32022
+
+_SERVER_INFO = {"name": "afclaude", "version": __version__}
+_CAPABILITIES: Output = {"tools": {}}
 _HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 _STATELESS_VERSIONS = ["2026-07-28"]
-_META = "io.modelcontextprotocol/"
-_UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
+_META_PREFIX = "io.modelcontextprotocol/"
+_STATELESS_FIELDS: Output = {
+    "resultType": "complete",
+    "_meta": {f"{_META_PREFIX}serverInfo": _SERVER_INFO},
+}
+_NO_CACHING = {"ttlMs": 0, "cacheScope": "private"}
 
 
-class _Refused(Exception):
-    def __init__(self, code: int, message: str, **more: object) -> None:
-        self.error = {"code": code, "message": message, **more}
+class _RpcError(Exception):
+    def __init__(self, code: int, message: str, **fields: object) -> None:
+        self.details = {"code": code, "message": message, **fields}
 
 
 class Session:
-    def __init__(self, asker: tool.Tool, send: Callable[[JSON], None]) -> None:
-        self._tool, self._send = asker, send
-        self._client = ""
-        self.calls: dict[str | int, asyncio.Task[None]] = {}
+    """One client's conversation with the server. Its requests run side by side."""
 
-    def refuse(self, request_id: object, code: int, message: str) -> None:
-        self._send({"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": message}})
+    def __init__(self, tool: Tool, send: Callable[[Output], None]) -> None:
+        self.calls: dict[str | int, asyncio.Task[None]] = {}
+        self._tool = tool
+        self._send = send
+        self._client_name = ""
+
+    def send_error(self, request_id: object, code: int, message: str) -> None:
+        """Answers a request with an error."""
+        self._respond(request_id, error={"code": code, "message": message})
 
     def receive(self, line: bytes) -> None:
+        """Takes one message from the client."""
         try:
             message = decode(line)
-        except Malformed as error:
-            return self.refuse(
-                None, INVALID_REQUEST if _is_json(line) else PARSE_ERROR, f"{error}. Send one JSON-RPC message a line."
-            )
+        except MalformedJSONError as problem:
+            code = INVALID_REQUEST if _is_json(line) else PARSE_ERROR
+            self.send_error(None, code, f"{problem}. Send one JSON-RPC message a line.")
+            return
+        is_response = "method" not in message and ("result" in message or "error" in message)
+        if is_response:
+            return
         request_id: Any = message.get("id")
-        usable = type(request_id) in (str, int)
-        if "method" not in message and ("result" in message or "error" in message):
-            return None
-        if message.get("jsonrpc") != "2.0" or not isinstance(message.get("method"), str) or ("id" in message and not usable):
-            return self.refuse(request_id if usable else None, INVALID_REQUEST, "This is no JSON-RPC 2.0 request.")
-        if not usable:
-            return self._notified(message)
-        if request_id in self.calls and not self.calls[request_id].done():
-            return self.refuse(request_id, INVALID_REQUEST, "A request with this id is still running.")
-        self.calls = {other: call for other, call in self.calls.items() if not call.done()}
-        self.calls[request_id] = asyncio.ensure_future(self._serve(request_id, message))
-        return None
+        if not _is_request(message):
+            known_id = request_id if _is_id(request_id) else None
+            self.send_error(known_id, INVALID_REQUEST, "This is not a JSON-RPC 2.0 request.")
+        elif "id" not in message:
+            self._read_notification(message)
+        else:
+            self._start_call(request_id, message)
 
     async def finish(self) -> None:
-        """At the end of input. A script that pipes its requests in still gets the quick answers, and is told of the others."""
+        """Ends the session. A script that pipes its requests in still gets the quick answers."""
         if self.calls:
             await asyncio.wait(self.calls.values(), timeout=limits.GRACE_SECONDS)
         for request_id, call in self.calls.items():
             if call.cancel():
-                self.refuse(request_id, _INTERNAL, "The input ended before the answer came. Keep it open until then.")
+                message = "The input ended before the answer came. Keep it open until then."
+                self.send_error(request_id, _INTERNAL_ERROR, message)
 
-    def _notified(self, message: JSON) -> None:
-        if message["method"] == "notifications/cancelled" and isinstance(message.get("params"), dict):
-            request_id = message["params"].get("requestId")
-            if type(request_id) in (str, int) and request_id in self.calls:
+    def _respond(self, request_id: object, **fields: object) -> None:
+        self._send({"jsonrpc": "2.0", "id": request_id, **fields})
+
+    def _read_notification(self, message: JSON) -> None:
+        params = message.get("params")
+        if message["method"] == "notifications/cancelled" and isinstance(params, dict):
+            request_id: Any = params.get("requestId")
+            if _is_id(request_id) and request_id in self.calls:
                 self.calls[request_id].cancel()
+
+    def _start_call(self, request_id: str | int, message: JSON) -> None:
+        self.calls = {other: call for other, call in self.calls.items() if not call.done()}
+        if request_id in self.calls:
+            self.send_error(request_id, INVALID_REQUEST, "A request with this id is still running.")
+            return
+        self.calls[request_id] = asyncio.ensure_future(self._serve(request_id, message))
 
     async def _serve(self, request_id: str | int, message: JSON) -> None:
         try:
-            self._send(
-                {"jsonrpc": "2.0", "id": request_id, "result": await self._result(message["method"], section(message, "params"))}
-            )
-        except _Refused as refusal:
-            self._send({"jsonrpc": "2.0", "id": request_id, "error": refusal.error})
-        except Malformed as error:
-            self.refuse(request_id, _INVALID_PARAMS, f"{error}.")
+            result = await self._dispatch(message["method"], get_object(message, "params"))
+            self._respond(request_id, result=result)
+        except _RpcError as error:
+            self._respond(request_id, error=error.details)
+        except MalformedJSONError as problem:
+            self.send_error(request_id, _INVALID_PARAMS, f"{problem}.")
         except Exception:
-            self.refuse(request_id, _INTERNAL, str(internal_fault()))
+            self.send_error(request_id, _INTERNAL_ERROR, str(unexpected_error()))
 
-    async def _result(self, method: str, params: JSON) -> JSON:
-        meta = section(params, "_meta")
-        version = string(meta, f"{_META}protocolVersion")
-        if version and version not in _STATELESS_VERSIONS:
-            raise _Refused(
-                _UNSUPPORTED_VERSION,
-                "Unsupported protocol version.",
-                data={"supported": _STATELESS_VERSIONS, "requested": version},
-            )
-        self._client = string(section(params, "clientInfo") or section(meta, f"{_META}clientInfo"), "name") or self._client
-        stateless = (
-            {"resultType": "complete", "_meta": {f"{_META}serverInfo": SERVER}} if version or method == "server/discover" else {}
-        )
+    async def _dispatch(self, method: str, params: JSON) -> Output:
+        meta = get_object(params, "_meta")
+        is_stateless = _check_stateless_version(meta)
+        client = get_object(params, "clientInfo") or get_object(meta, f"{_META_PREFIX}clientInfo")
+        self._client_name = get_string(client, "name") or self._client_name
+        common = _STATELESS_FIELDS if is_stateless else {}
         if method == "initialize":
-            agreed = (
-                params["protocolVersion"] if params.get("protocolVersion") in _HANDSHAKE_VERSIONS else _HANDSHAKE_VERSIONS[-1]
-            )
-            return {"protocolVersion": agreed, "capabilities": {"tools": {}}, "serverInfo": SERVER}
+            return _initialize(params)
         if method == "server/discover":
-            return {**stateless, **_UNCACHED, "supportedVersions": _STATELESS_VERSIONS, "capabilities": {"tools": {}}}
+            offer = {"supportedVersions": _STATELESS_VERSIONS, "capabilities": _CAPABILITIES}
+            return {**_STATELESS_FIELDS, **_NO_CACHING, **offer}
         if method == "ping":
-            return stateless
+            return common
         if method == "tools/list":
-            return {**stateless, **(_UNCACHED if version else {}), "tools": [self._tool.definition()]}
-        if method != "tools/call":
-            raise _Refused(_NO_SUCH_METHOD, f"There is no method {method[:80]!r}.")
-        if need(params, "name", str) != tool.NAME:
-            raise _Refused(_INVALID_PARAMS, f"The one tool here is {tool.NAME}.")
+            caching = _NO_CACHING if is_stateless else {}
+            return {**common, **caching, "tools": [self._tool.definition()]}
+        if method == "tools/call":
+            return common | await self._call_tool(params, meta.get("progressToken"))
+        raise _RpcError(_METHOD_NOT_FOUND, f"There is no method {method[:80]!r}.")
 
-        async def progress(seconds: float, words: str) -> None:
-            if (token := meta.get("progressToken")) is not None:
-                self._send(
-                    {
-                        "jsonrpc": "2.0",
-                        "method": "notifications/progress",
-                        "params": {"progressToken": token, "progress": seconds, "message": words},
-                    }
-                )
+    async def _call_tool(self, params: JSON, progress_token: object) -> Output:
+        async def report(seconds: float, message: str) -> None:
+            if progress_token is None:
+                return
+            progress = {"progressToken": progress_token, "progress": seconds, "message": message}
+            self._send({"jsonrpc": "2.0", "method": "notifications/progress", "params": progress})
 
-        return {**stateless, **await self._tool.call(section(params, "arguments"), self._client, progress)}
+        if require(params, "name", str) != NAME:
+            raise _RpcError(_INVALID_PARAMS, f"The only tool here is {NAME}.")
+        return await self._tool.call(get_object(params, "arguments"), self._client_name, report)
+
+
+def _initialize(params: JSON) -> Output:
+    version = params.get("protocolVersion")
+    if version not in _HANDSHAKE_VERSIONS:
+        version = _HANDSHAKE_VERSIONS[-1]
+    return {"protocolVersion": version, "capabilities": _CAPABILITIES, "serverInfo": _SERVER_INFO}
+
+
+def _check_stateless_version(meta: JSON) -> bool:
+    """Returns whether a request is stateless, or raises if its version is unknown."""
+    version = get_string(meta, f"{_META_PREFIX}protocolVersion")
+    if version and version not in _STATELESS_VERSIONS:
+        data = {"supported": _STATELESS_VERSIONS, "requested": version}
+        raise _RpcError(_UNSUPPORTED_VERSION, "Unsupported protocol version.", data=data)
+    return bool(version)
+
+
+def _is_request(message: JSON) -> bool:
+    if message.get("jsonrpc") != "2.0" or not isinstance(message.get("method"), str):
+        return False
+    return "id" not in message or _is_id(message["id"])
+
+
+def _is_id(value: object) -> bool:
+    return type(value) in (str, int)
 
 
 def _is_json(line: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""MCP over standard input and output, as bytes. A thread reads, since Windows cannot await an inherited pipe."""
+"""MCP over standard input and output, as bytes."""
 
 from __future__ import annotations
 
@@ -7,49 +7,58 @@ import contextlib
 import sys
 import threading
 
-from afclaude_dialects import limits
-from afclaude_dialects.data import JSON, encode
+from afclaude_translation import limits
+from afclaude_translation.jsonutil import Output, encode
 
-from .. import signals
+from ..system import signals
 from .protocol import INVALID_REQUEST, Session
 from .tool import Tool
 
+_MAX_WAITING_LINES = 16
 
-async def serve(tool: Tool) -> None:
-    loop, ended = asyncio.get_running_loop(), asyncio.Event()
-    turn = threading.Semaphore(16)  # lines that may wait for the loop
 
-    def send(message: JSON) -> None:
+class StdioServer:
+    """Serves one client. A thread reads the input, since Windows cannot await an inherited pipe."""
+
+    def __init__(self, tool: Tool) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._session = Session(tool, self._send)
+        self._ended = asyncio.Event()
+        self._free_slots = threading.Semaphore(_MAX_WAITING_LINES)
+
+    async def serve(self) -> None:
+        """Serves until the input ends or a signal comes."""
+        with signals.handled(self._stop, "SIGINT", "SIGTERM", "SIGBREAK"):
+            threading.Thread(target=self._read_lines, daemon=True).start()
+            await self._ended.wait()
+            await self._session.finish()
+
+    def _stop(self, signal_number: int) -> None:
+        for call in self._session.calls.values():
+            call.cancel()
+        self._ended.set()
+
+    def _send(self, message: Output) -> None:
         try:
             sys.stdout.buffer.write(encode(message) + b"\n")
             sys.stdout.buffer.flush()
         except OSError:
-            ended.set()
+            self._ended.set()
 
-    def receive(line: bytes) -> None:
-        turn.release()
+    def _receive(self, line: bytes) -> None:
+        self._free_slots.release()
         if len(line) > limits.BODY_BYTES:
-            session.refuse(None, INVALID_REQUEST, f"A message is larger than {limits.BODY_BYTES // limits.MB} MB.")
+            message = f"A message is larger than {limits.BODY_BYTES // limits.MB} MB."
+            self._session.send_error(None, INVALID_REQUEST, message)
         elif line.strip():
-            session.receive(line)
+            self._session.receive(line)
 
-    def read() -> None:
-        # A reader of its own: at exit, Python would wait for the lock of sys.stdin that this thread holds.
-        with contextlib.suppress(OSError, RuntimeError), open(0, "rb", closefd=False) as source:
-            while turn.acquire() and (line := source.readline(limits.BODY_BYTES + 1)):
-                loop.call_soon_threadsafe(receive, line)
+    def _read_lines(self) -> None:
+        # Not sys.stdin, whose lock Python would wait for at exit. RuntimeError: the loop is closed.
+        with contextlib.suppress(OSError, RuntimeError), open(0, "rb", closefd=False) as stdin:
+            while self._free_slots.acquire() and (line := stdin.readline(limits.BODY_BYTES + 1)):
+                self._loop.call_soon_threadsafe(self._receive, line)
                 while len(line) >= limits.MB and not line.endswith(b"\n"):
-                    line = source.readline(limits.MB)
-        with contextlib.suppress(RuntimeError):  # the loop is closed already
-            loop.call_soon_threadsafe(ended.set)
-
-    def stop(_: int) -> None:
-        for call in session.calls.values():
-            call.cancel()
-        ended.set()
-
-    session = Session(tool, send)
-    with signals.handled(stop, "SIGINT", "SIGTERM", "SIGBREAK"):
-        threading.Thread(target=read, daemon=True).start()
-        await ended.wait()
-        await session.finish()
+                    line = stdin.readline(limits.MB)  # the rest of a line that is too long
+        with contextlib.suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._ended.set)

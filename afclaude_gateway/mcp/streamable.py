@@ -1,4 +1,4 @@
-"""MCP over Streamable HTTP, served by the official SDK (the `mcp` extra) behind afclaude's own guards."""
+"""MCP over Streamable HTTP, served by the official SDK behind afclaude's own access checks."""
 
 from __future__ import annotations
 
@@ -11,51 +11,77 @@ from mcp.server.lowlevel import Server
 from mcp.server.transport_security import TransportSecuritySettings
 from mcp.shared.exceptions import MCPError
 
-from afclaude_dialects import errors, limits
-from afclaude_dialects.data import encode
-from afclaude_dialects.errors import Fault
+from afclaude_translation import limits
+from afclaude_translation.error_rendering import render_error
+from afclaude_translation.errors import GatewayError
+from afclaude_translation.jsonutil import encode
 
-from .. import __version__, signals
-from ..guards import Guard
-from .tool import NAME, Tool
+from .. import __version__
+from ..server.access import AccessPolicy
+from ..system import signals
+from .definition import NAME
+from .tool import Tool
 
 
-async def serve(tool: Tool, listener: socket.socket, guard: Guard) -> None:
+async def serve(tool: Tool, listener: socket.socket, access: AccessPolicy) -> None:
+    """Serves the tool at /mcp until a signal comes."""
+    config = uvicorn.Config(
+        _with_access_checks(_build_application(tool), access),
+        log_config=None,
+        ws="none",
+        limit_concurrency=limits.CONNECTIONS,
+        timeout_graceful_shutdown=limits.GRACE_SECONDS,
+    )
+    # uvicorn raises its signal again once it has stopped.
+    with signals.handled(lambda _: None, "SIGINT", "SIGTERM"):
+        await uvicorn.Server(config).serve([listener])
+
+
+def _build_application(tool: Tool) -> Any:
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
         return types.ListToolsResult.model_validate({"tools": [tool.definition()]})
 
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
-        async def progress(seconds: float, words: str) -> None:
-            await context.session.report_progress(seconds, message=words)
+        async def report(seconds: float, message: str) -> None:
+            await context.session.report_progress(seconds, message=message)
 
         if params.name != NAME:
-            raise MCPError(types.INVALID_PARAMS, f"The one tool here is {NAME}.")
+            raise MCPError(types.INVALID_PARAMS, f"The only tool here is {NAME}.")
         client = context.session.client_params
-        return types.CallToolResult.model_validate(
-            await tool.call(params.arguments or {}, client.client_info.name if client else "", progress)
-        )
+        client_name = client.client_info.name if client else ""
+        result = await tool.call(params.arguments or {}, client_name, report)
+        return types.CallToolResult.model_validate(result)
 
-    checked_below = TransportSecuritySettings(enable_dns_rebinding_protection=False)
-    sdk = Server("afclaude", version=__version__, on_list_tools=list_tools, on_call_tool=call_tool)
-    application = sdk.streamable_http_app(transport_security=checked_below, max_request_body_size=limits.BODY_BYTES)
+    server = Server(
+        "afclaude", version=__version__, on_list_tools=list_tools, on_call_tool=call_tool
+    )
+    return server.streamable_http_app(
+        # `_with_access_checks` does this instead.
+        transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
+        max_request_body_size=limits.BODY_BYTES,
+    )
 
-    async def guarded(scope: Any, receive: Any, send: Any) -> None:
+
+def _with_access_checks(application: Any, access: AccessPolicy) -> Any:
+    async def checked_application(scope: Any, receive: Any, send: Any) -> None:
         try:
             if scope["type"] != "lifespan":
-                headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
-                guard.check_caller(headers)
-                guard.check_token(headers)
-        except Fault as fault:
-            told = [
-                (name.encode(), value.encode()) for name, value in {**fault.headers, "content-type": "application/json"}.items()
-            ]
-            await send({"type": "http.response.start", "status": fault.status, "headers": told})
-            await send({"type": "http.response.body", "body": encode(errors.render(fault, "chat"))})
-        else:
-            await application(scope, receive, send)
+                headers = {
+                    name.decode("latin-1"): value.decode("latin-1")
+                    for name, value in scope["headers"]
+                }
+                access.check_origin(headers)
+                access.check_token(headers)
+        except GatewayError as error:
+            await _send_error(send, error)
+            return
+        await application(scope, receive, send)
 
-    config = uvicorn.Config(
-        guarded, log_config=None, ws="none", limit_concurrency=limits.CONNECTIONS, timeout_graceful_shutdown=limits.GRACE_SECONDS
-    )
-    with signals.handled(lambda _: None, "SIGINT", "SIGTERM"):  # uvicorn raises its signal again once it has stopped
-        await uvicorn.Server(config).serve([listener])
+    return checked_application
+
+
+async def _send_error(send: Any, error: GatewayError) -> None:
+    headers = {**error.headers, "content-type": "application/json"}
+    encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
+    await send({"type": "http.response.start", "status": error.status, "headers": encoded})
+    await send({"type": "http.response.body", "body": encode(render_error(error, "chat"))})

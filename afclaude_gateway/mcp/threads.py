@@ -1,37 +1,49 @@
-"""Named conversations, in memory and within bounds. The oldest exchanges, and the longest unused threads, go first."""
+"""Named conversations, in memory and within bounds."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from afclaude_dialects import hub, limits
-from afclaude_dialects.data import JSON, encode
+from afclaude_translation import blocks, limits
+from afclaude_translation.jsonutil import encode
+
+if TYPE_CHECKING:
+    from afclaude_translation.shapes import ContentBlock, Message
 
 
 class _Exchange(NamedTuple):
-    question: list[JSON]
-    answers: dict[str, str]
+    question: list[ContentBlock]
+    answers: dict[str, str]  # by model
     size: int
+
+    def answer_for(self, model: str) -> str:
+        """A model is shown its own answer. If it gave none, it is shown the others', with names."""
+        if model in self.answers:
+            return self.answers[model]
+        return "\n\n".join(f"({other} answered:)\n{text}" for other, text in self.answers.items())
 
 
 class Threads:
+    """The threads of one server. The oldest exchanges and the longest unused threads go first."""
+
     def __init__(self) -> None:
         self._threads: dict[str, list[_Exchange]] = {}
 
-    def turns(self, name: str, model: str) -> list[JSON]:
-        """A model is shown its own answers. Where it gave none, it is shown those of the others, with their names."""
-        turns = []
-        for question, answers, _ in self._threads.get(name, []):
-            answer = answers.get(model) or "\n\n".join(f"({other} answered:)\n{text}" for other, text in answers.items())
-            turns += [hub.turn("user", question), hub.turn("assistant", [hub.text(answer)])]
-        return turns
+    def history(self, name: str, model: str) -> list[Message]:
+        """Returns a thread's messages, as one model should see them."""
+        messages = []
+        for exchange in self._threads.get(name, []):
+            messages.append(blocks.message("user", exchange.question))
+            messages.append(blocks.message("assistant", [blocks.text(exchange.answer_for(model))]))
+        return messages
 
-    def add(self, name: str, question: list[JSON], answers: dict[str, str]) -> None:
-        kept = [*self._threads.pop(name, []), _Exchange(question, answers, len(encode([question, answers])))][
-            -limits.MCP_THREAD_EXCHANGES :
-        ]
-        while len(kept) > 1 and sum(exchange.size for exchange in kept) > limits.MCP_THREAD_BYTES:
-            del kept[0]
-        self._threads[name] = kept
+    def add(self, name: str, question: list[ContentBlock], answers: dict[str, str]) -> None:
+        """Adds an exchange to a thread."""
+        exchanges = self._threads.pop(name, [])
+        exchanges.append(_Exchange(question, answers, len(encode([question, answers]))))
+        del exchanges[: -limits.MCP_THREAD_EXCHANGES]
+        while len(exchanges) > 1 and sum(each.size for each in exchanges) > limits.MCP_THREAD_BYTES:
+            del exchanges[0]
+        self._threads[name] = exchanges
         if len(self._threads) > limits.MCP_THREADS:
             del self._threads[next(iter(self._threads))]

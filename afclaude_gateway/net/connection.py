@@ -1,4 +1,8 @@
-"""One socket, for either role: its parser, its flow control, and the one timer that notices a stall."""
+"""One socket, of a server or a client: its parser, its flow control, and its deadline.
+
+A reader is a callback that runs straight from each network read. That spares every delta of a
+stream the switch to another task.
+"""
 
 from __future__ import annotations
 
@@ -6,170 +10,216 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import Callable
-from typing import cast
+from typing import NamedTuple, cast
 
-from afclaude_dialects import limits
+from afclaude_translation import limits
 
-from .framing import Head, Parser, too_large
+from .http11 import Head, Parser, too_large_error
 
-_UNREAD_BYTES = 256 * limits.KB
-_KEEP_ALIVE = (("TCP_KEEPIDLE", 60), ("TCP_KEEPALIVE", 60), ("TCP_KEEPINTVL", 15), ("TCP_KEEPCNT", 4))
+_MAX_UNREAD_BYTES = 256 * limits.KB
+_TIMER_SLACK_SECONDS = 0.05
+_KEEP_ALIVE_OPTIONS = (
+    ("TCP_KEEPIDLE", 60),
+    ("TCP_KEEPALIVE", 60),  # macOS's name for the one above
+    ("TCP_KEEPINTVL", 15),
+    ("TCP_KEEPCNT", 4),
+)
+
+
+class _Reader(NamedTuple):
+    has_enough: Callable[[], object]
+    finished: asyncio.Future[None]
 
 
 class Connection(asyncio.Protocol):
+    """An HTTP connection. A server's is the one that has an `on_open`."""
+
     def __init__(self, on_open: Callable[[Connection], None] | None = None) -> None:
-        """A server's connection is the one with an `on_open`."""
-        self._clock = asyncio.get_running_loop()
+        self.parser = Parser(reads_requests=on_open is not None)
+        self.is_ended = False  # the peer has closed its side
+        self.is_congested = False  # the peer has fallen behind, so writes should wait for `drain`
+        self.on_end: Callable[[], object] | None = None
         self._on_open = on_open
-        self._timer: asyncio.TimerHandle | None = None
-        self._reader: tuple[Callable[[], object], asyncio.Future[None]] | None = None
+        self._loop = asyncio.get_running_loop()
+        self._reader: _Reader | None = None
+        self._is_reading_paused = False
         self._writable = asyncio.Event()
         self._writable.set()
-        self._late = self._paused = False
-        self._deadline = self._renewal = 0.0
-        self.parser = Parser(reads_requests=on_open is not None)
-        self.ended = False  # the peer has closed its side
-        self.on_end: Callable[[], object] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._deadline = 0.0
+        self._idle_seconds = 0.0  # if set, each read and write moves the deadline
+        self._has_timed_out = False
+
+    # What asyncio calls.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        handle = transport.get_extra_info("socket")
         with contextlib.suppress(OSError):  # the peer may be gone already
-            handle.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            handle.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # NAT devices forget a silent call
-            for name, value in _KEEP_ALIVE:
-                if hasattr(socket, name):
-                    handle.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+            _set_socket_options(transport.get_extra_info("socket"))
         if self._on_open:
             self._on_open(self)
 
     def data_received(self, data: bytes) -> None:
         self.parser.feed(data)
-        if not self._offer() and len(self.parser.buffer) > _UNREAD_BYTES and not self._paused:
-            self._paused = True
+        if self._run_reader():
+            return
+        if len(self.parser.buffer) > _MAX_UNREAD_BYTES and not self._is_reading_paused:
+            self._is_reading_paused = True
             self.transport.pause_reading()
 
     def eof_received(self) -> bool:
         self._end()
-        return self._on_open is not None  # a client that has only stopped sending can still be answered
+        return self._on_open is not None  # a client that has only stopped sending can be answered
 
     def connection_lost(self, exc: Exception | None) -> None:
-        """A reply that came just ahead of a reset stays readable; framing notices a cut."""
+        # A response that came just before a reset stays readable. The parser notices a cut.
         if self._timer:
             self._timer.cancel()
-        self._writable.set()
+        self.resume_writing()
         self._end()
-        self.on_end = None  # it refers back to this object, whose TLS buffers would then wait for the garbage collector
+        self.on_end = None  # a cycle through it would leave the TLS buffers to the collector
 
     def pause_writing(self) -> None:
+        self.is_congested = True
         self._writable.clear()
 
     def resume_writing(self) -> None:
+        self.is_congested = False
         self._writable.set()
 
-    def _end(self) -> None:
-        self.ended = True
-        if self.on_end:
-            self.on_end()
-        self._offer()
+    # Deadlines.
 
-    def allow(self, seconds: float, *, of_silence: bool = False) -> None:
-        """Sets the deadline for reads and writes: from now, or from the last of them."""
-        self._deadline, self._renewal = self._clock.time() + seconds, seconds if of_silence else 0
-        if not self.transport.is_closing() and (self._timer is None or self._timer.when() > self._deadline):
-            if self._timer:
-                self._timer.cancel()
-            self._timer = self._clock.call_at(self._deadline, self._check_deadline)
+    def set_timeout(self, seconds: float) -> None:
+        """Makes reads and writes fail from this many seconds on."""
+        self._idle_seconds = 0
+        self._deadline = self._loop.time() + seconds
+        if self.transport.is_closing() or (self._timer and self._timer.when() <= self._deadline):
+            return
+        if self._timer:
+            self._timer.cancel()
+        self._timer = self._loop.call_at(self._deadline, self._check_deadline)
+
+    def set_idle_timeout(self, seconds: float) -> None:
+        """Makes reads and writes fail once there has been neither for this many seconds."""
+        self.set_timeout(seconds)
+        self._idle_seconds = seconds
 
     def _check_deadline(self) -> None:
         self._timer = None
-        if self._deadline > self._clock.time() + 0.05:
-            self._timer = self._clock.call_at(self._deadline, self._check_deadline)
+        if self._deadline > self._loop.time() + _TIMER_SLACK_SECONDS:
+            self._timer = self._loop.call_at(self._deadline, self._check_deadline)
             return
-        self._late = True
-        self._offer()
+        self._has_timed_out = True
+        self._run_reader()
         if self.transport.is_closing() or self.transport.get_write_buffer_size():
             self.transport.abort()
 
-    def _active(self) -> None:
-        if self._renewal:
-            self._deadline = self._clock.time() + self._renewal
+    # Reading.
 
-    async def read_until(self, enough: Callable[[], object]) -> None:
-        """Ends when `enough` says so, or with the input. It is called from each read, which spares a delta a task switch."""
-        done = self._clock.create_future()
-        self._reader = enough, done
+    async def read_until(self, has_enough: Callable[[], object]) -> None:
+        """Calls `has_enough` now and after each read, until it says so or the input ends."""
+        finished = self._loop.create_future()
+        self._reader = _Reader(has_enough, finished)
         try:
-            self._offer()
-            if self._paused and not done.done():
-                self._paused = False
+            self._run_reader()
+            if self._is_reading_paused and not finished.done():
+                self._is_reading_paused = False
                 self.transport.resume_reading()
-            await done
+            await finished
         finally:
             self._reader = None
-            del done  # with a failure it would form a cycle through this frame
-
-    def _offer(self) -> bool:
-        """Shows the input to whoever waits for it, if anyone does."""
-        if self._reader is None or self._reader[1].done():
-            return False
-        self._active()
-        try:
-            if self._late:
-                raise TimeoutError
-            if self._reader[0]() or self.ended:
-                self._reader[1].set_result(None)
-        except Exception as error:
-            self._reader[1].set_exception(error)
-        return True
+            del finished  # with an exception in it, it would form a cycle through this frame
 
     async def read_head(self) -> Head | None:
+        """Returns the next head, or None if the input ends first."""
         head = None
 
-        def whole() -> bool:
+        def has_head() -> bool:
             nonlocal head
-            head = self.parser.head()
+            head = self.parser.next_head()
             return head is not None
 
-        await self.read_until(whole)
+        await self.read_until(has_head)
         return head
 
-    async def read_pieces(self, take: Callable[[bytes], bool]) -> bool:
-        """Hands over the body as it arrives, until `take` has had enough for now (True) or the body ends."""
-        enough = False
+    async def read_pieces(self, consume: Callable[[bytes], bool]) -> bool:
+        """Passes the body to `consume` as it arrives.
 
-        def hand_over() -> bool:
-            nonlocal enough
-            while not enough and not self.parser.done and self.parser.buffer and (data := self.parser.body()):
-                enough = take(data)
-            return enough or self.parser.done
+        Returns True as soon as `consume` asks for a pause by returning True, and False at the end.
+        """
+        parser = self.parser
+        wants_pause = False
 
-        await self.read_until(hand_over)
-        if not enough and not self.parser.done:
-            self.parser.end_of_input()
-        return enough
+        def pass_on() -> bool:
+            nonlocal wants_pause
+            while parser.buffer and not parser.done and not wants_pause:
+                data = parser.next_body_piece()
+                if not data:
+                    break
+                wants_pause = consume(data)
+            return wants_pause or parser.done
+
+        await self.read_until(pass_on)
+        if not wants_pause and not parser.done:
+            parser.end_of_input()
+        return wants_pause
 
     async def read_body(self, bytes_per_second: float = float("inf")) -> bytes:
-        """What has arrived earns time for the rest, at the given rate."""
+        """Returns the whole body. What arrives earns time for the rest, at the given rate."""
         body = bytearray()
 
-        def keep(piece: bytes) -> bool:
+        def collect(piece: bytes) -> bool:
             body.extend(piece)
             self._deadline += len(piece) / bytes_per_second
             return len(body) > limits.BODY_BYTES
 
-        if await self.read_pieces(keep):
-            raise too_large()
+        if await self.read_pieces(collect):
+            raise too_large_error()
         return bytes(body)
 
-    def write(self, data: bytes) -> None:
-        if not self.transport.is_closing():
-            self.transport.write(data)
-            self._active()
+    def _run_reader(self) -> bool:
+        """Shows the input to whoever waits for it. Returns False if nobody does."""
+        if self._reader is None:
+            return False
+        has_enough, finished = self._reader
+        if finished.done():
+            return False
+        if self._idle_seconds:
+            self._deadline = self._loop.time() + self._idle_seconds
+        try:
+            if self._has_timed_out:
+                raise TimeoutError
+            if has_enough() or self.is_ended:
+                finished.set_result(None)
+        except Exception as error:
+            finished.set_exception(error)
+            del finished  # as in `read_until`
+        return True
 
-    @property
-    def congested(self) -> bool:
-        return not self._writable.is_set()
+    def _end(self) -> None:
+        self.is_ended = True
+        if self.on_end:
+            self.on_end()
+        self._run_reader()
+
+    # Writing.
+
+    def write(self, data: bytes) -> None:
+        """Sends data, or drops it if the connection is closing."""
+        if self.transport.is_closing():
+            return
+        self.transport.write(data)
+        if self._idle_seconds:
+            self._deadline = self._loop.time() + self._idle_seconds
 
     async def drain(self) -> None:
+        """Waits until the peer has caught up."""
         await self._writable.wait()
+
+
+def _set_socket_options(sock: socket.socket) -> None:
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # NAT devices drop a silent call
+    for name, value in _KEEP_ALIVE_OPTIONS:
+        if hasattr(socket, name):
+            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)

@@ -1,4 +1,4 @@
-"""Accepts connections and hands each request to one handler. A client that leaves cancels its handler."""
+"""An HTTP server that hands each request to one handler. A client that leaves cancels it."""
 
 from __future__ import annotations
 
@@ -9,88 +9,105 @@ import socket
 from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
 
-from afclaude_dialects import errors, limits
-from afclaude_dialects.data import encode
-from afclaude_dialects.errors import Fault
+from afclaude_translation import limits
+from afclaude_translation.error_rendering import render_error
+from afclaude_translation.errors import GatewayError
+from afclaude_translation.jsonutil import encode
 
 from .connection import Connection
-from .framing import LAST_CHUNK, Head, chunk, head_bytes
+from .http11 import LAST_CHUNK, Head, encode_chunk, encode_head
 
-_REASONS = {status.value: status.phrase for status in HTTPStatus}
+_REASON_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+_STREAM_HEADERS = {
+    "content-type": "text/event-stream; charset=utf-8",
+    "cache-control": "no-cache",
+    "x-accel-buffering": "no",  # or nginx would hold the events back
+}
+_UNPARSED_HEAD = Head("", "", 0, {}, is_http10=True)
 
 
 class Exchange:
     """One request, and the means to answer it whole or as a stream."""
 
     def __init__(self, connection: Connection, head: Head) -> None:
-        self._connection, self.head = connection, head
+        self.head = head
         self.keep_alive = head.keep_alive
-        self.started = False
+        self.has_started = False  # the response's head has been sent
+        self._connection = connection
 
     async def read_body(self) -> bytes:
+        """Returns the request's body."""
         if self.head.headers.get("expect", "").lower() == "100-continue":
             self._connection.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         try:
             body = await self._connection.read_body(limits.SENDER_BYTES_PER_SECOND)
         except TimeoutError:
-            raise _too_slow() from None
-        self._connection.allow(limits.SILENCE_SECONDS, of_silence=True)
+            raise _too_slow_error() from None
+        self._connection.set_idle_timeout(limits.SILENCE_SECONDS)
         return body
 
-    def reply(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
-        head = self._head(status, {**headers, "content-type": "application/json", "content-length": len(body)})
+    def respond(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
+        """Sends a whole JSON response."""
+        content = {"content-type": "application/json", "content-length": len(body)}
+        head = self._encode_head(status, {**headers, **content})
         self._connection.write(head if self.head.method == "HEAD" else head + body)
 
-    def stream(self, headers: Mapping[str, str], data: bytes, last: bool = False) -> bool:
-        """True when the client has fallen behind, so that more should wait for `drain`."""
-        head = b""
-        if not self.started:
-            usual = {"content-type": "text/event-stream; charset=utf-8", "cache-control": "no-cache", "x-accel-buffering": "no"}
-            head = self._head(200, {**headers, **usual, **({} if self.head.legacy else {"transfer-encoding": "chunked"})})
-        self._connection.write(head + data if self.head.legacy else head + chunk(data) + LAST_CHUNK * last)
-        return self._connection.congested
+    def stream(self, headers: Mapping[str, str], data: bytes, is_last: bool = False) -> bool:
+        """Sends part of an event stream. Returns True if more should wait for `drain`."""
+        if not self.head.is_http10:
+            data = encode_chunk(data) + LAST_CHUNK if is_last else encode_chunk(data)
+        if not self.has_started:
+            framing = {} if self.head.is_http10 else {"transfer-encoding": "chunked"}
+            data = self._encode_head(200, {**headers, **_STREAM_HEADERS, **framing}) + data
+        self._connection.write(data)
+        return self._connection.is_congested
 
     async def drain(self) -> None:
+        """Waits until the client has caught up."""
         await self._connection.drain()
 
-    def _head(self, status: int, headers: dict[str, object]) -> bytes:
-        self.started, self.keep_alive = True, self.keep_alive and self._connection.parser.done
-        return head_bytes(
-            f"HTTP/1.1 {status} {_REASONS.get(status, 'Error')}",
-            headers if self.keep_alive else {**headers, "connection": "close"},
-        )
+    def _encode_head(self, status: int, headers: dict[str, object]) -> bytes:
+        self.has_started = True
+        self.keep_alive = self.keep_alive and self._connection.parser.done
+        if not self.keep_alive:
+            headers["connection"] = "close"
+        return encode_head(f"HTTP/1.1 {status} {_REASON_PHRASES.get(status, 'Error')}", headers)
 
 
-def _too_slow() -> Fault:
-    return Fault("The request arrived too slowly.", status=408)
+def _too_slow_error() -> GatewayError:
+    return GatewayError("The request arrived too slowly.", status=408)
 
 
 def listen(host: str, port: int, setting: str) -> socket.socket:
+    """Returns a listening socket. An error names the setting that chooses the port."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=limits.CONNECTIONS
-        )
+        return socket.create_server((host, port), family=family, backlog=limits.CONNECTIONS)
     except OSError as error:
-        reserved = " Windows reserves some ports that nothing uses." * (os.name == "nt")
-        raise Fault(
-            f"Cannot listen on {host}:{port}: {error.strerror}.{reserved}", f"Choose another port with {setting}."
-        ) from None
+        message = f"Cannot listen on {host}:{port}: {error.strerror}."
+        if os.name == "nt":
+            message += " Windows reserves some ports that nothing uses."
+        raise GatewayError(message, f"Choose another port with {setting}.") from None
 
 
 class Server:
+    """Serves the connections of one listening socket."""
+
     def __init__(self, handler: Callable[[Exchange], Awaitable[None]]) -> None:
         self._handler = handler
         self._tasks: dict[Connection, asyncio.Task[None]] = {}
-        self._idle: dict[Connection, None] = {}  # oldest first
-        self._stopping = False
+        self._idle: dict[Connection, None] = {}  # the oldest first
+        self._is_stopping = False
 
     async def start(self, listener: socket.socket) -> None:
-        loop = asyncio.get_running_loop()
-        self._server = await loop.create_server(lambda: Connection(self._accept), sock=listener, backlog=limits.CONNECTIONS)
+        """Starts to accept connections."""
+        self._server = await asyncio.get_running_loop().create_server(
+            lambda: Connection(self._accept), sock=listener, backlog=limits.CONNECTIONS
+        )
 
     async def stop(self, seconds: float) -> None:
-        """Stops accepting, closes idle connections, gives the rest some time, and then cancels them."""
-        self._stopping = True
+        """Stops accepting, closes idle connections, gives the rest some time, and cancels them."""
+        self._is_stopping = True
         self._server.close()
         for connection in self._idle:
             connection.transport.close()
@@ -101,58 +118,66 @@ class Server:
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
     def _accept(self, connection: Connection) -> None:
-        full = len(self._tasks) >= limits.CONNECTIONS
-        if full and self._idle:
-            oldest = next(iter(self._idle))
-            del self._idle[oldest]
-            oldest.transport.abort()
-            full = False
-        self._tasks[connection] = asyncio.ensure_future(self._serve(connection, full))
-        self._tasks[connection].add_done_callback(lambda _: self._tasks.pop(connection))
+        has_room = len(self._tasks) < limits.CONNECTIONS or self._close_oldest_idle()
+        task = asyncio.ensure_future(self._serve(connection, has_room))
+        self._tasks[connection] = task
+        task.add_done_callback(lambda _: self._tasks.pop(connection))
 
-    async def _serve(self, connection: Connection, full: bool) -> None:
-        try:
-            with contextlib.suppress(OSError):  # the client left, or stalled
-                try:
-                    if full:
-                        raise Fault(f"The gateway already has {limits.CONNECTIONS} busy connections.", "Try again.", 503)
-                    while await self._next_exchange(connection):
-                        pass
-                    unread = not connection.parser.done
-                except Fault as fault:
-                    Exchange(connection, Head("", "", 0, {}, legacy=True)).reply(
-                        fault.status, {}, encode(errors.render(fault, "messages"))
-                    )
-                    unread = True
-                await connection.drain()
-                if unread:  # closing on unread bytes sends a reset, which can overtake the refusal
-                    connection.allow(limits.GRACE_SECONDS)
-                    await connection.read_until(connection.parser.buffer.clear)
-        finally:
-            connection.transport.close()
+    def _close_oldest_idle(self) -> bool:
+        if not self._idle:
+            return False
+        oldest = next(iter(self._idle))
+        del self._idle[oldest]
+        oldest.transport.abort()
+        return True
 
-    async def _next_exchange(self, connection: Connection) -> bool:
-        self._idle[connection] = None
+    async def _serve(self, connection: Connection, has_room: bool) -> None:
+        # An OSError means that the client left, or stalled.
+        with contextlib.closing(connection.transport), contextlib.suppress(OSError):
+            has_unread_input = await self._serve_requests(connection, has_room)
+            await connection.drain()
+            if has_unread_input:  # closing now would send a reset, which can overtake the refusal
+                connection.set_timeout(limits.GRACE_SECONDS)
+                await connection.read_until(connection.parser.buffer.clear)
+
+    async def _serve_requests(self, connection: Connection, has_room: bool) -> bool:
+        """Serves until the connection must close. Returns whether the client may still send."""
         try:
-            head = await self._next_head(connection)
-        finally:
-            self._idle.pop(connection, None)
+            if not has_room:
+                message = f"The gateway already has {limits.CONNECTIONS} busy connections."
+                raise GatewayError(message, "Try again.", 503)
+            while await self._serve_one(connection):
+                pass
+        except GatewayError as error:
+            body = encode(render_error(error, "messages"))
+            Exchange(connection, _UNPARSED_HEAD).respond(error.status, {}, body)
+            return True
+        return not connection.parser.done
+
+    async def _serve_one(self, connection: Connection) -> bool:
+        """Serves one request. Returns whether the connection may carry another."""
+        head = await self._wait_for_head(connection)
         if head is None:
             return False
-        exchange, connection.on_end = Exchange(connection, head), self._tasks[connection].cancel
-        if connection.ended:
-            connection.on_end()  # takes effect at the first wait, so an answer that needs none still goes out
+        exchange = Exchange(connection, head)
+        connection.on_end = self._tasks[connection].cancel
+        if connection.is_ended:
+            # This takes effect at the first wait, so an answer that needs none still goes out.
+            connection.on_end()
         await self._handler(exchange)
         await connection.drain()
         connection.on_end = None
-        return exchange.keep_alive and not self._stopping
+        return exchange.keep_alive and not self._is_stopping
 
-    @staticmethod
-    async def _next_head(connection: Connection) -> Head | None:
-        connection.allow(limits.KEEP_ALIVE_SECONDS)
-        await connection.read_until(lambda: connection.parser.buffer)
-        connection.allow(limits.SENDER_SECONDS)
+    async def _wait_for_head(self, connection: Connection) -> Head | None:
+        self._idle[connection] = None
         try:
-            return await connection.read_head()
-        except TimeoutError:
-            raise _too_slow() from None
+            connection.set_timeout(limits.KEEP_ALIVE_SECONDS)
+            await connection.read_until(lambda: connection.parser.buffer)
+            connection.set_timeout(limits.SENDER_SECONDS)
+            try:
+                return await connection.read_head()
+            except TimeoutError:
+                raise _too_slow_error() from None
+        finally:
+            self._idle.pop(connection, None)

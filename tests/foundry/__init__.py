@@ -8,4 +8,16 @@ from .model import Call, Deployment, Refusal, Search, Seen, Text, Thought, Turn
 from .server import Foundry
 from .tunnel import Tunnel
 
-__all__ = ["Call", "Deployment", "FakeAz", "Foundry", "Refusal", "Search", "Seen", "Text", "Thought", "Tunnel", "Turn"]
+__all__ = [
+    "Call",
+    "Deployment",
+    "FakeAz",
+    "Foundry",
+    "Refusal",
+    "Search",
+    "Seen",
+    "Text",
+    "Thought",
+    "Tunnel",
+    "Turn",
+]

@@ -16,18 +16,35 @@ def claims_of(token: str) -> dict:
 
 
 def make_token(audience: str, tenant: str, lifetime: float) -> str:
-    claims = {"aud": audience, "tid": tenant, "exp": int(time.time() + lifetime), "jti": uuid.uuid4().hex}
+    claims = {
+        "aud": audience,
+        "tid": tenant,
+        "exp": int(time.time() + lifetime),
+        "jti": uuid.uuid4().hex,
+    }
     claims |= {"oid": "44444444-4444-4444-8444-444444444444", "upn": "user@example.test"}
-    return "eyJhbGciOiJub25lIn0." + base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip("=") + ".simulated"
+    return (
+        "eyJhbGciOiJub25lIn0."
+        + base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip("=")
+        + ".simulated"
+    )
 
 
 def subscription(identifier: str, tenant: str) -> dict:
-    return {"id": identifier, "name": f"Team {identifier[-2:]}", "tenantId": tenant, "cloudName": "AzureCloud"}
+    return {
+        "id": identifier,
+        "name": f"Team {identifier[-2:]}",
+        "tenantId": tenant,
+        "cloudName": "AzureCloud",
+    }
 
 
 class FakeAz:
     def __init__(self, folder: Path, **state: object):
-        self.folder, self.state = folder, {"lifetime": 3600, "delay": 0, "error": None, "expired": []}
+        self.folder, self.state = (
+            folder,
+            {"lifetime": 3600, "delay": 0, "error": None, "expired": []},
+        )
         folder.mkdir(parents=True, exist_ok=True)
         command = f'"{sys._base_executable}" -IS "{__file__}" "{folder}"'
         (folder / "az.cmd").write_text(f"@{command} %*\n")
@@ -48,7 +65,9 @@ class FakeAz:
 
 
 def answer(state: dict, args: list[str]) -> object:
-    args = [piece for arg in args for piece in (arg.split("=", 1) if arg.startswith("--") else [arg])]
+    args = [
+        piece for arg in args for piece in (arg.split("=", 1) if arg.startswith("--") else [arg])
+    ]
 
     def option(*names: str) -> str:
         return next((args[at + 1] for at, arg in enumerate(args) if arg in names), "")
@@ -67,16 +86,27 @@ def answer(state: dict, args: list[str]) -> object:
         return subscriptions
     if not asked("account get-access-token"):
         sys.exit(f"ERROR: '{' '.join(args[:2])}' is misspelled or not recognized by the system.")
-    chosen = next((found for found in subscriptions if wanted in ("", found["id"], found["name"])), None)
+    chosen = next(
+        (found for found in subscriptions if wanted in ("", found["id"], found["name"])), None
+    )
     if chosen is None:
-        sys.exit(f"ERROR: Subscription '{wanted}' not found. Check the spelling and casing and try again.")
+        sys.exit(
+            f"ERROR: Subscription '{wanted}' not found. Check the spelling and casing and try again."
+        )
     if option("--tenant", "-t") and wanted:
         sys.exit("ERROR: Please specify only one of subscription and tenant, not both")
     tenant = option("--tenant", "-t") or chosen["tenantId"]
     if tenant in state["expired"]:
-        sys.exit(f'ERROR: AADSTS70043: The refresh token has expired.\nRun:\naz logout\naz login --tenant "{tenant}"')
+        sys.exit(
+            f'ERROR: AADSTS70043: The refresh token has expired.\nRun:\naz logout\naz login --tenant "{tenant}"'
+        )
     token = make_token(option("--resource"), tenant, state["lifetime"])
-    return {"accessToken": token, "expires_on": claims_of(token)["exp"], "tenant": tenant, "tokenType": "Bearer"}
+    return {
+        "accessToken": token,
+        "expires_on": claims_of(token)["exp"],
+        "tenant": tenant,
+        "tokenType": "Bearer",
+    }
 
 
 if __name__ == "__main__":

@@ -28,10 +28,14 @@ ROUTES = {
 AUDIENCES = ("https://ai.azure.com", "https://cognitiveservices.azure.com")
 NOT_FOUND = {"error": {"code": "404", "message": "Resource not found"}}
 OVERFLOW = {"type": "invalid_request_error", "code": "context_length_exceeded", "param": "input"}
-OVERFLOW["message"] = "Your input exceeds the context window of this model. Please adjust your input and try again."
+OVERFLOW["message"] = (
+    "Your input exceeds the context window of this model. Please adjust your input and try again."
+)
 
 
-def front_door(status: int, code: str, message: str, headers: dict[str, str] | None = None) -> Refusal:
+def front_door(
+    status: int, code: str, message: str, headers: dict[str, str] | None = None
+) -> Refusal:
     return Refusal(status, {"error": {"code": code, "message": message}}, headers)
 
 
@@ -83,12 +87,18 @@ class Foundry(ThreadingHTTPServer):
     def authorize(self, headers: dict[str, str]) -> None:
         token = headers.get("authorization", "").removeprefix("Bearer ")
         claims = claims_of(token)
-        if claims.get("aud", "").rstrip("/") not in self.audiences or claims["exp"] < time.time() or token in self.revoked:
+        if (
+            claims.get("aud", "").rstrip("/") not in self.audiences
+            or claims["exp"] < time.time()
+            or token in self.revoked
+        ):
             reason = "Unauthorized. Access token is missing, invalid, audience is incorrect, or have expired."
             raise Refusal(401, {"statusCode": 401, "message": reason})
         if claims["tid"] != TENANT:
             code = "Tenant provided in token does not match resource token"
-            raise front_door(400, code, f"Token tenant {claims['tid']} does not match resource tenant.")
+            raise front_door(
+                400, code, f"Token tenant {claims['tid']} does not match resource tenant."
+            )
         if self.denial:
             raise self.denial
 
@@ -96,11 +106,15 @@ class Foundry(ThreadingHTTPServer):
         self.authorize(seen.headers)
         deployment, seal = self.deployments.get(seen.deployment), self.seal(seen.deployment)
         if deployment is None:
-            raise front_door(404, "DeploymentNotFound", "The API deployment for this resource does not exist.")
+            raise front_door(
+                404, "DeploymentNotFound", "The API deployment for this resource does not exist."
+            )
         seen.model = deployment.model
         if seen.route.replace("count_tokens", "messages") not in deployment.routes:
             if seen.route == "chat" and deployment.format == "OpenAI":
-                raise Refusal(400, {"error": {"message": "The requested operation is unsupported."}})
+                raise Refusal(
+                    400, {"error": {"message": "The requested operation is unsupported."}}
+                )
             raise front_door(404, "api_not_supported", "Requested API is currently not supported")
         if seen.route == "embeddings":
             return {
@@ -113,23 +127,40 @@ class Foundry(ThreadingHTTPServer):
             rules.check_messages(seen, deployment, seal, counting=True)
             return {"input_tokens": 4321}
         getattr(rules, f"check_{seen.route}")(seen, deployment, seal)
-        if (quota := deployment.tokens_per_minute) and seen.tokens + (seen.output_limit or 0) > quota:
-            headers = {"Retry-After": "60", "x-ratelimit-limit-tokens": str(quota), "x-ratelimit-remaining-tokens": str(quota)}
+        if (quota := deployment.tokens_per_minute) and seen.tokens + (
+            seen.output_limit or 0
+        ) > quota:
+            headers = {
+                "Retry-After": "60",
+                "x-ratelimit-limit-tokens": str(quota),
+                "x-ratelimit-remaining-tokens": str(quota),
+            }
             raise front_door(
-                429, "RateLimitReached", "Requests have exceeded token rate limit. Please retry after 60 seconds.", headers
+                429,
+                "RateLimitReached",
+                "Requests have exceeded token rate limit. Please retry after 60 seconds.",
+                headers,
             )
         if seen.tokens > deployment.window:
             step = Turn(fails=OVERFLOW)
         else:
             steps = next(
-                (steps for prompt, steps in list(self.scripts.items()) if prompt.encode() in seen.raw), [Turn(Text("OK"))]
+                (
+                    steps
+                    for prompt, steps in list(self.scripts.items())
+                    if prompt.encode() in seen.raw
+                ),
+                [Turn(Text("OK"))],
             )
             step = steps.pop(0) if len(steps) > 1 else steps[0]
             step = step(seen) if callable(step) else step
         if isinstance(step, Refusal):
             raise step
         if step.fails and not seen.body.get("stream"):
-            raise Refusal({"too_many_requests": 429, "server_error": 500}.get(step.fails["type"], 400), {"error": step.fails})
+            raise Refusal(
+                {"too_many_requests": 429, "server_error": 500}.get(step.fails["type"], 400),
+                {"error": step.fails},
+            )
         return step
 
 
@@ -143,10 +174,15 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         if self.headers["host"] != "management.azure.com":
             return self.send_json(404, NOT_FOUND)
-        self.send_json(*self.server.inventory.page(self.path, self.headers.get("authorization", "")))
+        self.send_json(
+            *self.server.inventory.page(self.path, self.headers.get("authorization", ""))
+        )
 
     def do_POST(self) -> None:
-        raw, path = self.rfile.read(int(self.headers.get("content-length", 0))), urlsplit(self.path).path
+        raw, path = (
+            self.rfile.read(int(self.headers.get("content-length", 0))),
+            urlsplit(self.path).path,
+        )
         try:
             body = json.loads(raw)
         except ValueError:
@@ -155,7 +191,13 @@ class Handler(BaseHTTPRequestHandler):
         route = route if path.startswith(self.server.prefix) else None
         if route is None:
             return self.send_json(404, NOT_FOUND)
-        seen = Seen(route, deployment, {name.lower(): value for name, value in self.headers.items()}, body, raw)
+        seen = Seen(
+            route,
+            deployment,
+            {name.lower(): value for name, value in self.headers.items()},
+            body,
+            raw,
+        )
         self.server.seen.append(seen)
         try:
             reply = self.server.answer(seen)
@@ -200,12 +242,19 @@ class Handler(BaseHTTPRequestHandler):
 
     def send_stream(self, turn: Turn, seen: Seen, events: list[dict]) -> None:
         frames = [
-            (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event, ensure_ascii=False)}\n\n"
+            (f"event: {event['type']}\n" if "type" in event else "")
+            + f"data: {json.dumps(event, ensure_ascii=False)}\n\n"
             for event in events
         ] + ["data: [DONE]\n\n"] * (seen.route == "chat")
         if turn.wire == "crlf":
-            frames = [": comment\r\n" + frame.replace("\n", "\r\n").replace("data: ", "data:", 1) for frame in frames]
-        self.send_head(200, {"content-type": "text/event-stream; charset=utf-8", "transfer-encoding": "chunked"})
+            frames = [
+                ": comment\r\n" + frame.replace("\n", "\r\n").replace("data: ", "data:", 1)
+                for frame in frames
+            ]
+        self.send_head(
+            200,
+            {"content-type": "text/event-stream; charset=utf-8", "transfer-encoding": "chunked"},
+        )
         for at, frame in enumerate(map(str.encode, frames)):
             if at == len(frames) // 2:
                 if turn.cut:
@@ -213,6 +262,10 @@ class Handler(BaseHTTPRequestHandler):
                     return
                 self.pause(turn, seen)
             seen.sent += frame
-            for piece in [frame[i : i + 1] for i in range(len(frame))] if turn.wire == "bytewise" else [frame]:
+            for piece in (
+                [frame[i : i + 1] for i in range(len(frame))]
+                if turn.wire == "bytewise"
+                else [frame]
+            ):
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
         self.wfile.write(b"0\r\n\r\n")

@@ -30,7 +30,9 @@ class Tunnel(socketserver.ThreadingTCPServer):
         if not head.startswith(b"CONNECT "):
             return client.sendall(b"HTTP/1.1 503 Service Unavailable\r\ncontent-length: 0\r\n\r\n")
         if self.credentials and self.credentials.encode() not in head:
-            return client.sendall(f"HTTP/1.1 407 No\r\nproxy-authenticate: {self.scheme}\r\ncontent-length: 0\r\n\r\n".encode())
+            return client.sendall(
+                f"HTTP/1.1 407 No\r\nproxy-authenticate: {self.scheme}\r\ncontent-length: 0\r\n\r\n".encode()
+            )
         with socket.create_connection(("127.0.0.1", self.foundry.server_port)) as upstream:
             client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
             other = {client: upstream, upstream: client}

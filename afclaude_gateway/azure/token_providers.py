@@ -1,0 +1,112 @@
+"""The ways to get a token. `tokens` decides when."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import time
+from typing import Any, NamedTuple, Protocol
+
+from . import az
+from .sign_in import SignIn, sign_in_error
+
+_GUID = re.compile(r"[0-9a-fA-F-]{36}")
+
+
+class Token(NamedTuple):
+    """An access token."""
+
+    value: str
+    expires_at: float  # seconds since 1970
+
+
+class TokenProvider(Protocol):
+    async def fetch(self, scope: str) -> Token:
+        """Returns a token for the scope."""
+
+
+def is_guid(text: object) -> bool:
+    """Returns whether a value has the form of a tenant's or a user's id."""
+    return _GUID.fullmatch(str(text)) is not None
+
+
+class AzProvider:
+    """Gets tokens from the Azure CLI."""
+
+    def __init__(self, sign_in: SignIn) -> None:
+        self._sign_in = sign_in
+
+    async def fetch(self, scope: str) -> Token:
+        answer = await self._ask_for_account(scope)
+        try:
+            expires_at = answer.get("expires_on")
+            if not expires_at:  # older versions give only the local time
+                local_time = time.strptime(answer["expiresOn"][:19], "%Y-%m-%d %H:%M:%S")
+                expires_at = time.mktime(local_time)
+            token = Token(str(answer["accessToken"]), float(expires_at))
+        except (KeyError, TypeError, ValueError):
+            raise az.unreadable_output_error() from None
+        if not re.fullmatch(r"[!-~]+", token.value):
+            raise az.unreadable_output_error()
+        return token
+
+    async def _ask_for_account(self, scope: str) -> dict[str, Any]:
+        """az takes a subscription or a tenant. Only a subscription reaches a second account."""
+        tenant = self._sign_in.tenant
+        by_tenant = ["--tenant", tenant] if tenant else []
+        if not self._sign_in.subscription:
+            return await self._ask(scope, by_tenant)
+        try:
+            answer = await self._ask(scope, ["--subscription", self._sign_in.subscription])
+        except az.UnknownSubscriptionError:
+            if not tenant:
+                raise
+            # A colleague's settings may name a subscription that this user cannot list.
+            return await self._ask(scope, by_tenant)
+        if is_guid(tenant) and str(answer.get("tenant", tenant)).lower() != tenant.lower():
+            return await self._ask(scope, by_tenant)
+        return answer
+
+    async def _ask(self, scope: str, account: list[str]) -> dict[str, Any]:
+        arguments = ["account", "get-access-token", "--resource", scope.removesuffix("/.default")]
+        answer = await az.run([*arguments, *account], self._sign_in)
+        if not isinstance(answer, dict):
+            raise az.unreadable_output_error()
+        return answer
+
+
+class IdentityProvider:
+    """Gets tokens from the azure-identity package, for a managed or workload identity."""
+
+    def __init__(self, sign_in: SignIn) -> None:
+        self._sign_in = sign_in
+        self._credential: Any = None
+
+    async def fetch(self, scope: str) -> Token:
+        try:
+            fetching = asyncio.to_thread(self._fetch_blocking, scope)
+            return await asyncio.wait_for(fetching, self._sign_in.timeout_seconds)
+        except asyncio.TimeoutError:
+            hint = "Try again, or raise Foundry__CliTimeoutSeconds."
+            raise sign_in_error("azure-identity did not answer in time.", hint) from None
+
+    def _fetch_blocking(self, scope: str) -> Token:
+        try:
+            from azure.core.exceptions import AzureError
+            from azure.identity import DefaultAzureCredential
+        except ImportError:
+            message = "Foundry__Auth=identity needs the `identity` extra."
+            raise sign_in_error(message, "Install it with:\n  pip install azure-identity") from None
+        tenant = self._sign_in.tenant
+        try:
+            if self._credential is None:
+                self._credential = DefaultAzureCredential(additionally_allowed_tenants=[tenant])
+            token = self._credential.get_token(scope, tenant_id=tenant or None)
+        except (AzureError, ValueError) as error:
+            reason = " ".join(str(error).split())[:600]
+            raise sign_in_error(
+                f"azure-identity gave no token: {reason}",
+                "Give this host a managed or workload identity. "
+                "AZURE_CLIENT_ID picks one of several.",
+            ) from None
+        return Token(token.token, token.expires_on)

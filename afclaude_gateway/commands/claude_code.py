@@ -1,0 +1,127 @@
+"""What afclaude knows about Claude Code: where it is, what it must be told, and what conflicts."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+from pathlib import Path
+
+from afclaude_translation.errors import GatewayError
+from afclaude_translation.jsonutil import JSON, Output
+
+from ..proxy.deployments import Deployments
+from ..system import processes
+
+# Each of these sends requests somewhere else, or with other credentials.
+PROVIDER_VARIABLES = (
+    "CLAUDE_CODE_USE_FOUNDRY",
+    "CLAUDE_CODE_USE_BEDROCK",
+    "CLAUDE_CODE_USE_VERTEX",
+    "CLAUDE_CODE_USE_MANTLE",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS",
+    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD",
+    "CLAUDE_CODE_USE_GATEWAY",
+    "CLAUDE_CODE_USE_GATEWAY_AUTH",
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_UNIX_SOCKET",
+    "ANTHROPIC_CUSTOM_HEADERS",
+)
+_VARIABLES_FOR_OTHER_VENDORS = {
+    "CLAUDE_CODE_DISABLE_1M_CONTEXT": "1",  # or the picker's default row ignores the window
+    "ENABLE_TOOL_SEARCH": "false",  # other models are not trained to search for their tools
+    "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",  # or an error inside a stream is hidden
+    "CLAUDE_STREAM_IDLE_TIMEOUT_MS": "1800000",  # long reasoning shows nothing but pings
+}
+
+
+def locate() -> str:
+    """Returns the path of Claude Code."""
+    path = processes.find_program("claude", [os.path.expanduser("~/.local/bin")])
+    if path is None:
+        hint = "Install it with:\n  npm install -g @anthropic-ai/claude-code"
+        raise GatewayError("Claude Code (claude) was not found on PATH.", hint)
+    return path
+
+
+def user_files() -> list[Path]:
+    """Returns the user's and the project's settings files. A later one beats an earlier one."""
+    folder = Path(os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude"))
+    project = Path(".claude").absolute()
+    return [folder / "settings.json", project / "settings.json", project / "settings.local.json"]
+
+
+def managed_files() -> list[Path]:
+    """Returns the settings files that an organization controls."""
+    if sys.platform == "win32":
+        folder = Path(os.path.expandvars(r"%ProgramFiles%\ClaudeCode"))
+    elif sys.platform == "darwin":
+        folder = Path("/Library/Application Support/ClaudeCode")
+    else:
+        folder = Path("/etc/claude-code")
+    return [folder / "managed-settings.json", *sorted(folder.glob("managed-settings.d/*.json"))]
+
+
+def read_settings(path: Path) -> JSON:
+    """Returns a settings file's content, or nothing. Claude Code itself reports a broken one."""
+    with contextlib.suppress(OSError, ValueError, RecursionError):
+        if path.is_file():
+            return as_object(json.loads(path.read_bytes()))
+    return {}
+
+
+def as_object(value: object) -> JSON:
+    """Returns a JSON object as it is, and an empty one for anything else."""
+    return value if isinstance(value, dict) else {}
+
+
+def conflicting_settings(path: Path) -> list[str]:
+    """Returns the names of a file's settings that could take requests past the gateway."""
+    settings = read_settings(path)
+    variables = as_object(settings.get("env"))
+    variable_names = (*PROVIDER_VARIABLES, "ANTHROPIC_BASE_URL", "ANTHROPIC_AUTH_TOKEN")
+    conflicts = [name for name in variable_names if variables.get(name)]
+    conflicts += [key for key in ("apiKeyHelper", "forceLoginMethod") if settings.get(key)]
+    return conflicts
+
+
+def is_other_vendor(deployments: Deployments, model: str) -> bool:
+    """Returns whether a model's first target is not known to be Claude."""
+    return deployments.route_of(deployments.settings.models[model][0]) != "messages"
+
+
+def model_variables(deployments: Deployments, model: str) -> dict[str, str]:
+    """Returns the variables that start Claude Code on a model. An empty one is to be cleared."""
+    roles = deployments.settings.roles
+    variables = dict.fromkeys(PROVIDER_VARIABLES, "")
+    variables["ANTHROPIC_MODEL"] = model
+    variables["ANTHROPIC_SMALL_FAST_MODEL"] = roles.get("Haiku", roles["Default"])
+    for role in ("Opus", "Sonnet", "Haiku", "Fable"):
+        variables[f"ANTHROPIC_DEFAULT_{role.upper()}_MODEL"] = roles.get(role, roles["Default"])
+    if "Subagent" in roles:
+        variables["CLAUDE_CODE_SUBAGENT_MODEL"] = roles["Subagent"]
+    variables["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(deployments.window_of(model))
+    if is_other_vendor(deployments, model):
+        variables |= _VARIABLES_FOR_OTHER_VENDORS
+    return variables
+
+
+def picker_settings(deployments: Deployments) -> Output:
+    """Returns the settings that make `/model` list the models.
+
+    A Claude deployment under any name also gets the request shape of its true model.
+    """
+    options = []
+    overrides: dict[str, str] = {}
+    for name in deployments.settings.chat_models:
+        underlying = deployments.model_of(deployments.settings.models[name][0])
+        option = {"model": name, "label": name}
+        if underlying:
+            option["description"] = underlying
+        if underlying.startswith("claude-") and underlying != name:
+            option["behavesAs"] = underlying
+            overrides.setdefault(underlying, name)
+        options.append(option)
+    picker = {"replaceBuiltInOptions": True, "options": options}
+    return {"modelPicker": picker, "modelOverrides": overrides}

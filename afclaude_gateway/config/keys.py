@@ -1,0 +1,195 @@
+"""Every setting's name and form.
+
+A *check* takes an entry and returns the value to use, or raises ValueError with the end of a
+sentence that says what the value must be.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from afclaude_translation.catalog import ROLES
+from afclaude_translation.errors import GatewayError
+
+from ..azure import endpoint
+from ..net.http11 import TOKEN
+from ..system import files
+from .tree import Entry
+
+VERSION = 1
+Check = Callable[[Entry], object]
+Values = dict[str, Any]  # checked values, by the names in the tables below
+
+_RESERVED_HEADERS = (
+    "host",
+    "content-length",
+    "content-type",
+    "transfer-encoding",
+    "connection",
+    "accept-encoding",
+)
+_SURROUNDING_SPACE = re.compile(r"^[\s\u200b\ufeff]+|[\s\u200b\ufeff]+$")
+
+
+def read(section: Entry, checks: Mapping[str, Check], prefix: str) -> Values:
+    """Returns a section's checked values. An empty value counts as none."""
+    names = {name.lower(): name for name in checks}
+    values = {}
+    for key, entry in section.children().items():
+        if key not in names:
+            raise unknown_key_error(entry, names)
+        if entry.value is None or entry.value == "":
+            continue
+        name = names[key]
+        try:
+            values[name] = checks[name](entry)
+        except ValueError as problem:
+            subject = "it" if prefix + name == entry.where else prefix + name
+            raise entry.error(f"{subject} {problem}") from None
+    return values
+
+
+def unknown_key_error(entry: Entry, names: Mapping[str, str]) -> GatewayError:
+    """Returns the error for a misspelt key. `names` has the right ones, by their lower case."""
+    (nearest,) = difflib.get_close_matches(entry.name.lower()[:100], names, 1, 0)
+    return entry.error(f"there is no setting '{entry.name}'", f"Did you mean '{names[nearest]}'?")
+
+
+def _text(entry: Entry) -> str:
+    if type(entry.value) not in (str, int):
+        raise ValueError("must be text")
+    value = _SURROUNDING_SPACE.sub("", str(entry.value))
+    is_quoted = len(value) > 2 and value[0] == value[-1] and value[0] in "\"'"
+    if is_quoted:  # cmd.exe's `set` keeps the quotes
+        value = value[1:-1]
+    if not value or not value.isprintable():
+        raise ValueError("must be one line of printable text")
+    return value
+
+
+def _matching(pattern: str, description: str) -> Callable[[Entry], str]:
+    def check(entry: Entry) -> str:
+        value = _text(entry)
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"must be {description}")
+        return value
+
+    return check
+
+
+def _one_of(*choices: str) -> Callable[[Entry], str]:
+    def check(entry: Entry) -> str:
+        value = _text(entry).lower()
+        if value not in choices:
+            raise ValueError(f"must be one of {', '.join(choices)}")
+        return value
+
+    return check
+
+
+def _number(least: float, most: float, kind: type = float) -> Check:
+    def check(entry: Entry) -> object:
+        with contextlib.suppress(ValueError):
+            value = entry.value if type(entry.value) is float else float(_text(entry))
+            if least <= value <= most and kind(value) == value:
+                return kind(value)
+        noun = "whole number" if kind is int else "number"
+        raise ValueError(
+            f"must be a {noun} from {least} to {most}, with no separator but a decimal point"
+        )
+
+    return check
+
+
+def _flag(entry: Entry) -> bool:
+    if type(entry.value) is bool:
+        return entry.value
+    return _one_of("true", "false", "1", "0")(entry) in ("true", "1")
+
+
+def _path(entry: Entry) -> Path:
+    return files.parse_path(_text(entry))
+
+
+def _beta_policy(entry: Entry) -> str:
+    if isinstance(entry.value, list):
+        entry = entry._replace(value=",".join(map(_text, entry.value)) or "strip")
+    value = _matching(r"[A-Za-z0-9_., -]+", "auto, strip, passthrough or a list of flags")(entry)
+    return value.lower() if value.lower() in ("auto", "strip", "passthrough") else value
+
+
+def _headers(entry: Entry) -> dict[str, str]:
+    headers = {name: _text(child) for name, child in entry.children().items()}
+    for name, value in headers.items():
+        if name in _RESERVED_HEADERS or not re.fullmatch(TOKEN, name) or not value.isascii():
+            reserved = ", ".join(_RESERVED_HEADERS)
+            raise ValueError(f"must be ASCII header names and values, other than {reserved}")
+    return headers
+
+
+def _group(prefix: str, **checks: Check) -> Check:
+    return lambda entry: read(entry, checks, prefix)
+
+
+def _unchecked(entry: Entry) -> Entry:
+    return entry
+
+
+def _version(entry: Entry) -> int:
+    if _number(1, 1000, int)(entry) != VERSION:
+        raise ValueError(f"is not {VERSION}, so the file needs a newer afclaude")
+    return VERSION
+
+
+_PRICE_KEYS = dict.fromkeys(("Input", "Cached", "CacheWrite", "Output"), _number(0, 1_000_000))
+
+TARGET: dict[str, Check] = {
+    "Endpoint": lambda entry: endpoint.parse(_text(entry)),
+    "Deployment": _text,
+    "Model": _text,
+    "Sku": _text,
+    "Api": _one_of("auto", "anthropic", "responses", "chat", "openai", "embeddings"),
+    "AnthropicBeta": _beta_policy,
+    "AnthropicBody": _one_of("auto", "strict", "passthrough"),
+    "Auth": _one_of("az", "identity", "none"),
+    # These three become arguments of az, which reads a file for `@name` and may be a batch file.
+    "Tenant": _matching(r"[A-Za-z0-9][A-Za-z0-9.-]*", "a tenant's id or domain name"),
+    "Subscription": _matching(
+        r"[A-Za-z0-9][A-Za-z0-9_. -]*",
+        "a subscription's id, or a name of letters, digits, spaces and _.-",
+    ),
+    "Scope": _matching(
+        r"[A-Za-z0-9][A-Za-z0-9_.:/-]*", "a scope such as https://ai.azure.com/.default"
+    ),
+    "Headers": _headers,
+    "CliTimeoutSeconds": _number(0.1, 3600),
+    "ContextWindow": _number(1000, 100_000_000, int),
+    "Price": _group("Foundry__Price__", **_PRICE_KEYS),
+}
+FOUNDRY: dict[str, Check] = {
+    **TARGET,
+    "Version": _version,
+    "Models": Entry.children,
+    "Roles": _group("Foundry__Roles__", **dict.fromkeys(ROLES, _unchecked)),
+    # From the .NET AFClaude. The last two need no action: limits are learned, windows passed on.
+    "ModelRoles": _group("Foundry__ModelRoles__", **dict.fromkeys(ROLES, _text)),
+    "MaxTokensParam": _unchecked,
+    "ModelNameAliases": _unchecked,
+}
+AFCLAUDE: dict[str, Check] = {
+    "Mode": _one_of("mcp", "http"),
+    "Home": _path,
+    "TraceDir": _path,
+    "AzPath": _path,
+    "Launch": _group("AFClaude__Launch__", Port=_number(0, 65535, int)),
+    "Http": _group("AFClaude__Http__", Token=_text),
+    "Mcp": _group("AFClaude__Mcp__", WaitSeconds=_number(0, 86400), Root=_path),
+    "Tls": _group("AFClaude__Tls__", Strict=_flag),
+}
+# What a file that was merely found may not set, besides all of AFCLAUDE.
+NEED_TRUST = ("auth", "scope", "headers", "clitimeoutseconds")

@@ -1,0 +1,137 @@
+"""The settings in force, after the file and the variables have been read and checked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from afclaude_translation import catalog
+from afclaude_translation.errors import GatewayError
+
+from ..azure.endpoint import Endpoint
+from ..azure.sign_in import SignIn
+
+ApiSetting = Literal["auto", "anthropic", "responses", "chat", "openai", "embeddings"]
+
+
+class Price(NamedTuple):
+    """What a million tokens cost."""
+
+    input: float
+    cached: float
+    cache_write: float
+    output: float
+
+
+class Target(NamedTuple):
+    """One deployment on one resource."""
+
+    endpoint: Endpoint
+    deployment: str
+    model: str  # the underlying one, where a setting names it
+    sku: str
+    api: ApiSetting
+    beta_policy: str
+    body_policy: str
+    sign_in: SignIn
+    headers: dict[str, str]
+    window: int | None
+    price: Price | None
+
+    @property
+    def key(self) -> str:
+        """A name for the deployment that is the same wherever the settings list it."""
+        return f"{self.endpoint.identity} {self.deployment}"
+
+    def __str__(self) -> str:
+        return f"{self.deployment} on {self.endpoint.origin}"
+
+    def limits(self, reported_model: str) -> catalog.ModelLimits:
+        """Returns the underlying model's limits, with the window of the settings if one is set."""
+        limits = catalog.limits_of(self.model or reported_model, self.sku)
+        return limits._replace(window=self.window) if self.window else limits
+
+
+class AppSettings(NamedTuple):
+    """The section `AFClaude`. docs/settings.md describes each setting."""
+
+    home: Path
+    mode: str = "mcp"
+    trace_dir: Path | None = None
+    launch_port: int | None = None
+    http_token: str = ""
+    mcp_wait_seconds: float | None = None
+    mcp_root: Path | None = None
+    strict_tls: bool = True
+
+
+class Settings(NamedTuple):
+    """All settings. A *model* is a name that clients ask for, with its targets in order."""
+
+    models: dict[str, list[Target]]
+    roles: dict[str, str]  # the model for each role
+    sign_in: SignIn  # from the top level, for work that has no target yet
+    app: AppSettings
+    file: Path | None = None
+    file_was_found: bool = False  # it was not named by the user, and so is not trusted
+
+    @property
+    def chat_models(self) -> list[str]:
+        """The models that can hold a conversation."""
+        return [name for name, targets in self.models.items() if targets[0].api != "embeddings"]
+
+    @property
+    def targets(self) -> list[Target]:
+        """Each deployment, once."""
+        by_key = {target.key: target for chain in self.models.values() for target in chain}
+        return list(by_key.values())
+
+    def model_named(self, name: str) -> str | None:
+        """Returns the model that has this name in any letter case."""
+        if name in self.models:
+            return name
+        for model in self.models:
+            if model.lower() == name.lower():
+                return model
+        return None
+
+    def find_model(
+        self, asked: str, model_of: Callable[[Target], str] = lambda target: target.model
+    ) -> str | None:
+        """Returns the model with this name, else with this deployment or underlying model first."""
+        asked = asked.removesuffix("[1m]")  # Claude Code's mark for a large window
+        if not asked:
+            return None
+        if named := self.model_named(asked):
+            return named
+        names = list(dict.fromkeys([*self.roles.values(), *self.models]))  # role holders first
+        for simplify in (str.lower, catalog.base_name):
+            for name in names:
+                first = self.models[name][0]
+                if simplify(asked) in (simplify(model_of(first)), first.deployment.lower()):
+                    return name
+        return None
+
+    def fallback_model(self, asked: str) -> str:
+        """Returns the model of the role whose word is in a name, or else the default model."""
+        if not self.models:
+            raise not_configured_error()
+        for role, model in self.roles.items():
+            if role != "Default" and role.lower() in asked.lower():
+                return model
+        return self.roles["Default"]
+
+    def resolve(self, asked: str) -> str:
+        """Returns the model that serves a name."""
+        return self.find_model(asked) or self.fallback_model(asked)
+
+
+def not_configured_error() -> GatewayError:
+    """Returns the error for settings that have no model."""
+    return GatewayError(
+        "No deployment is configured.",
+        "Run `afclaude setup` (with no terminal, `afclaude setup --yes`), "
+        "or set Foundry__Endpoint and Foundry__Deployment.",
+        code="settings",
+    )

@@ -1,0 +1,1 @@
+"""Gets a request answered: chooses a target, retries, adjusts and fails over."""

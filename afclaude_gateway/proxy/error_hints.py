@@ -1,0 +1,108 @@
+"""Gives each of Azure's ways of saying no its cause and its fix. Pure."""
+
+from __future__ import annotations
+
+import re
+
+from afclaude_translation.errors import GatewayError
+
+from ..azure.sign_in import SIGN_IN_FAILED, sign_in_error
+from ..config.settings import Target
+from . import retry_policy
+
+REQUIRED_ROLE = "Cognitive Services User"
+MISSING_ROLE = "missing_role"
+WRONG_TENANT = "wrong_tenant"
+UNSUPPORTED_ROUTE = "api_not_supported"
+_FIREWALL = "firewall"
+_NO_DEPLOYMENT = "DeploymentNotFound"
+_ACCESS_CODES = (
+    SIGN_IN_FAILED,
+    MISSING_ROLE,
+    WRONG_TENANT,
+    UNSUPPORTED_ROUTE,
+    _FIREWALL,
+    _NO_DEPLOYMENT,
+)
+_FIREWALL_WORDING = re.compile(
+    "Virtual Network|Firewall|private endpoint|Public access is disabled", re.IGNORECASE
+)
+
+
+def denies_access(error: GatewayError) -> bool:
+    """Returns whether an error from `add_hint` would meet every request to that target."""
+    return error.code in _ACCESS_CODES
+
+
+def add_hint(error: GatewayError, target: Target) -> GatewayError:
+    """Returns the error to show for one that a target gave."""
+    if error.hint:
+        return error
+    explained = _explain_access(error, target) or _explain_address(error, target)
+    if explained is None:
+        return error
+    explained.headers = error.headers | explained.headers
+    return explained
+
+
+def _explain_access(error: GatewayError, target: Target) -> GatewayError | None:
+    host = target.endpoint.origin
+    quoted = f"Azure says: {error.message}"
+    if retry_policy.lacks_role(error):
+        message = f"You are signed in, but have no data-plane role on {host}. {quoted}"
+        hint = (
+            f'Ask for the role "{REQUIRED_ROLE}" on the resource: it covers every model, '
+            '"Cognitive Services OpenAI User" only OpenAI\'s, and Owner none. '
+            "`afclaude doctor` prints the command."
+        )
+        return GatewayError(message, hint, 403, code=MISSING_ROLE)
+    if retry_policy.is_wrong_tenant(error):
+        message = f"The token is from another tenant than {host}. {quoted}"
+        hint = (
+            "Run `afclaude setup`, or set Foundry__Tenant to the resource's tenant. "
+            "If need be:\n  az login --tenant TENANT"
+        )
+        return GatewayError(message, hint, 403, code=WRONG_TENANT)
+    if error.status == 403 and _FIREWALL_WORDING.search(error.message):
+        message = f"A firewall or private endpoint denies access to {host}. {quoted}"
+        hint = "Connect to your company's network or VPN, or ask the owner to allow your address."
+        return GatewayError(message, hint, 403, code=_FIREWALL)
+    if error.status == 401:
+        return _explain_refused_credential(error, target)
+    if error.code == "invalid_model_endpoint_authentication":
+        message = f"The subscription may not buy the model behind {target}. {quoted}"
+        hint = "Ask its owner about Marketplace purchases."
+        return GatewayError(message, hint, 500).without_retry()
+    return None
+
+
+def _explain_refused_credential(error: GatewayError, target: Target) -> GatewayError:
+    host = target.endpoint.origin
+    wants_gateway_key = bool(target.headers) and "subscription key" in error.message
+    if target.sign_in.auth == "none" or wants_gateway_key:
+        message = f"{host} wants other credentials. It says: {error.message}"
+        return sign_in_error(message, "Check Foundry__Auth and Foundry__Headers.")
+    hint = f"Check Foundry__Scope, or sign in again:\n  {target.sign_in.login_command}"
+    return sign_in_error(f"{host} refused the token. Azure says: {error.message}", hint)
+
+
+def _explain_address(error: GatewayError, target: Target) -> GatewayError | None:
+    host = target.endpoint.origin
+    if error.code == _NO_DEPLOYMENT:
+        message = f"There is no deployment '{target.deployment}' on {host}."
+        hint = (
+            "Foundry__Deployment is the deployment's name, not the model's. "
+            "`afclaude setup` lists them."
+        )
+        return GatewayError(message, hint, 404, code=_NO_DEPLOYMENT)
+    if retry_policy.says_route_is_unsupported(error):
+        message = f"{target} does not serve this API. It says: {error.message}"
+        hint = "Check Foundry__Api and Foundry__Endpoint. A local host's endpoint ends in /v1."
+        return GatewayError(message, hint, error.status, code=UNSUPPORTED_ROUTE)
+    if error.status < 400:
+        hint = (
+            "Redirects are not followed, so that the token goes nowhere else. "
+            "Check Foundry__Endpoint and your proxy."
+        )
+        return GatewayError(f"{host} answered with status {error.status}.", hint, 502)
+    return None

@@ -1,0 +1,58 @@
+"""Who may use a listening afclaude. The gateway and MCP over HTTP share these checks."""
+
+from __future__ import annotations
+
+import hmac
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from afclaude_translation.errors import GatewayError
+
+_LOOPBACK = r"(?:localhost|127(?:\.[0-9]{1,3}){3}|\[::1\])(?::[0-9]{1,5})?"
+_TOKEN_HEADERS = ("authorization", "x-api-key")
+
+
+class AccessPolicy(NamedTuple):
+    """The checks of one listening socket."""
+
+    token: str  # empty if none is asked for
+    is_loopback_only: bool
+
+    def check_origin(self, headers: Mapping[str, str]) -> None:
+        """Keeps web pages out, also after DNS rebinding.
+
+        Beyond loopback any host name may be the gateway's, and the token does this job.
+        """
+        if self.is_loopback_only and not is_loopback(headers.get("host", "localhost")):
+            hint = "Use 127.0.0.1. A reverse proxy must send `Host: 127.0.0.1`."
+            raise GatewayError("The Host header is not a loopback name.", hint, 403)
+        origin = headers.get("origin")
+        if origin is not None and not re.fullmatch(f"(?i)https?://{_LOOPBACK}", origin):
+            raise GatewayError("Web pages may not use this gateway.", status=403)
+
+    def check_token(self, headers: Mapping[str, str]) -> None:
+        """Requires the token, if there is one, in any of the headers that clients use for it."""
+        if not self.token:
+            return
+        for name in _TOKEN_HEADERS:
+            offered = re.sub(r"(?i)^bearer +", "", headers.get(name, ""))
+            if hmac.compare_digest(offered.encode("latin-1"), self.token.encode()):
+                return
+        hint = "Send it as a bearer token or as x-api-key (AFClaude__Http__Token)."
+        error = GatewayError("The gateway's token is missing or wrong.", hint, 401)
+        error.headers["www-authenticate"] = "Bearer"
+        raise error.without_retry()
+
+
+def is_loopback(host: str) -> bool:
+    """Returns whether a host name, with or without a port, can only mean this machine."""
+    return host == "::1" or re.fullmatch(_LOOPBACK, host, re.IGNORECASE) is not None
+
+
+def policy_for(host: str, token: str) -> AccessPolicy:
+    """Returns the checks for a listening address. Beyond loopback a token is required."""
+    if not token and not is_loopback(host):
+        hint = "Set AFClaude__Http__Token to a long random value."
+        raise GatewayError(f"On {host}, other machines could use your Azure identity.", hint)
+    return AccessPolicy(token, is_loopback(host))

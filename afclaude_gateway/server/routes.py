@@ -1,0 +1,127 @@
+"""The table of HTTP endpoints, and the one place where an error becomes a response."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import re
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import unquote
+
+from afclaude_translation import sse
+from afclaude_translation.apis import APIS
+from afclaude_translation.error_rendering import render_error, status_of
+from afclaude_translation.errors import GatewayError
+from afclaude_translation.jsonutil import encode
+from afclaude_translation.responses.writer import render_failure
+
+from .. import __version__
+from ..net.server import Exchange
+from ..proxy.dispatcher import Dispatcher
+from ..system.log import unexpected_error
+from . import inference, model_list
+from .access import AccessPolicy
+
+if TYPE_CHECKING:
+    from afclaude_translation.shapes import Dialect
+
+
+class HttpEndpoint(NamedTuple):
+    """One row of the table."""
+
+    method: str
+    path: str  # a regular expression; its named groups become the handler's arguments
+    handler: Callable[..., Awaitable[None]]
+    error_dialect: Dialect | None = None  # None lets the request's headers decide
+    is_public: bool = False  # it needs no token
+
+
+async def _serve_health(dispatcher: Dispatcher, exchange: Exchange) -> None:
+    exchange.respond(200, {}, encode({"name": "afclaude", "version": __version__}))
+
+
+def _api_endpoints() -> list[HttpEndpoint]:
+    endpoints = []
+    for dialect, api in APIS.items():
+        handler = functools.partial(inference.serve_api, dialect=dialect)
+        endpoints.append(HttpEndpoint("POST", f"/v1/{api.path}", handler, api.error_dialect))
+    return endpoints
+
+
+ENDPOINTS = [
+    *_api_endpoints(),
+    HttpEndpoint("POST", "/v1/responses/compact", inference.serve_compaction, "responses"),
+    HttpEndpoint("GET", "/v1/models", model_list.serve_list),
+    HttpEndpoint("GET", "/v1/models/(?P<model>.+)", model_list.serve_one),
+    HttpEndpoint("GET", "", _serve_health, is_public=True),
+]
+
+
+class Router:
+    """Checks access, and passes each request to its endpoint's handler."""
+
+    def __init__(self, dispatcher: Dispatcher, access: AccessPolicy) -> None:
+        self.dispatcher = dispatcher
+        self.model_requests = 0
+        self._access = access
+
+    async def __call__(self, exchange: Exchange) -> None:
+        endpoint, arguments = _find_endpoint(exchange.head.target)
+        try:
+            await self._serve(exchange, endpoint, arguments)
+            return
+        except GatewayError as expected:
+            error = expected
+            if endpoint and endpoint.method == "POST":
+                logging.warning("Status %s: %s", error.status, error)
+        except OSError:
+            raise  # from the client's socket, which the server closes
+        except Exception:
+            error = unexpected_error()
+        # Its frames refer back to it, and hold the request and its socket.
+        error.__traceback__ = error.__context__ = None
+        _send_error(exchange, error, _error_dialect(exchange, endpoint))
+
+    async def _serve(
+        self, exchange: Exchange, endpoint: HttpEndpoint | None, arguments: dict[str, str]
+    ) -> None:
+        head = exchange.head
+        method = "GET" if head.method == "HEAD" else head.method
+        self._access.check_origin(head.headers)
+        if not (endpoint and endpoint.is_public and method == endpoint.method):
+            self._access.check_token(head.headers)
+        if endpoint is None:
+            paths = ", ".join(f"/v1/{api.path}" for api in APIS.values())
+            hint = f"The routes are {paths} and /v1/models."
+            raise GatewayError("There is no such route.", hint, 404)
+        if method != endpoint.method:
+            error = GatewayError(f"This route takes {endpoint.method}.", status=405)
+            error.headers["allow"] = endpoint.method
+            raise error
+        if method == "POST":
+            self.model_requests += 1
+        await endpoint.handler(self.dispatcher, exchange, **arguments)
+
+
+def _find_endpoint(target: str) -> tuple[HttpEndpoint | None, dict[str, str]]:
+    path = target.partition("?")[0].rstrip("/")
+    for endpoint in ENDPOINTS:
+        if match := re.fullmatch(endpoint.path, path):
+            return endpoint, {name: unquote(value) for name, value in match.groupdict().items()}
+    return None, {}
+
+
+def _error_dialect(exchange: Exchange, endpoint: HttpEndpoint | None) -> Dialect:
+    if endpoint and endpoint.error_dialect:
+        return endpoint.error_dialect
+    return "messages" if "anthropic-version" in exchange.head.headers else "chat"
+
+
+def _send_error(exchange: Exchange, error: GatewayError, dialect: Dialect) -> None:
+    if not exchange.has_started:
+        exchange.respond(status_of(error), error.headers, encode(render_error(error, dialect)))
+    elif dialect == "responses":
+        exchange.stream({}, render_failure(error), is_last=True)
+    else:
+        exchange.stream({}, sse.encode_event(render_error(error, dialect)), is_last=True)

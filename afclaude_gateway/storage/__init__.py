@@ -1,0 +1,1 @@
+"""What afclaude keeps on disk while it serves requests."""

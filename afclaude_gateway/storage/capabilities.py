@@ -1,0 +1,201 @@
+"""What was learned about a deployment, in a file that expires. Losing it costs a few attempts."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from afclaude_translation import limits
+from afclaude_translation.adjustments import actions
+from afclaude_translation.adjustments.actions import Adjustment
+from afclaude_translation.adjustments.experiment import Experiment, Suspect
+from afclaude_translation.jsonutil import (
+    JSON,
+    MalformedJSONError,
+    Output,
+    decode,
+    digest,
+    encode,
+    get_object,
+    get_objects,
+    get_string,
+    get_strings,
+    optional,
+    require,
+)
+
+from ..system import files
+
+if TYPE_CHECKING:
+    from afclaude_translation.shapes import Action
+
+_VERSION = 2  # version 1 lacks `base`, `served` and `suspects`
+_MAX_SUSPENDED_REQUESTS = 32
+
+
+class Capabilities:
+    """What is known about one deployment. The dictionaries are by route."""
+
+    def __init__(self, since: float) -> None:
+        self.since = since  # when the first of these facts was learned
+        self.vendor = ""  # of the API that it serves: anthropic or openai
+        self.model = ""  # as its responses name it
+        self.base: str | None = None  # the endpoint's base path that worked last
+        self.served_routes: list[str] = []
+        self.unsupported_routes: list[str] = []
+        self.is_accessible = False  # the last request that says anything about access succeeded
+        self.adjustments: dict[str, list[Adjustment]] = {}
+        self.suspects: dict[str, list[Suspect]] = {}
+        self._suspended: dict[int, dict[str, Experiment]] = {}  # in memory only
+
+    def note_route(self, base: str, route: str, vendor: str, refused: Sequence[str]) -> None:
+        """Notes a success at a base and route, after some other routes were refused."""
+        self.base = base
+        self.vendor = vendor or self.vendor
+        self.served_routes = sorted(set(self.served_routes).difference(refused) | {route})
+        self.unsupported_routes = sorted({*self.unsupported_routes, *refused} - {route})
+
+    def note_model(self, model: str, deployment: str) -> None:
+        """Notes the model that a response named. Responses names the deployment instead."""
+        if model and not (self.model and model == deployment):
+            self.model = model
+
+    def add_adjustments(self, by_route: Mapping[str, Sequence[Adjustment]]) -> None:
+        """Keeps those of a successful request's adjustments that hold for the deployment."""
+        for route, adjustments in by_route.items():
+            lasting = [adjustment for adjustment in adjustments if adjustment.lasting]
+            combined = dict.fromkeys([*self.adjustments.get(route, []), *lasting])
+            self.adjustments[route] = list(combined)[-limits.ADJUSTMENTS :]
+
+    def replace_suspects(
+        self, route: str, tested: Sequence[Suspect], remaining: Sequence[Suspect]
+    ) -> None:
+        """Replaces the suspects that a request tested with those that it left."""
+        untested = [suspect for suspect in self.suspects.get(route, []) if suspect not in tested]
+        by_change = {suspect.options[-1]: suspect for suspect in [*remaining, *untested]}
+        self.suspects[route] = list(by_change.values())[: limits.ADJUSTMENTS]
+
+    def suspend_experiments(self, request_body: bytes, experiments: dict[str, Experiment]) -> None:
+        """Keeps a request's unfinished experiments for the client's retry."""
+        if experiments:
+            self._suspended[hash(request_body)] = experiments
+        if len(self._suspended) > _MAX_SUSPENDED_REQUESTS:
+            del self._suspended[next(iter(self._suspended))]
+
+    def resume_experiments(self, request_body: bytes) -> dict[str, Experiment]:
+        """Returns the unfinished experiments of an earlier try of the same request."""
+        if not self._suspended:
+            return {}
+        return self._suspended.pop(hash(request_body), {})
+
+
+class CapabilityCache:
+    """The capabilities of each deployment, by `Target.key`, kept in one file each."""
+
+    def __init__(self, home: Path) -> None:
+        self._folder = home / "learned"
+        self._loaded: dict[str, Capabilities] = {}
+        self._saved: dict[str, Output] = {}
+
+    def get(self, key: str) -> Capabilities:
+        """Returns what is known about a deployment, which is nothing once that has expired."""
+        if key not in self._loaded:
+            self._loaded[key] = self._read(key)
+            self._saved[key] = _to_json(self._loaded[key], key)
+        if _has_expired(self._loaded[key]):
+            self._loaded[key] = Capabilities(time.time())
+        return self._loaded[key]
+
+    def save(self, key: str) -> None:
+        """Writes a deployment's file, if anything has changed."""
+        state = _to_json(self.get(key), key)
+        if state != self._saved[key]:
+            self._saved[key] = state
+            with contextlib.suppress(OSError):
+                files.replace(self._path(key), encode(state))
+
+    def _path(self, key: str) -> Path:
+        return self._folder / f"{digest(key, 16)}.json"
+
+    def _read(self, key: str) -> Capabilities:
+        try:
+            return _from_json(decode(self._path(key).read_bytes()))
+        except (OSError, MalformedJSONError):
+            return Capabilities(time.time())
+
+
+def _has_expired(capabilities: Capabilities) -> bool:
+    return not 0 <= time.time() - capabilities.since < limits.ADJUSTMENT_SECONDS
+
+
+def _to_json(capabilities: Capabilities, key: str) -> Output:
+    adjustments = {}
+    for route, learned in capabilities.adjustments.items():
+        adjustments[route] = [adjustment._asdict() for adjustment in learned]
+    suspects = {}
+    for route, suspected in capabilities.suspects.items():
+        suspects[route] = [_suspect_to_json(suspect) for suspect in suspected]
+    return {
+        "v": _VERSION,
+        "deployment": key,
+        "since": capabilities.since,
+        "api": capabilities.vendor,
+        "model": capabilities.model,
+        "base": capabilities.base,
+        "served": capabilities.served_routes,
+        "closed": capabilities.unsupported_routes,
+        "proven": capabilities.is_accessible,
+        "lessons": adjustments,
+        "suspects": suspects,
+    }
+
+
+def _suspect_to_json(suspect: Suspect) -> Output:
+    options = []
+    for change in suspect.options:
+        options.append({"change": [adjustment._asdict() for adjustment in change]})
+    return {"refusals": suspect.refusals, "options": options}
+
+
+def _from_json(state: JSON) -> Capabilities:
+    if state.get("v") not in (1, _VERSION) or state.get("api") not in ("", "anthropic", "openai"):
+        raise MalformedJSONError("another format")
+    capabilities = Capabilities(require(state, "since", float))
+    capabilities.vendor = state["api"]
+    capabilities.model = get_string(state, "model")
+    capabilities.base = optional(state, "base", str)
+    capabilities.served_routes = get_strings(state, "served")
+    capabilities.unsupported_routes = get_strings(state, "closed")
+    capabilities.is_accessible = require(state, "proven", bool)
+    for route in get_object(state, "lessons"):
+        stored = get_objects(state["lessons"], route)
+        capabilities.adjustments[route] = [_adjustment_from_json(each) for each in stored]
+    for route in get_object(state, "suspects"):
+        stored = get_objects(state["suspects"], route)
+        capabilities.suspects[route] = [_suspect_from_json(each) for each in stored]
+    return capabilities
+
+
+def _suspect_from_json(stored: JSON) -> Suspect:
+    options = []
+    for option in get_objects(stored, "options"):
+        options.append(tuple(map(_adjustment_from_json, get_objects(option, "change"))))
+    if not options or not all(options):
+        raise MalformedJSONError("a damaged suspect")
+    return Suspect(tuple(options), require(stored, "refusals", int))
+
+
+def _adjustment_from_json(stored: JSON) -> Adjustment:
+    value = stored.get("value")
+    adjustment = Adjustment(
+        action=cast("Action", get_string(stored, "action")),
+        subject=get_string(stored, "subject"),
+        value=tuple(value) if isinstance(value, list) else value,
+        lasting=stored.get("lasting") is not False,
+    )
+    if not actions.is_valid(adjustment):
+        raise MalformedJSONError("a damaged adjustment, or one of a newer afclaude")
+    return adjustment

@@ -1,0 +1,1 @@
+"""The operating system: files, processes, signals, tasks, the terminal and the log."""

@@ -1,0 +1,84 @@
+"""Where afclaude keeps its files, and the two ways it writes one. All are private to the user."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+
+def home_folder(environment: Mapping[str, str] = os.environ) -> Path:
+    """Returns the folder that AFClaude__Home names, or the default. It needs no settings file."""
+    named = get_variable("AFClaude__Home", environment)
+    return parse_path(named) if named else default_home_folder(environment)
+
+
+def default_home_folder(environment: Mapping[str, str] = os.environ) -> Path:
+    """Returns afclaude's folder among those of the user's applications."""
+    return application_data(environment) / "afclaude"
+
+
+def application_data(environment: Mapping[str, str] = os.environ) -> Path:
+    """Returns the folder in which this system's applications keep their settings."""
+    if sys.platform == "win32":
+        folder = environment.get("APPDATA") or "~/AppData/Roaming"
+    elif sys.platform == "darwin":
+        folder = "~/Library/Application Support"
+    else:
+        folder = environment.get("XDG_CONFIG_HOME") or "~/.config"
+    return Path(os.path.expanduser(folder))
+
+
+def get_variable(name: str, environment: Mapping[str, str] = os.environ) -> str:
+    """Returns a variable whose name may be in any letter case, or ""."""
+    for given_name, value in environment.items():
+        if given_name.lower() == name.lower():
+            return value.strip()
+    return ""
+
+
+def parse_path(text: str) -> Path:
+    """Returns the absolute form of a path that a user typed. cmd.exe's `set` keeps the quotes."""
+    return Path(os.path.abspath(os.path.expanduser(text.strip().strip("\"'"))))
+
+
+def make_folder(folder: Path) -> None:
+    """Makes a private folder, and any that are missing above it."""
+    if not folder.is_dir() and folder != folder.parent:
+        make_folder(folder.parent)
+        folder.mkdir(0o700, exist_ok=True)
+
+
+def open_private(name: str, flags: int) -> int:
+    """An opener for `open` that creates a file for the user alone."""
+    return os.open(name, flags, 0o600)
+
+
+def append(path: Path, data: bytes) -> int:
+    """Adds to a file in one write, and returns the file's size."""
+    make_folder(path.parent)
+    with open(path, "ab", opener=open_private) as file:
+        file.write(data)
+        return file.tell()
+
+
+def replace(path: Path, data: bytes, *, durable: bool = False) -> None:
+    """Writes a file so that readers see the old one or the new one. A link stays a link.
+
+    `durable` also protects it against a loss of power, which takes some milliseconds.
+    """
+    path = Path(os.path.realpath(path))
+    temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+    make_folder(path.parent)
+    try:
+        with open(temporary, "wb", opener=open_private) as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(temporary, path)
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()

@@ -1,0 +1,79 @@
+"""The log: a file of bounded size, and counts for the summary after a run. It holds no content."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import time
+import traceback
+from collections import Counter
+from pathlib import Path
+
+from afclaude_translation import limits
+from afclaude_translation.errors import GatewayError
+
+from . import files, terminal
+
+_MAX_DISTINCT_MESSAGES = 200
+_MAX_MESSAGE_LENGTH = 2000
+_TRACEBACK_FRAMES = 8
+
+
+class LogHandler(logging.Handler):
+    """Writes warnings to the log file, and to stderr too if `echo` is set."""
+
+    def __init__(self, folder: Path, echo: bool) -> None:
+        super().__init__(logging.WARNING)
+        self.path = folder / "afclaude.log"
+        self.counts: Counter[str] = Counter()
+        self._echo = echo
+
+    def emit(self, record: logging.LogRecord) -> None:
+        one_line = " ".join(record.getMessage().split())
+        message = terminal.printable(one_line[:_MAX_MESSAGE_LENGTH])
+        if record.name == "root":  # libraries' messages are for the file alone
+            self._show(message)
+        with contextlib.suppress(OSError):
+            self._write(message + _describe_exception(record))
+
+    def _show(self, message: str) -> None:
+        if message in self.counts or len(self.counts) < _MAX_DISTINCT_MESSAGES:
+            self.counts[message] += 1
+        if self._echo:
+            with contextlib.suppress(OSError):
+                terminal.say(message)
+
+    def _write(self, message: str) -> None:
+        line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {os.getpid()} {message}\n"
+        if files.append(self.path, line.encode()) > limits.LOG_BYTES:
+            os.replace(self.path, self.path.with_suffix(".log.1"))
+
+
+def start_logging(folder: Path, echo: bool) -> LogHandler:
+    """Sends all logging to the log in this folder from now on."""
+    handler = LogHandler(folder, echo)
+    logging.getLogger().handlers[:] = [handler]
+    logging.captureWarnings(True)
+    return handler
+
+
+def _describe_exception(record: logging.LogRecord) -> str:
+    """Gives only the type and the places, since an exception's text may quote a request."""
+    exception_type, _, trace = record.exc_info or (None, None, None)
+    if exception_type is None:
+        return ""
+    frames = traceback.extract_tb(trace)[-_TRACEBACK_FRAMES:]
+    places = [f"{os.path.basename(frame.filename)}:{frame.lineno}" for frame in frames]
+    return f" [{exception_type.__name__} at {' > '.join(places)}]"
+
+
+def unexpected_error() -> GatewayError:
+    """Logs the exception that is being handled, and returns the error to show instead."""
+    error = GatewayError(
+        "Internal error in afclaude.",
+        "Please report it, with the last lines of afclaude.log (`afclaude doctor` shows where).",
+        500,
+    )
+    logging.getLogger("afclaude").exception(error.message)
+    return error

@@ -1,0 +1,50 @@
+"""Background tasks, and work that runs once for all the requests that need it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+Work = Coroutine[Any, Any, None]
+
+_running: set[asyncio.Task[None]] = set()  # the loop itself holds tasks only weakly
+
+
+class SingleFlight:
+    """Runs some work at most once at a time, however many callers ask for it."""
+
+    def __init__(self, work: Callable[[], Work]) -> None:
+        self._work = work
+        self._task: asyncio.Task[None] | None = None
+
+    def start(self) -> asyncio.Task[None]:
+        """Starts the work, unless it is running."""
+        if self._task is None or self._task.done():
+            self._task = run_in_background(self._work())
+        return self._task
+
+    async def join(self) -> None:
+        """Starts the work if need be, and waits for it. A caller that leaves does not cancel it."""
+        await asyncio.shield(self.start())
+
+
+def run_in_background(work: Work) -> asyncio.Task[None]:
+    """Starts a task. If it fails and nobody waits, the next request meets the same failure."""
+    task = asyncio.ensure_future(work)
+    _running.add(task)
+    task.add_done_callback(_forget)
+    return task
+
+
+def _forget(task: asyncio.Task[None]) -> None:
+    _running.discard(task)
+    if not task.cancelled():
+        task.exception()  # or asyncio would print it
+
+
+async def cancel_all() -> None:
+    """Cancels the background tasks. asyncio.run would hang on one that is starting a program."""
+    for task in _running:
+        task.cancel()
+    await asyncio.gather(*_running, return_exceptions=True)

@@ -1,0 +1,100 @@
+"""Text for people: at most 80 columns, and with nothing in it that could control a terminal."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+import textwrap
+from collections.abc import Sequence
+from typing import TextIO
+
+from afclaude_translation.errors import redact
+
+WIDTH = 80
+GREEN = "32"
+RED = "31"
+_COLUMN_GAP = "  "
+
+
+def printable(text: object) -> str:
+    """Returns text as one harmless line. Names from Azure and words from a model stay text."""
+    return "".join(char if char.isprintable() else "?" for char in redact(str(text)))
+
+
+def wrap(text: object, first_indent: str = "", indent: str = "") -> str:
+    """Wraps text. A line that starts with two spaces is a command, and stays whole for pasting."""
+    lines: list[str] = []
+    for line in map(printable, str(text).split("\n")):
+        lead = indent if lines else first_indent
+        if line.startswith("  "):
+            lines.append(lead + line)
+            continue
+        wrapped = textwrap.wrap(
+            line,
+            WIDTH,
+            initial_indent=lead,
+            subsequent_indent=indent,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        lines += wrapped or [""]
+    return "\n".join(lines)
+
+
+def format_message(text: object) -> str:
+    """Returns a message from afclaude, as it is shown."""
+    return wrap(text, "afclaude: ", "  ")
+
+
+def say(text: object) -> None:
+    """Prints a message from afclaude on stderr."""
+    print(format_message(text), file=sys.stderr, flush=True)
+
+
+def table(rows: Sequence[Sequence[object]], first_number_column: int = sys.maxsize) -> str:
+    """Lays out a table. The widest columns shrink to fit, and their cells wrap."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(1, *map(len, column)) for column in zip(*cells)]
+    while sum(widths) + len(_COLUMN_GAP) * (len(widths) - 1) > WIDTH:
+        widths[widths.index(max(widths))] -= 1
+    lines = []
+    for row in cells:
+        wrapped = [textwrap.wrap(cell, width) for cell, width in zip(row, widths)]
+        for pieces in itertools.zip_longest(*wrapped, fillvalue=""):
+            padded = []
+            for column, piece in enumerate(pieces):
+                pad = str.rjust if column >= first_number_column else str.ljust
+                padded.append(pad(piece, widths[column]))
+            lines.append(_COLUMN_GAP.join(padded).rstrip())
+    return "\n".join(lines)
+
+
+def colored(text: str, color: str, stream: TextIO) -> str:
+    """Returns the text in a color, if the stream is a terminal that should show one."""
+    if os.name == "nt":
+        has_colors = bool(os.environ.get("WT_SESSION"))
+    else:
+        has_colors = os.environ.get("TERM", "dumb") != "dumb"
+    if has_colors and stream.isatty() and not os.environ.get("NO_COLOR"):
+        return f"\x1b[{color}m{text}\x1b[0m"
+    return text
+
+
+def is_interactive() -> bool:
+    """Returns whether a person can be asked a question."""
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def abbreviate(count: float) -> str:
+    """Returns a count such as 950, 12k or 1.5M."""
+    if count >= 999_500:
+        return f"{count / 1e6:.1f}M"
+    if count >= 10_000:
+        return f"{count / 1e3:.0f}k"
+    return f"{count:.0f}"
+
+
+def pluralize(count: int, noun: str) -> str:
+    """Returns a count with its noun, such as "2 models"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

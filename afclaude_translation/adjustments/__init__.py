@@ -1,0 +1,5 @@
+"""Edits that get a request past a deployment's refusal.
+
+An `Adjustment` (in `actions`) is one edit, as data that can be stored. `rejections` finds one from
+the wording of an error. When the wording is unknown, `experiment` tries those in `candidates`.
+"""

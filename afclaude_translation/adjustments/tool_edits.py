@@ -1,0 +1,93 @@
+"""Edits to a request's tools. Each takes an adjustment's subject and value, and gives a body."""
+
+from __future__ import annotations
+
+from .. import schemas
+from ..jsonutil import JSON, get_object, get_objects, get_string, without
+from ..model import UpstreamRequest
+from . import fields, paths
+from .parameter_edits import add_instruction
+
+
+def name_of(node: object) -> str:
+    """Returns the name in a tool, a call or a tool choice, or else its type."""
+    if not isinstance(node, dict):
+        return ""
+    return get_string(get_object(node, "function") or node, "name") or paths.type_of(node)
+
+
+def uses_extensions(body: JSON) -> bool:
+    """Returns whether a Responses request has tools or items that few hosts but OpenAI's know."""
+    types = paths.values_at(body, "tools.*.type") + paths.values_at(body, "input.*.type")
+    return any(kind in fields.RESPONSES_EXTENSIONS for kind in types)
+
+
+def limit_tool_count(request: UpstreamRequest, _: str, most: int) -> JSON:
+    """Keeps the forced tool, then those already used, then built-in ones, then the earliest.
+
+    The choice is the same on each turn, so the prompt cache holds.
+    """
+    body = request.body
+    offered = get_objects(body, "tools")
+    if len(offered) <= most:
+        return body
+    forced = name_of(body.get("tool_choice"))
+    calls = paths.values_at(body, "messages.*.tool_calls.*") + paths.values_at(body, "input.*")
+    used = {name_of(call) for call in calls}
+
+    def priority(position: int) -> int:
+        name = name_of(offered[position])
+        if name == forced:
+            return 0
+        if name in used:
+            return 1
+        return 3 if name.startswith("mcp__") else 2
+
+    kept = sorted(range(len(offered)), key=priority)[:most]
+    return {**body, "tools": [offered[position] for position in sorted(kept)]}
+
+
+def drop_hosted_tool(request: UpstreamRequest, tool_type: str, _: object) -> JSON:
+    """Removes the tools of one type, but only from a request that does not depend on them."""
+    if request.needs_search and "web_search" in tool_type:
+        return request.body
+    forced = name_of(request.body.get("tool_choice"))
+    kept = []
+    for tool in get_objects(request.body, "tools"):
+        if fields.is_openai(request.route):
+            is_unwanted = paths.type_of(tool) == tool_type
+        else:  # Claude's tool types end in a version, and its refusals name them without it
+            is_unwanted = paths.type_of(tool).startswith(tool_type)
+        if not is_unwanted or name_of(tool) == forced:
+            kept.append(tool)
+    return {**request.body, "tools": kept} if kept else request.body
+
+
+def ask_for_tool_in_words(request: UpstreamRequest, *_: object) -> JSON:
+    """Replaces a forced tool choice with an instruction."""
+    choice = request.body.get("tool_choice")
+    if choice == "required" or paths.type_of(choice) == "any":
+        instruction = "Answer by calling one of the tools."
+    elif paths.type_of(choice) in ("tool", "function"):
+        instruction = f"Answer by calling the tool {name_of(choice)}."
+    else:
+        return request.body
+    return add_instruction(request._replace(body=without(request.body, "tool_choice")), instruction)
+
+
+def drop_schema_keyword(request: UpstreamRequest, keyword: str, scope: str | None) -> JSON:
+    """Removes a keyword from all schemas, from the "strict" ones, or where it has "lookaround"."""
+
+    def edit_tool(tool: object) -> object:
+        if not isinstance(tool, dict):
+            return tool
+        if isinstance(tool.get("function"), dict):
+            return {**tool, "function": edit_tool(tool["function"])}
+        if isinstance(tool.get("tools"), list):  # a namespace
+            return {**tool, "tools": [edit_tool(inner) for inner in tool["tools"]]}
+        key = "input_schema" if "input_schema" in tool else "parameters"
+        if key not in tool or (scope == "strict" and not tool.get("strict")):
+            return tool
+        return {**tool, key: schemas.without_keyword(tool[key], keyword, scope == "lookaround")}
+
+    return paths.edit(request.body, "tools.*", edit_tool)

@@ -1,0 +1,1 @@
+"""OpenAI Chat Completions, which nearly every other model serves."""

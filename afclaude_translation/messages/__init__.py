@@ -1,0 +1,1 @@
+"""Anthropic Messages, which Claude Code speaks and Claude deployments serve."""

@@ -1,0 +1,157 @@
+"""The records that pass between a client's dialect and a deployment's. `shapes` has their parts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple, NoReturn, Protocol
+
+from .jsonutil import JSON, Output
+from .signatures import ReasoningCache
+from .usage import Usage
+
+if TYPE_CHECKING:
+    from .shapes import (
+        Dialect,
+        Message,
+        OutputFormat,
+        Route,
+        StopReason,
+        StreamedBlock,
+        Tool,
+        ToolChoice,
+        WebSearch,
+    )
+
+DIALECTS: tuple[Dialect, ...] = ("messages", "chat", "responses")
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+
+
+class ClientRequest(NamedTuple):
+    """A client's request. It is never changed, since failover translates it again."""
+
+    dialect: Route
+    body: JSON
+    raw: bytes
+    headers: Mapping[str, str]  # names in lower case
+    id: str
+    created: int  # seconds since 1970
+    recall: ReasoningCache
+
+    @property
+    def model(self) -> str:
+        """The model that the client asked for."""
+        return str(self.body.get("model") or "")
+
+    @property
+    def stream(self) -> bool:
+        """Whether the client wants a stream."""
+        return self.body.get("stream") is True and self.dialect in DIALECTS
+
+    @property
+    def is_from_codex(self) -> bool:
+        originator = self.headers.get("originator", "")
+        return self.dialect == "responses" and originator.lower().startswith("codex")
+
+    @property
+    def conversation(self) -> str:
+        """The client's own name for the conversation, or "" if it gives none."""
+        name = (
+            self.headers.get("x-claude-code-session-id")
+            or self.body.get("prompt_cache_key")
+            or self.headers.get("session-id")
+        )
+        return str(name or "")
+
+
+class NormalizedRequest(NamedTuple):
+    """What a request asks for, in a form that belongs to no dialect."""
+
+    system: list[str]
+    messages: list[Message]
+    tools: list[Tool]
+    tool_choice: ToolChoice
+    forced_tool: str  # its name, when the choice is "tool"
+    parallel_tool_calls: bool
+    max_tokens: int | None
+    temperature: float | None
+    top_p: float | None
+    stop_sequences: list[str]
+    effort: str | None
+    wants_thinking: bool
+    output_format: OutputFormat | None
+    web_search: WebSearch | None
+    extras: Output  # tuning that only some routes take, under the name that the client gave it
+
+    @property
+    def keeps_state(self) -> bool:
+        """Whether the client sends blocks back. A plain question gets none that lack text."""
+        return self.wants_thinking or bool(self.tools)
+
+
+class BuildOptions(NamedTuple):
+    """What building a deployment's request needs, beyond the request itself."""
+
+    issuer: str
+    stream: bool
+    cache_key: str
+
+
+class UpstreamRequest(NamedTuple):
+    """A request in the deployment's dialect, before it is encoded."""
+
+    route: Route
+    body: JSON
+    betas: tuple[str, ...] = ()
+    needs_search: bool = False  # the client would take any answer for search results
+    translated: bool = False
+
+
+class Finish(NamedTuple):
+    """How a response ended."""
+
+    reason: StopReason
+    stop_sequence: str | None
+    usage: Usage
+    explanation: str  # of a refusal
+
+
+class ResponseWriter(Protocol):
+    """Writes a response in a client's dialect. Blocks come one after another."""
+
+    events: list[Output]  # written and not yet taken
+
+    def start(self, block: StreamedBlock) -> None:
+        """Begins a block."""
+
+    def delta(self, block: StreamedBlock, text: str) -> None:
+        """Adds to the block's text, or to a tool call's arguments."""
+
+    def stop(self, block: StreamedBlock, text: str, is_cut_off: bool) -> None:
+        """Ends the block. `text` is all its deltas. A call that is cut off must not be runnable."""
+
+    def finish(self, finish: Finish) -> None:
+        """Ends the response."""
+
+    def whole(self) -> Output:
+        """Returns the finished response, for a client that wants no stream."""
+
+
+class ResponseParser(Protocol):
+    """Reads a deployment's response into a sequencer, and raises any error that it reports."""
+
+    decided: bool  # the outcome is known, so the rest is not worth a long wait
+    model: str
+
+    def event(self, event: JSON) -> None:
+        """Reads one event of a stream."""
+
+    def end(self) -> None:
+        """Reads the end of a stream."""
+
+    def whole(self, body: JSON) -> None:
+        """Reads a response that was not streamed."""
+
+
+def assert_never(value: NoReturn) -> NoReturn:
+    """Ends a chain of cases. mypy reports the call if the chain misses one."""
+    raise AssertionError(f"unhandled case: {value!r}")

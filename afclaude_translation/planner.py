@@ -1,0 +1,288 @@
+"""Plans one attempt: the request to send to a deployment, and the pipeline for its response.
+
+Between equal dialects the request passes through with few edits. Otherwise it is translated by way
+of the normalized form. Then the deployment's adjustments are applied.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from . import history
+from .adjustments import actions, candidates, fields, rejections, tool_edits
+from .adjustments.actions import Adjustment
+from .adjustments.experiment import Candidate
+from .apis import APIS, TRANSLATORS
+from .catalog import ModelLimits
+from .errors import GatewayError, bad_request_error
+from .jsonutil import JSON, MalformedJSONError, digest, encode, get_objects, optional, require
+from .model import BuildOptions, ClientRequest, NormalizedRequest, UpstreamRequest
+from .pipeline import ResponsePipeline, TranslatingPipeline
+from .sequencer import Sequencer
+from .usage import estimate_tokens
+
+if TYPE_CHECKING:
+    from .shapes import Route
+
+_STRICT_BODY_FIELDS = frozenset(
+    """
+    model messages max_tokens system metadata stop_sequences stream temperature top_k top_p tools
+    tool_choice thinking service_tier
+    """.split()
+)
+_CODEX_LITE_HEADER = "x-openai-internal-codex-responses-lite"
+_PLAIN_TOOLS = Adjustment("plain_tools")
+
+
+class Destination(NamedTuple):
+    """One route of one deployment."""
+
+    route: Route
+    deployment: str
+    issuer: str  # stands for the endpoint and the deployment in reasoning signatures
+    beta_policy: str = "auto"
+    body_policy: str = "auto"
+
+    @property
+    def claude(self) -> bool:
+        """Whether the route is one of Anthropic's."""
+        return APIS[self.route].vendor == "anthropic"
+
+
+class Plan(NamedTuple):
+    """One attempt."""
+
+    draft: UpstreamRequest  # the request, before it was encoded
+    data: bytes
+    headers: dict[str, str]
+    reply: ResponsePipeline
+    notes: list[str]  # what could not be passed on as the client gave it
+
+
+def validate(dialect: Route, body: JSON) -> None:
+    """Checks what every route needs of a request. Whoever reads the rest checks the rest."""
+    optional(body, "model", str)
+    optional(body, "stream", bool)
+    if APIS[dialect].needs_messages and not get_objects(body, "messages"):
+        require(body, "messages", list)
+        raise MalformedJSONError("'messages' must hold at least one message")
+
+
+def make_plan(
+    request: ClientRequest, destination: Destination, adjustments: Sequence[Adjustment] = ()
+) -> Plan:
+    """Returns the attempt that serves a client's request from a destination."""
+    notes: list[str] = []
+    try:
+        is_translated = _needs_translation(request, destination, adjustments)
+        if is_translated:
+            body, pipeline = _translate(request, destination, adjustments, notes)
+        else:
+            body, pipeline = _pass_through(request, destination)
+        upstream = UpstreamRequest(
+            route=destination.route,
+            body=_apply_body_policy(body, destination, notes),
+            betas=_select_betas(request, destination),
+            needs_search=request.dialect == "messages",
+            translated=is_translated,
+        )
+        upstream = _apply_adjustments(upstream, destination, adjustments, notes)
+    except MalformedJSONError as error:
+        raise bad_request_error(error) from None
+    is_unchanged = upstream.body is request.body and request.raw.startswith(b"{")
+    data = request.raw if is_unchanged else encode(upstream.body)
+    return Plan(upstream, data, _build_headers(request, upstream, destination), pipeline, notes)
+
+
+def find_adjustments(
+    error: GatewayError,
+    refused: UpstreamRequest,
+    destination: Destination,
+    applied: Sequence[Adjustment],
+) -> list[Adjustment]:
+    """Returns the new adjustments that an error's wording calls for, or none."""
+
+    def is_useful(adjustment: Adjustment) -> bool:
+        if adjustment in applied or not _is_allowed(adjustment, destination):
+            return False
+        return actions.changes([adjustment], refused)
+
+    rejection = rejections.Rejection(error, refused, applied)
+    try:
+        for alternative in rejections.candidate_adjustments(rejection):
+            useful = list(filter(is_useful, alternative))
+            if useful:
+                return list(dict.fromkeys(useful))
+    except MalformedJSONError:
+        pass  # the deployment's own complaint about the request's shape says more than ours would
+    return []
+
+
+def experiment_candidates(
+    refused: UpstreamRequest,
+    destination: Destination,
+    applied: Sequence[Adjustment],
+    limits: ModelLimits,
+) -> list[Candidate]:
+    """Returns the changes that an experiment may make to a refused request."""
+    try:
+        found = candidates.candidates_for(refused, applied, limits)
+    except MalformedJSONError:
+        return []
+    return [each for each in found if _is_allowed(each.suspect.options[-1][0], destination)]
+
+
+def prefers_responses(request: ClientRequest, chat_adjustments: Sequence[Adjustment]) -> bool:
+    """Returns whether Chat would take this Chat request only with less reasoning than it asks."""
+    relevant = [each for each in chat_adjustments if each.action == "effort_with_tools"]
+    return actions.changes(relevant, UpstreamRequest("chat", request.body))
+
+
+def prefers_chat(
+    request: ClientRequest,
+    responses_adjustments: Sequence[Adjustment],
+    chat_adjustments: Sequence[Adjustment],
+) -> bool:
+    """Returns whether the request has an effort that Responses refuses and Chat may take."""
+    if not actions.is_dropped("reasoning.effort", responses_adjustments):
+        return False
+    if actions.is_dropped("reasoning_effort", chat_adjustments):
+        return False
+    if any(adjustment.action == "effort_with_tools" for adjustment in chat_adjustments):
+        return False
+    try:
+        normalized, _ = TRANSLATORS[request.dialect].parse_request(request, [])
+    except (GatewayError, MalformedJSONError):
+        return False
+    return normalized.effort not in (None, "none") and not normalized.web_search
+
+
+def count_tokens(request: ClientRequest) -> bytes:
+    """Returns the response to a token count, estimated, for a deployment that cannot count."""
+    prompt = [request.body.get(key) for key in ("system", "tools", "messages")]
+    return encode({"input_tokens": estimate_tokens(prompt)})
+
+
+def _needs_translation(
+    request: ClientRequest, destination: Destination, adjustments: Sequence[Adjustment]
+) -> bool:
+    if request.dialect != destination.route:
+        return True
+    if not fields.is_openai(destination.route):
+        return False
+    # Translation supplies stop sequences and streaming where the deployment refuses them.
+    for field in ("stop", "stream"):
+        if request.body.get(field) and actions.is_dropped(field, adjustments):
+            return True
+    return _PLAIN_TOOLS in adjustments and tool_edits.uses_extensions(request.body)
+
+
+def _pass_through(
+    request: ClientRequest, destination: Destination
+) -> tuple[JSON, ResponsePipeline]:
+    api = APIS[destination.route]
+    body = request.body
+    if request.model != destination.deployment:
+        body = {**body, "model": destination.deployment}
+    return api.edit_request(body), api.passthrough(request)
+
+
+def _translate(
+    request: ClientRequest,
+    destination: Destination,
+    adjustments: Sequence[Adjustment],
+    notes: list[str],
+) -> tuple[JSON, ResponsePipeline]:
+    if request.dialect == destination.route and _PLAIN_TOOLS in adjustments:
+        notes.append(str(_PLAIN_TOOLS))
+    normalized, writer = TRANSLATORS[request.dialect].parse_request(request, notes)
+    normalized = normalized._replace(messages=history.pair_tool_calls(normalized.messages))
+
+    # A stream can be closed at a stop sequence, and the rest is then never paid for.
+    wants_stream = request.stream or bool(normalized.stop_sequences)
+    options = BuildOptions(
+        issuer=destination.issuer,
+        stream=wants_stream and not actions.is_dropped("stream", adjustments),
+        cache_key=_cache_key(request, normalized),
+    )
+    upstream = TRANSLATORS[destination.route]
+    body = {"model": destination.deployment, **upstream.build_request(normalized, options, notes)}
+
+    sequencer = Sequencer(writer, normalized, request.id, lambda: estimate_tokens(body))
+    parser = upstream.response_parser(sequencer, normalized, destination.issuer)
+    return body, TranslatingPipeline(request, parser, sequencer, writer)
+
+
+def _cache_key(request: ClientRequest, normalized: NormalizedRequest) -> str:
+    """Returns one key for a conversation: from the client's name for it, or its first message."""
+    if request.conversation:
+        return digest(request.conversation, 32)
+    opening = normalized.messages[0]["content"] if normalized.messages else []
+    return digest([block.get("text") for block in opening], 32)
+
+
+def _select_betas(request: ClientRequest, destination: Destination) -> tuple[str, ...]:
+    if not destination.claude or destination.beta_policy == "strip":
+        return ()
+    listed = destination.beta_policy
+    if listed in ("auto", "passthrough"):
+        listed = request.headers.get("anthropic-beta", "")
+    return tuple(flag.strip() for flag in listed.split(",") if flag.strip())
+
+
+def _apply_body_policy(body: JSON, destination: Destination, notes: list[str]) -> JSON:
+    if not destination.claude or destination.body_policy != "strict":
+        return body
+    surplus = [key for key in body if key not in _STRICT_BODY_FIELDS]
+    if not surplus:
+        return body
+    notes.extend(f"left out '{key}' (Foundry__AnthropicBody=strict)" for key in surplus)
+    return {key: value for key, value in body.items() if key in _STRICT_BODY_FIELDS}
+
+
+def _is_allowed(adjustment: Adjustment, destination: Destination) -> bool:
+    """Returns whether the user's policies for Claude let afclaude make an adjustment."""
+    if not destination.claude:
+        return True
+    if adjustment.action == "beta":
+        return destination.beta_policy == "auto"
+    return destination.body_policy != "passthrough"
+
+
+def _apply_adjustments(
+    upstream: UpstreamRequest,
+    destination: Destination,
+    adjustments: Sequence[Adjustment],
+    notes: list[str],
+) -> UpstreamRequest:
+    for adjustment in adjustments:
+        if not _is_allowed(adjustment, destination):
+            continue
+        adjusted = actions.apply(adjustment, upstream)
+        if adjusted != upstream:
+            notes.append(_describe(adjustment, upstream, adjusted))
+            upstream = adjusted
+    return upstream
+
+
+def _describe(adjustment: Adjustment, before: UpstreamRequest, after: UpstreamRequest) -> str:
+    if adjustment.action != "fewer_tools":
+        return str(adjustment)
+    kept = {tool_edits.name_of(tool) for tool in after.body["tools"]}
+    names = [tool_edits.name_of(tool) for tool in before.body["tools"]]
+    return f"{adjustment}, and left out {', '.join(name for name in names if name not in kept)}"
+
+
+def _build_headers(
+    request: ClientRequest, upstream: UpstreamRequest, destination: Destination
+) -> dict[str, str]:
+    """The client's credentials, and every other header that it sent, stay behind."""
+    headers = {}
+    if destination.claude:
+        headers["anthropic-version"] = request.headers.get("anthropic-version", "2023-06-01")
+        if upstream.betas:
+            headers["anthropic-beta"] = ",".join(upstream.betas)
+    elif _CODEX_LITE_HEADER in request.headers and not upstream.translated:
+        headers[_CODEX_LITE_HEADER] = request.headers[_CODEX_LITE_HEADER]
+    return headers

@@ -1,0 +1,1 @@
+"""OpenAI Responses, which Codex speaks and GPT deployments serve."""

@@ -1,0 +1,63 @@
+"""Reasoning state that travels in the client's history, tagged with the deployment that issued it.
+
+Format 1 is `afclaude1.<issuer>.<URL-safe base64 of a JSON object>`. Users' transcripts hold these
+for good, so a new format needs a new number, and this one must stay readable.
+"""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Mapping, Sequence
+
+from . import limits
+from .jsonutil import JSON, decode, encode, get_objects, try_decode
+
+_TAG = "afclaude1."
+
+
+def encode_signature(issuer: str, state: Mapping[str, object]) -> str:
+    """Returns a signature that carries the state."""
+    payload = base64.urlsafe_b64encode(encode(state)).decode()
+    return f"{_TAG}{issuer}.{payload}"
+
+
+def is_own_signature(signature: object) -> bool:
+    """Returns whether afclaude made a signature, for whichever issuer."""
+    return isinstance(signature, str) and signature.startswith(_TAG)
+
+
+def decode_signature(issuer: str, signature: object) -> JSON:
+    """Returns the state in a signature of this issuer. Any other, or a damaged one, has none."""
+    prefix = f"{_TAG}{issuer}."
+    if not isinstance(signature, str) or not signature.startswith(prefix):
+        return {}
+    try:
+        payload = base64.urlsafe_b64decode(signature[len(prefix) :])
+    except ValueError:
+        return {}
+    return try_decode(payload) or {}
+
+
+class ReasoningCache:
+    """Recent thinking blocks, for Chat clients, which do not send them back."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, bytes] = {}  # the least recently used first
+        self._size = 0
+
+    def keep(self, call_id: str, blocks: Sequence[Mapping[str, object]]) -> None:
+        """Stores the blocks that came before a tool call."""
+        self._size -= len(self._entries.pop(call_id, b""))
+        self._entries[call_id] = encode({"blocks": blocks})
+        self._size += len(self._entries[call_id])
+        while self._size > limits.REASONING_CACHE_BYTES:
+            oldest = next(iter(self._entries))
+            self._size -= len(self._entries.pop(oldest))
+
+    def find(self, call_id: str) -> list[JSON]:
+        """Returns the blocks that came before a tool call, if they are still stored."""
+        entry = self._entries.pop(call_id, None)
+        if entry is None:
+            return []
+        self._entries[call_id] = entry
+        return get_objects(decode(entry), "blocks")

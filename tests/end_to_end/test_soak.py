@@ -1,0 +1,80 @@
+"""Mixed requests with resets, stalls, throttling, expiring tokens and clients that leave.
+
+The suite runs a short one. AFCLAUDE_SOAK=20000 makes it the full soak.
+"""
+
+import os
+import random
+import re
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+from desk import DIALECTS
+from dialects import Talk, heard, written
+from foundry import Text, Turn
+from foundry.server import front_door
+from lab import EVERY_MODEL, posix_only, wait_for
+
+from afclaude_translation import limits
+
+REQUESTS = int(os.environ.get("AFCLAUDE_SOAK", 400))
+PATHS = {"messages": "/v1/messages", "chat": "/v1/chat/completions", "responses": "/v1/responses"}
+FATES = ["plain"] * 15 + ["cut", "reset", "stall", "throttled", "leaves"]
+
+
+def model(seen):
+    mark, fate = re.search(r"soak (\d+) (\w+)", seen.flat).groups()
+    if fate == "throttled":
+        return front_door(429, "RateLimitReached", f"Slow down, {mark}.", {"Retry-After": "1"})
+    if fate == "reset":
+        raise ConnectionResetError
+    return Turn(
+        Text(f"<{mark}>" * 20), cut=fate == "cut", silence={"stall": 0.2, "leaves": 30}.get(fate, 0)
+    )
+
+
+def one_request(gateway, number):
+    dice = random.Random(number)
+    fate, dialect = dice.choice(FATES), dice.choice(DIALECTS)
+    stream = fate in ("cut", "leaves") or dice.random() < 0.5
+    body = written(Talk("Rules.", {}, [f"soak {number} {fate}"], []), dialect, stream)
+    with gateway.open(
+        PATHS[dialect], body | {"model": dice.choice(["amber", "cedar", "flint"])}, timeout=120
+    ) as response:
+        data = response.read(1) if fate == "leaves" else response.read()
+    assert response.status == {"throttled": 429, "reset": 502}.get(fate, 200), data
+    if fate in ("plain", "stall"):
+        assert heard(data, dialect, stream).text == f"<{number}>" * 20
+    elif fate != "leaves":
+        assert {
+            "cut": "ended before",
+            "reset": "closed the connection",
+            "throttled": f"Slow down, {number}.",
+        }[fate] in data.decode()
+    return fate
+
+
+@posix_only
+@pytest.mark.timeout(3600)
+def test_each_request_ends_in_its_own_answer_or_a_clear_error_and_nothing_leaks(lab, foundry):
+    foundry.scripts["soak "] = [model]
+    lab.az.set(lifetime=20)
+    gateway = lab.serve(config={"Endpoint": foundry.url, **EVERY_MODEL})
+    process, fates, memory, descriptors = psutil.Process(gateway.process.pid), Counter(), [], []
+    with ThreadPoolExecutor(16) as pool:
+        for quarter in range(4):
+            fates.update(
+                pool.map(lambda number: one_request(gateway, number), range(quarter, REQUESTS, 4))
+            )
+            foundry.seen.clear()
+            wait_for(lambda: process.num_fds() <= limits.IDLE_SOCKETS_PER_HOST + 10)
+            memory.append(round(process.memory_info().rss / 1e6, 1))
+            descriptors.append(process.num_fds())
+    print(
+        f"{dict(fates)}, {len(lab.az.token_calls)} tokens, MB {memory}, descriptors {descriptors}"
+    )
+    assert (
+        fates.total() == REQUESTS and memory[-1] < memory[0] + 8 and "Internal error" not in lab.log
+    )

@@ -1,0 +1,94 @@
+"""A shared gateway: two copies behind nginx, and a managed identity."""
+
+import json
+import re
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
+
+from foundry import Call, Text, Thought, Turn
+from foundry.az import make_token
+from foundry.model import TENANT
+from lab import ROOT, free_port, listening, posix_only, program, wait_for
+from wire import THINK, Gateway, assistant, events_in, fold, result, text_of, tool, user
+
+
+def nginx_as_documented(lab, copies):
+    port, documented = (
+        free_port(),
+        re.search(r"```nginx\n(.*?)```", (ROOT / "docs/networks.md").read_text("utf-8"), re.S)[1],
+    )
+    documented = re.sub(r" *ssl_certificate.*\n", "", documented).replace(
+        "443 ssl", f"127.0.0.1:{port}"
+    )
+    documented = re.sub(
+        r":527([78])", lambda found: f":{copies[int(found[1]) - 7].port}", documented
+    )
+    folders = "".join(
+        f"{name}_temp_path {name};" for name in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    whole = f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {folders} {documented} }}"
+    # One process that starts as root would hand its folders to another user.
+    (lab.folder / "nginx.conf").write_text("user root;" + whole)
+    lab.listen(
+        [program("nginx"), "-e", "stderr", "-p", lab.folder, "-c", "nginx.conf"], lab.env(), port
+    )
+    return Gateway(port, "cedar")
+
+
+@posix_only
+def test_two_copies_serve_one_conversation_in_turns_and_drain(lab, foundry):
+    copies = [lab.serve("cedar", Foundry__Api="responses") for _ in range(2)]
+    front = nginx_as_documented(lab, copies)
+    prompt = foundry.script(Turn(Thought("hmm"), Call("lookup", {"key": "k"})))
+    history = [user(prompt)]
+    for _ in range(4):
+        content = front.ask(*history, tools=[tool()], **THINK)["content"]
+        history += [assistant(*content), user(result(content[-1]["id"]))]
+    turns = foundry.accepted(prompt)
+    tokens = [seen.headers["authorization"] for seen in turns]
+    assert (
+        tokens[0] == tokens[2] != tokens[1] == tokens[3] and len(turns[-1].parts("reasoning")) == 3
+    )
+
+    gate = threading.Event()
+    with front.open(
+        "/v1/messages", front.body(foundry.script(Turn(Text("a" * 200), gate=gate)), stream=True)
+    ) as response:
+        copies[0].process.terminate()
+        wait_for(lambda: not listening(copies[0].port))
+        assert [text_of(front.ask("hi")) for _ in range(2)] == ["OK", "OK"] and copies[
+            0
+        ].process.poll() is None
+        gate.set()
+        assert text_of(fold(list(events_in(response)))) == "a" * 200
+    assert copies[0].process.wait(60) == 0
+
+
+class IdentityEndpoint(BaseHTTPRequestHandler):
+    def do_GET(self):
+        (resource,) = parse_qs(urlsplit(self.path).query)["resource"]
+        token = {
+            "access_token": make_token(resource, TENANT, 3600),
+            "expires_on": str(int(time.time()) + 3600),
+            "resource": resource,
+        }
+        self.send_response(200 if self.headers["x-identity-header"] == "shared" else 400)
+        self.send_header("content-type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(token | {"token_type": "Bearer"}).encode())
+
+
+def test_a_managed_identity(lab):
+    endpoint = ThreadingHTTPServer(("127.0.0.1", 0), IdentityEndpoint)
+    lab.servers.append(endpoint)
+    threading.Thread(target=endpoint.serve_forever, daemon=True).start()
+    env = {
+        "Foundry__Auth": "identity",
+        "IDENTITY_ENDPOINT": f"http://127.0.0.1:{endpoint.server_port}/",
+        "IDENTITY_HEADER": "shared",
+    }
+    assert "pip install azure-identity" in lab.serve("cedar", **env).post("hi").error_message
+    lab.command = lab.with_extras
+    assert text_of(lab.serve("cedar", **env).ask("hi")) == "OK" and lab.az.token_calls == []

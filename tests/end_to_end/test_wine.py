@@ -1,0 +1,192 @@
+"""The archive on Windows Python, under Wine, in folders with spaces and accents and with a cp1252 console."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import foundry.az
+import pytest
+from foundry import Text, Turn
+from lab import ROOT, free_port, missing, program, said
+from wire import Gateway, text_of
+
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="Wine runs on Linux"),
+    pytest.mark.xdist_group("wine"),
+]
+WINDOWS_PYTHON = Path(os.environ.get("AFCLAUDE_WINDOWS_PYTHON", ROOT / ".tools" / "winpy"))
+PIPES = dict.fromkeys(
+    ("stdin", "stdout", "stderr"), subprocess.PIPE
+)  # Wine gives a Unix file no usable handle
+AWKWARD = ['{"a":"b c"}', "x&y", "%PATH%", "two\nlines", "é漢", "ends\\", ""]
+CLAUDE = """
+import json, os, sys, urllib.request
+body = json.dumps({"max_tokens": 99, "messages": [{"role": "user", "content": "hi"}]}).encode()
+headers = {"content-type": "application/json", "authorization": "Bearer " + os.environ["ANTHROPIC_AUTH_TOKEN"]}
+request = urllib.request.Request(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", body, headers)
+reply = json.load(urllib.request.urlopen(request))
+print(json.dumps([sys.argv[1:], reply["content"][0]["text"]]))
+sys.exit(7)
+"""
+
+
+def drive(path):
+    return "Z:" + str(path).replace("/", "\\")
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    wine, folder = program("wine"), tmp_path_factory.mktemp("wine")
+    if not (WINDOWS_PYTHON / "python.exe").exists():
+        missing("Windows Python")
+    env = {
+        "WINEPREFIX": str(folder),
+        "WINEDEBUG": "-all",
+        "HOME": str(folder),
+        "PATH": "/usr/bin:/bin",
+    }
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    # Wine's own services would otherwise be started by the first test, and hold its pipes.
+    subprocess.run([program("wineserver"), "--persistent=600"], env=env, check=True, **quiet)
+    subprocess.run([wine, "wineboot", "--init"], env=env, check=True, **quiet)
+    yield folder
+    subprocess.run([program("wineserver"), "--kill"], env=env, check=False)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+class Laptop:
+    def __init__(self, lab, prefix):
+        self.lab, self.prefix, self.programs = lab, prefix, lab.folder / "Program Files (é)"
+        self.programs.mkdir()
+        archive = shutil.copy(lab.archive, self.programs)
+        self.command = [program("wine"), str(WINDOWS_PYTHON / "python.exe"), "-S", drive(archive)]
+        self.batch("az", drive(foundry.az.__file__), drive(lab.bin))
+        for name in ("az.cmd", "claude.cmd"):
+            (lab.work / name).write_text("@echo planted> planted.txt\r\n")
+
+    def batch(self, name, *arguments):
+        words = " ".join(f'"{word}"' for word in arguments)
+        (self.programs / f"{name}.cmd").write_text(
+            f'@"{drive(WINDOWS_PYTHON)}\\python.exe" -S {words} %*\r\n'
+        )
+        (self.programs / name).write_text("#!/bin/sh\n")  # as npm leaves one
+
+    def env(self, **extra):
+        wine = {"WINEPREFIX": str(self.prefix), "WINEDEBUG": "-all", "PYTHONIOENCODING": "cp1252"}
+        wine["WINEPATH"] = ";".join(
+            map(drive, (self.programs, WINDOWS_PYTHON, WINDOWS_PYTHON / "Library/bin"))
+        )
+        paths = {
+            "SSL_CERT_FILE": drive(self.lab.authority),
+            "AFClaude__Home": drive(self.lab.home / "José A"),
+        }
+        return {
+            name.upper(): value
+            for name, value in self.lab.env("cedar", **wine, **paths, **extra).items()
+        }
+
+    def run(self, *arguments, feed="", **env):
+        done = self.lab.run_any([*self.command, *arguments], self.env(**env), feed)
+        assert not (self.lab.work / "planted.txt").exists()
+        return done
+
+    def serve(self, **env):
+        port = free_port()
+        command = [*self.command, "--http", "--port", str(port)]
+        return Gateway(port, "cedar", self.lab.listen(command, self.env(**env), port, **PIPES))
+
+    def install_claude(self, as_npm_does):
+        script = self.programs / "node_modules" / "cli.js"
+        script.parent.mkdir()
+        script.write_text(CLAUDE)
+        self.batch("claude", r"%~dp0node_modules\cli.js")
+        if as_npm_does:  # Python under the name node.exe stands in for Node
+            shutil.copy(WINDOWS_PYTHON / "python.exe", self.programs / "node.exe")
+            (self.programs / "pyvenv.cfg").write_text(f"home = {drive(WINDOWS_PYTHON)}\n")
+            (self.programs / "claude.cmd").write_text(
+                '@SET dp0=%~dp0\r\n"%_prog%"  "%dp0%\\node_modules\\cli.js" %*\r\n'
+            )
+
+
+@pytest.fixture
+def laptop(lab, prefix):
+    return Laptop(lab, prefix)
+
+
+def test_launch_runs_the_program_behind_the_shim_with_every_argument_intact(laptop):
+    laptop.install_claude(as_npm_does=True)
+    done = laptop.run("launch", *AWKWARD)
+    said(done, 7)
+    arguments, answer = json.loads(done.stdout)
+    assert (arguments[2:], answer) == (AWKWARD, "OK")
+
+
+def test_a_plain_batch_file_gets_safe_arguments_and_no_others(laptop):
+    laptop.install_claude(as_npm_does=False)
+    assert '"a b", "x&y"]' in said(laptop.run("launch", "a b", "x&y"), 7)
+    assert "cmd.exe would alter" in said(laptop.run("launch", "%PATH%"), 1)
+
+
+def test_http_streams_and_names_a_port_that_cannot_be_bound(laptop, lab):
+    prompt = lab.foundry.script(Turn(Text("é漢😀" * 20), wire="bytewise"))
+    assert text_of(laptop.serve().ask(prompt)) == "é漢😀" * 20
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        assert "Windows reserves" in said(
+            laptop.run("--http", "--port", str(busy.getsockname()[1])), 1
+        )
+
+
+def test_mcp_speaks_utf8_and_az_leaves_its_input_alone(laptop, lab):
+    prompt = (
+        lab.foundry.script(lambda seen: Turn(Text(seen.history[0]["content"][0]["text"]))) + " Đé漢"
+    )
+    call = {
+        "jsonrpc": "2.0",
+        "id": 1,
+        "method": "tools/call",
+        "params": {"name": "ask_foundry", "arguments": {"prompt": prompt}},
+    }
+    process = lab.start(laptop.command, laptop.env(), **PIPES)
+    process.stdin.write(json.dumps(call, ensure_ascii=False).encode() + b"\r\n")
+    process.stdin.flush()
+    line = process.stdout.readline()
+    assert json.loads(line)["result"]["content"][0]["text"] == prompt and b"\r" not in line
+    process.stdin.close()
+    assert process.wait(60) == 0
+
+
+def test_doctor_shows_a_name_that_the_console_cannot(laptop, lab):
+    laptop.install_claude(as_npm_does=True)
+    lab.foundry.deployments["漢"] = lab.foundry.deployments["cedar"]
+    assert "ok deployment ?:" in said(laptop.run("doctor", Foundry__Deployment="漢"))
+
+
+def test_a_timed_out_az_whose_child_holds_the_pipe(laptop, lab):
+    lab.az.set(delay=200)
+    assert (
+        "did not answer within 2 seconds"
+        in laptop.serve(Foundry__CliTimeoutSeconds="2").post("hi").error_message
+    )
+
+
+def test_the_proxy_of_the_operating_system(laptop, lab):
+    def register(name, kind, value):
+        key = r"HKCU\Software\Microsoft\Windows\CurrentVersion\Internet Settings"
+        said(
+            lab.run_any(
+                [program("wine"), "reg", "add", key, "/v", name, "/t", kind, "/d", value, "/f"],
+                laptop.env(),
+            )
+        )
+
+    proxy = lab.tunnel()
+    register("ProxyServer", "REG_SZ", f"127.0.0.1:{proxy.port}")
+    register("ProxyEnable", "REG_DWORD", "1")
+    try:
+        assert text_of(laptop.serve().ask("hi")) == "OK" and proxy.targets
+    finally:
+        register("ProxyEnable", "REG_DWORD", "0")

@@ -1,0 +1,82 @@
+"""afclaude mcp install."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from lab import said
+
+from afclaude_gateway.config import loader
+
+CALL = {
+    "jsonrpc": "2.0",
+    "id": 1,
+    "method": "tools/call",
+    "params": {"name": "ask_foundry", "arguments": {"prompt": "hi"}},
+}
+
+
+def reply_to(process, message):
+    process.stdin.write(json.dumps(message).encode() + b"\n")
+    process.stdin.flush()
+    return json.loads(process.stdout.readline())
+
+
+def started(lab, env, command=None):
+    return lab.start(command or lab.command, env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+
+def desktop_file(lab):
+    folder = {"darwin": "Library/Application Support", "win32": "."}.get(sys.platform, ".config")
+    (lab.home / folder / "Claude").mkdir(parents=True)
+    return lab.home / folder / "Claude" / "claude_desktop_config.json"
+
+
+def test_install_keeps_the_rest_of_the_file_and_its_entry_works_with_a_short_path(lab):
+    path, theirs = desktop_file(lab), {"theme": "é", "mcpServers": {"other": {"command": "x"}}}
+    path.write_text(json.dumps(theirs), encoding="utf-8-sig")
+    for _ in range(2):
+        said(lab.run("mcp", "install", "claude-desktop", deployment="cedar"))
+    document = json.loads(path.read_bytes())
+    entry = document["mcpServers"].pop("afclaude")
+    assert document == theirs
+    process = started(
+        lab,
+        lab.env(PATH=lab.env()["PATH"].replace(str(lab.bin), "")) | entry["env"],
+        [entry["command"], *entry["args"]],
+    )
+    assert reply_to(process, CALL)["result"]["content"][0]["text"] == "OK"
+
+
+def test_install_saves_the_settings_in_force_and_keeps_what_the_user_added(lab):
+    path = desktop_file(lab)
+    path.write_text(
+        '{"mcpServers": {"afclaude": {"env": {"HTTPS_PROXY": "mine", "Foundry__Deployment": "old"}}}}'
+    )
+    (lab.work / "afclaude.config.json").write_text(
+        '{"Endpoint": "sim.openai.azure.com", "Deployment": "found"}'
+    )
+    said(
+        lab.run(
+            "mcp", "install", "claude-desktop", AFClaude__TraceDir="", AFClaude__Mcp__Root='"src"'
+        )
+    )
+    (lab.work / "afclaude.config.json").write_text(
+        '{"Endpoint": "other.example", "Deployment": "changed"}'
+    )
+    entry = json.loads(path.read_bytes())["mcpServers"]["afclaude"]
+    assert (entry["env"]["HTTPS_PROXY"], entry["env"]["AFClaude__Mcp__Root"]) == (
+        "mine",
+        str(lab.work / "src"),
+    )
+    assert "AFClaude__TraceDir" not in entry["env"] and list(
+        loader.load(entry["args"][2], entry["env"]).models
+    ) == ["found"]
+
+
+@pytest.mark.parametrize("broken", ['{"mcpServers": {', '{"mcpServers": []}'])
+def test_install_leaves_a_broken_file_untouched(lab, broken):
+    (lab.home / ".claude.json").write_text(broken)
+    assert "left as it is" in said(lab.run("mcp", "install", "claude-code", deployment="cedar"), 1)
+    assert (lab.home / ".claude.json").read_text() == broken

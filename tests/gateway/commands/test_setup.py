@@ -1,0 +1,166 @@
+"""afclaude setup and afclaude models."""
+
+import json
+import os
+
+import pytest
+from foundry import Deployment
+from foundry.model import OTHER_TENANT, TENANT
+from lab import posix_only, said
+
+from afclaude_gateway.config import loader
+
+GPT = {"work": Deployment("gpt-5.6-sol", "OpenAI", ("responses",))}
+
+
+def saved(lab):
+    return json.loads((lab.data / "config.json").read_text())
+
+
+def at_a_terminal(lab, arguments, keys):
+    """Types each answer once its question is on the screen."""
+    import pty
+
+    ours, theirs = pty.openpty()
+    process = lab.start(
+        [*lab.command, *arguments],
+        lab.env(**lab.azure()),
+        stdin=theirs,
+        stdout=theirs,
+        stderr=theirs,
+    )
+    os.close(theirs)
+    screen = b""
+    for question, answer in keys:
+        asked_from = len(screen)
+        while question not in screen[asked_from:]:
+            screen += os.read(ours, 4096)
+        os.write(ours, answer)
+    assert process.wait(60) == 0
+    os.close(ours)
+    return screen.decode()
+
+
+def test_setup_names_models_proposes_roles_and_lists_fallbacks(lab, foundry):
+    foundry.inventory.add("east", GPT | {"pictures": Deployment("gpt-image-1", "OpenAI", ())})
+    said(lab.run("setup", "--yes", **lab.azure()))
+    config = saved(lab)
+    assert config["Roles"] == {"Default": "amber", "Sonnet": "amber", "Haiku": "basalt"}
+    assert list(config["Models"]) == [*foundry.deployments, "work"]
+    assert [(each["Deployment"], each["Tenant"]) for each in config["Models"]["cedar"]] == [
+        ("cedar", TENANT),
+        ("work", TENANT),
+    ]
+    rows = {row["name"]: row for row in json.loads(lab.run("models", "--json").stdout)}
+    assert (rows["delta"]["model"], rows["delta"]["window"], rows["amber"]["route"]) == (
+        "gpt-5.3-codex",
+        272000,
+        "messages",
+    )
+    assert max(map(len, lab.run("models").stdout.splitlines())) <= 80
+
+
+def test_discovery_is_concurrent_and_outlives_a_forbidden_subscription_and_an_expired_tenant(
+    lab, foundry
+):
+    inventory, foundry.inventory.delay = foundry.inventory, 0.5
+    for number in range(30):
+        inventory.add(
+            f"r{number}", {f"d{number}": Deployment(f"m{number}", "OpenAI", ())}, f"sub-{number:02}"
+        )
+    inventory.add("abroad", GPT, "sub-xx", OTHER_TENANT)
+    inventory.forbidden.add("sub-07")
+    lab.az.set(expired=[OTHER_TENANT])
+    told = said(lab.run("setup", "--yes", **lab.azure()))
+    assert "(sub-07) was skipped" in told and f'az login --tenant "{OTHER_TENANT}"' in told
+    assert (
+        len(saved(lab)["Models"]) == 7 + 29
+        and len(lab.az.token_calls) == 2
+        and inventory.most_at_once > 1
+    )
+
+
+def test_setup_keeps_the_users_own_settings(lab):
+    azure = lab.azure()
+    said(lab.run("setup", "--yes", **azure))
+    config = saved(lab) | {"AFClaude": {"Launch": {"Port": 4000}}}
+    config["Models"]["cedar"][0]["Price"] = {"Input": 2}
+    config["Models"]["local"] = [{"Endpoint": "http://localhost:8080/v1", "Auth": "none"}]
+    (lab.data / "config.json").write_text(json.dumps(config))
+    said(lab.run("setup", "--yes", **azure))
+    config["Models"]["local"][0]["Deployment"] = "local"
+    assert saved(lab) == config
+
+
+def test_setup_again_loses_no_fallback_no_name_and_no_tenant_that_it_cannot_see(lab, foundry):
+    foundry.inventory.add("abroad", GPT, "sub-xx", OTHER_TENANT)
+    azure = lab.azure()
+    said(lab.run("setup", "--yes", **azure))
+    config = saved(lab)
+    config["Models"]["flint"].append(
+        {"Endpoint": "http://localhost:8080/v1", "Auth": "none", "Deployment": "llama"}
+    )
+    config["Models"]["small"], config["Roles"]["Haiku"] = config["Models"]["ember"], "small"
+    (lab.data / "config.json").write_text(json.dumps(config))
+    lab.az.set(expired=[OTHER_TENANT])
+    del (
+        foundry.inventory.lists[f"{foundry.inventory.resource_id}/deployments"][-1],
+        config["Models"]["grove"],
+    )
+    said(lab.run("setup", "--yes", **azure))
+    assert saved(lab) == config
+
+
+@pytest.mark.parametrize("name", ["mine.json", "appsettings.json"])
+def test_setup_keeps_the_keys_of_another_host_from_the_new_targets(lab, name):
+    gate = {
+        "Endpoint": "https://gate.example/ai",
+        "Deployment": "old",
+        "Scope": "api://gate",
+        "Headers": {"key": "secret"},
+    }
+    (lab.folder / name).write_text(
+        json.dumps({"Logging": {}, "foundry": gate} if name.startswith("app") else gate)
+    )
+    said(lab.run("--config", str(lab.folder / name), "setup", "--yes", **lab.azure()))
+    models = loader.load(str(lab.folder / name), {}).models
+    assert (
+        models["old"][0].headers,
+        models["amber"][0].headers,
+        models["amber"][0].sign_in.scope,
+    ) == ({"key": "secret"}, {}, "")
+    assert ("Logging" in (lab.folder / name).read_text()) == name.startswith("app")
+
+
+@posix_only
+def test_the_first_launch_needs_only_the_enter_key(lab, foundry):
+    foundry.inventory.add("east", GPT | {"evil\x1b[2J": GPT["work"]})
+    lab.stand_in("claude", "print('running', os.environ['ANTHROPIC_MODEL'])")
+    screen = at_a_terminal(
+        lab, ["launch"], [(b"[all]", b"9\n"), (b"[all]", b"\n"), (b"running amber", b"")]
+    )
+    assert "must be numbers from 1 to 2" in screen and "\x1b" not in screen
+
+
+@posix_only
+def test_a_user_who_may_not_list_can_type(lab, foundry):
+    foundry.inventory.forbidden.update(foundry.inventory.subscriptions)
+    keys = [
+        (b"Endpoint:", b"sim.openai.azure.com\n"),
+        (b"Deployment:", b"cedar\n"),
+        (b"Tenant", b"\n"),
+        (b"Saved", b""),
+    ]
+    at_a_terminal(lab, ["setup"], keys)
+    assert saved(lab)["Models"] == {
+        "cedar": [{"Endpoint": "https://sim.openai.azure.com", "Deployment": "cedar"}]
+    }
+
+
+@pytest.mark.parametrize(
+    "command", [["launch"], ["--http"], ["exec", "claude"], ["setup"], ["models"]], ids=str
+)
+def test_without_a_terminal_the_other_ways_are_named(lab, command):
+    lab.stand_in("claude", "")
+    told = said(lab.run(*command), 1)
+    assert "setup --yes" in told and "Foundry__Endpoint" in told

@@ -1,0 +1,124 @@
+"""The MCP server as a process: raw JSON-RPC, its exits and its access checks."""
+
+import asyncio
+import json
+import signal
+import subprocess
+
+from foundry import Text, Turn
+from lab import free_port, posix_only, said
+from wire import Gateway
+
+from afclaude_gateway.mcp.tool import Tool
+from afclaude_translation import limits
+
+CALL = {
+    "jsonrpc": "2.0",
+    "id": 1,
+    "method": "tools/call",
+    "params": {"name": "ask_foundry", "arguments": {"prompt": "hi"}},
+}
+
+
+def reply_to(process, message):
+    process.stdin.write(json.dumps(message).encode() + b"\n")
+    process.stdin.flush()
+    return json.loads(process.stdout.readline())
+
+
+def started(lab, env, command=None):
+    return lab.start(command or lab.command, env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+
+def test_bad_messages_get_json_rpc_errors_and_the_end_of_input_ends_it(lab):
+    lines = [
+        "{",
+        "[]",
+        '{"id": 1}',
+        json.dumps(CALL | {"id": 2, "method": "absent"}),
+        json.dumps(CALL | {"id": 3, "params": {}}),
+    ]
+    done = lab.run_any(lab.command, lab.env(), "\r\n".join(lines))
+    said(done)
+    errors = [
+        (reply["id"], reply["error"]["code"]) for reply in map(json.loads, done.stdout.splitlines())
+    ]
+    assert sorted(errors, key=str) == [
+        (1, -32600),
+        (2, -32601),
+        (3, -32602),
+        (None, -32600),
+        (None, -32700),
+    ]
+
+
+def test_with_no_settings_the_tool_explains_and_setup_fixes_it_while_it_runs(lab):
+    azure = lab.azure()
+    process = started(lab, lab.env(**azure))
+    assert "afclaude setup" in reply_to(process, CALL)["result"]["content"][0]["text"]
+    (lab.data / "config.json").write_text(
+        '{"Endpoint": "sim.openai.azure.com", "Deployment": "absent"}'
+    )
+    assert "no deployment 'absent'" in reply_to(process, CALL)["result"]["content"][0]["text"]
+    said(lab.run("setup", "--yes", **azure))
+    assert reply_to(process, CALL | {"id": 2})["result"]["content"][0]["text"] == "OK"
+
+
+def test_a_call_that_outlasts_the_input_gets_an_error(lab):
+    lab.az.set(delay=60)
+    assert (
+        "input ended"
+        in json.loads(lab.run_any(lab.command, lab.env("cedar"), json.dumps(CALL)).stdout)["error"][
+            "message"
+        ]
+    )
+
+
+@posix_only
+def test_the_first_message_waits_for_no_az_and_ctrl_c_ends_it_cleanly(lab):
+    process = started(lab, lab.env("cedar"))
+    assert (
+        reply_to(process, CALL | {"method": "tools/list"})["result"]["tools"]
+        and lab.az.token_calls == []
+    )
+    process.send_signal(signal.SIGINT)
+    assert (process.wait(60), lab.log) == (0, "")
+
+
+def test_an_uncollected_answer_expires(lab, foundry, monkeypatch):
+    async def scenario():
+        tool = Tool(None)
+        while len(foundry.accepted(prompt)) < 2:
+            assert (
+                "Still working"
+                in (await tool.call({"prompt": prompt}, "", None))["content"][0]["text"]
+            )
+            await asyncio.gather(*(asyncio.all_tasks() - {asyncio.current_task()}))
+            await asyncio.sleep(0.05)
+        tool.close()
+
+    prompt = foundry.script(Turn(Text("late")))
+    monkeypatch.setattr(limits, "MCP_ANSWER_SECONDS", 0)
+    for name, value in lab.env("cedar", AFClaude__Mcp__WaitSeconds="0", NO_PROXY="*").items():
+        monkeypatch.setenv(name, value)
+    asyncio.run(scenario())
+
+
+def test_http_needs_its_extra_and_keeps_the_gateways_guards(lab):
+    assert "needs the `mcp` extra" in said(lab.run("mcp", "--port", "0"), 1)
+    port = free_port()
+    lab.listen(
+        [*lab.with_extras, "mcp", "--port", str(port)],
+        lab.env(AFClaude__Http__Token="secret"),
+        port,
+    )
+    callers = [
+        {},
+        {"x-api-key": "secret", "host": "other.example"},
+        {"x-api-key": "secret", "origin": "https://site.example"},
+    ]
+    assert [Gateway(port, "").call("/mcp", CALL, headers).status for headers in callers] == [
+        401,
+        403,
+        403,
+    ]

@@ -1,0 +1,133 @@
+"""Who may use the gateway, and how much."""
+
+import gzip
+import json
+import socket
+import sys
+
+import psutil
+import pytest
+from foundry import Refusal, Text, Turn
+from lab import said
+from wire import text_of
+
+from afclaude_translation import limits
+
+
+def raw(gateway, data):
+    with socket.create_connection(("127.0.0.1", gateway.port), 60) as connection:
+        connection.sendall(data)
+        return connection.recv(65536)
+
+
+@pytest.mark.parametrize("path", ["/", "/v1/models", "/absent"])
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"host": "other.example"},
+        {"host": "localhost.example"},
+        {"origin": "https://site.example"},
+        {"origin": "null"},
+    ],
+    ids=str,
+)
+def test_a_web_page_is_refused_before_routing(gateway, path, headers):
+    answer = gateway.call(path, headers=headers)
+    assert answer.status == 403 and "access-control-allow-origin" not in answer.headers
+
+
+def test_a_form_post_is_refused(gateway):
+    assert gateway.post("hi", headers={"content-type": "text/plain"}).status == 415
+
+
+def test_a_token_guards_all_but_the_root(lab):
+    gateway = lab.serve("cedar", AFClaude__Http__Token="secret")
+    offers = [
+        {},
+        {"x-api-key": "wrong"},
+        {"x-api-key": "é"},
+        {"x-api-key": "secret"},
+        {"authorization": "Bearer secret"},
+    ]
+    assert [gateway.call("/v1/models", headers=headers).status for headers in offers] == [
+        401,
+        401,
+        401,
+        200,
+        200,
+    ]
+    assert gateway.call("/").status == 200
+
+
+def test_beyond_loopback_a_token_is_required(lab):
+    assert "AFClaude__Http__Token" in said(
+        lab.run("--http", "--urls", "http://0.0.0.0:0", deployment="cedar"), 1
+    )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [b"{", b"[]", b"\xff", b'{"messages": 1}', b'{"messages": []}', b'{"model": 1}', b"[" * 10**6],
+    ids=len,
+)
+def test_a_bad_body_is_refused_in_the_callers_dialect(gateway, body):
+    first, second = gateway.call("/v1/messages", body), gateway.call("/v1/chat/completions", body)
+    assert (first.status, first.json["type"], second.status, list(second.json)) == (
+        400,
+        "error",
+        400,
+        ["error"],
+    )
+
+
+def test_chunked_bodies_and_expect_continue(gateway):
+    body = json.dumps(gateway.body("hi")).encode()
+    head = b"POST /v1/messages HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\ntransfer-encoding: chunked\r\n"
+    assert raw(gateway, head + b"expect: 100-continue\r\n\r\n").startswith(b"HTTP/1.1 100")
+    assert raw(gateway, head + b"\r\n%x\r\n%s\r\n0\r\n\r\n" % (len(body), body)).startswith(
+        b"HTTP/1.1 200"
+    )
+
+
+def test_a_redirect_is_not_followed(lab, foundry):
+    elsewhere = lab.another_foundry()
+    prompt = foundry.script(Refusal(307, {}, {"location": elsewhere.url + "openai/v1/responses"}))
+    assert (
+        "Redirects are not followed" in lab.serve("cedar").post(prompt).error_message
+        and not elsewhere.connections
+    )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the memory cap needs prlimit")
+def test_limits_hold_under_a_memory_cap(lab, foundry):
+    foundry.deployments["cedar"].window = 10**8
+    gateway = lab.serve("cedar")
+    gateway.ask("hi")
+    process = psutil.Process(gateway.process.pid)
+    process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + 400 * limits.MB,) * 2)
+    assert text_of(gateway.ask("a" * 32 * limits.MB)) == "OK"
+    assert (
+        gateway.call(
+            "/v1/messages", gzip.compress(bytes(500 * limits.MB), 1), {"content-encoding": "gzip"}
+        ).status
+        == 413
+    )
+    assert (
+        raw(
+            gateway,
+            b"POST /v1/messages HTTP/1.1\r\nhost: localhost\r\ncontent-length: 9999999999\r\n\r\n",
+        )[9:12]
+        == b"413"
+    )
+    assert raw(gateway, b"GET / HTTP/1.1\r\nx: " + b"a" * limits.MB)[9:12] == b"431"
+    assert (
+        "too many"
+        in gateway.call("/v1/messages", b'{"a":[' + b"[]," * 15 * limits.MB + b"[]]}").error_message
+    )
+    assert (
+        "32 MB"
+        in gateway.post(
+            foundry.script(Turn(Text("a" * 33 * limits.MB), piece=10**9)), stream=True
+        ).error_message
+    )
+    assert text_of(gateway.ask("hi")) == "OK"

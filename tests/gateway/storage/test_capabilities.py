@@ -1,0 +1,60 @@
+"""Learned facts on disk."""
+
+import json
+import time
+
+import pytest
+from lab import wait_for
+from wire import THINK
+
+from afclaude_gateway.storage.capabilities import CapabilityCache
+from afclaude_translation.jsonutil import digest
+
+
+def test_routes_and_adjustments_outlive_the_process(lab, foundry):
+    lab.serve("flint").ask("hi", **THINK)
+    wait_for(
+        lambda: any(
+            b"reasoning_effort" in path.read_bytes() for path in lab.data.glob("learned/*.json")
+        )
+    )
+    foundry.seen.clear()
+    lab.serve("flint").ask("hi", **THINK)
+    assert [seen.status for seen in foundry.seen] == [200]
+    assert "left out 'reasoning_effort'" in lab.log
+
+
+def stored_adjustments(folder, adjustment, age=0):
+    path = folder / "learned" / f"{digest('host d', 16)}.json"
+    path.parent.mkdir()
+    facts = {
+        "v": 1,
+        "deployment": "host d",
+        "since": time.time() - age,
+        "api": "openai",
+        "model": "gpt-4o",
+        "closed": [],
+    }
+    path.write_text(json.dumps(facts | {"proven": True, "lessons": {"chat": [adjustment]}}))
+    known = CapabilityCache(folder).get("host d")
+    return [str(each) for each in known.adjustments.get("chat", [])]
+
+
+def test_adjustments_of_format_1_stay_readable(tmp_path):
+    assert stored_adjustments(tmp_path, {"action": "cap", "subject": "", "value": 16384}) == [
+        "lowered the output limit to 16384"
+    ]
+
+
+@pytest.mark.parametrize(
+    "adjustment, age",
+    [
+        ({"action": "cap", "value": 16384}, 8 * 86400),
+        ({"action": "from_the_future"}, 0),
+        ({"action": "cap", "value": "many"}, 0),
+        ({"action": "efforts", "value": ["heroic"]}, 0),
+        ({"action": "drop", "value": {}}, 0),
+    ],
+)
+def test_old_or_damaged_adjustments_are_forgotten(tmp_path, adjustment, age):
+    assert stored_adjustments(tmp_path, adjustment, age) == []
