@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from .chat import client as chat_client
 from .chat import passthrough as chat_passthrough
 from .chat import upstream as chat_upstream
+from .embeddings import PassthroughEmbeddings
 from .jsonutil import JSON, Output
 from .messages import client as messages_client
 from .messages import passthrough as messages_passthrough
@@ -90,6 +91,7 @@ APIS: dict[Route, Api] = {
         path="embeddings",
         error_dialect="chat",
         minimal_requests=[{"input": "OK"}],
+        passthrough=lambda request: PassthroughEmbeddings(),
     ),
 }
 

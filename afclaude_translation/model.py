@@ -62,6 +62,11 @@ class ClientRequest(NamedTuple):
         )
         return str(name or "")
 
+    @property
+    def agent(self) -> str:
+        """The name of the subagent that asks, or "". It has a history and a cache of its own."""
+        return self.headers.get("x-claude-code-agent-id") or self.headers.get("thread-id") or ""
+
 
 class NormalizedRequest(NamedTuple):
     """What a request asks for, in a form that belongs to no dialect."""

@@ -12,6 +12,7 @@ from .jsonutil import (
     MalformedJSONError,
     Output,
     get_object,
+    get_objects,
     get_parts,
     get_string,
     optional,
@@ -57,6 +58,7 @@ class ParsedChoice(NamedTuple):
 
     mode: ToolChoice
     forced: JSON  # the object that names the tool, when the mode is "tool"
+    allowed: list[JSON] | None = None  # the objects that name the only tools that may be called
 
 
 def refuse_fields(source: JSON, *keys: str) -> None:
@@ -117,9 +119,34 @@ def parse_tool_choice(body: JSON) -> ParsedChoice:
             raise MalformedJSONError(f"'tool_choice' cannot be {quote(choice)}")
         return ParsedChoice(_CHOICES[choice], {})
     kind = require(get_object(body, "tool_choice"), "type", str)
+    if kind == "allowed_tools":
+        return _parse_allowed_tools(get_object(choice, kind) or choice)
     if kind not in ("function", "custom"):
         raise unsupported_error(f"A 'tool_choice' of type {quote(kind)}")
     return ParsedChoice("tool", get_object(choice, kind) or choice)
+
+
+def _parse_allowed_tools(choice: JSON) -> ParsedChoice:
+    mode = get_string(choice, "mode") or "auto"
+    if mode not in _CHOICES:
+        raise MalformedJSONError(f"the 'mode' of 'tool_choice' cannot be {quote(mode)}")
+    allowed = []
+    for tool in get_objects(choice, "tools"):
+        kind = require(tool, "type", str)
+        if kind in ("function", "custom"):
+            allowed.append(get_object(tool, kind) or tool)
+    return ParsedChoice(_CHOICES[mode], {}, allowed)
+
+
+def only_allowed(functions: list[Tool], names: list[str]) -> list[Tool]:
+    """Returns the named tools. The other APIs can limit the choice only by offering fewer."""
+    offered = {function["name"] for function in functions}
+    for name in names:
+        if name not in offered:
+            raise MalformedJSONError(f"'tool_choice' allows {quote(name)}, which is not in 'tools'")
+    if not names:
+        raise unsupported_error("A 'tool_choice' that allows no function")
+    return [function for function in functions if function["name"] in names]
 
 
 def parse_output_format(kind: str, definition: JSON) -> OutputFormat | None:

@@ -25,7 +25,9 @@ class ResponsePipeline:
         self.finished = False  # the finish signal has come
         self.decided = False  # the outcome is known, so the rest is not worth a long wait
         self.usage = usage.Usage()
+        self.written_for_an_hour = 0  # of the tokens that were written to the cache
         self.model = ""  # as the deployment names it
+        self.stored_id = ""  # of a response that the deployment keeps for a later request
 
     @property
     def fault(self) -> GatewayError | None:
@@ -147,7 +149,7 @@ class TranslatingPipeline(ResponsePipeline):
         self.finished = True
         if not self._is_streamed:
             return encode(self._writer.whole())
-        return sse.DONE if self._request.dialect == "chat" else b""
+        return b"" if self._request.dialect == "messages" else sse.DONE
 
 
 class PassthroughPipeline(ResponsePipeline):

@@ -19,6 +19,7 @@ from .errors import GatewayError, bad_request_error
 from .jsonutil import JSON, MalformedJSONError, digest, encode, get_objects, optional, require
 from .model import BuildOptions, ClientRequest, NormalizedRequest, UpstreamRequest
 from .pipeline import ResponsePipeline, TranslatingPipeline
+from .responses import references
 from .sequencer import Sequencer
 from .usage import estimate_tokens
 
@@ -75,6 +76,8 @@ def make_plan(
     """Returns the attempt that serves a client's request from a destination."""
     notes: list[str] = []
     try:
+        if request.dialect == "responses":
+            request = references.resolve(request)
         is_translated = _needs_translation(request, destination, adjustments)
         if is_translated:
             body, pipeline = _translate(request, destination, adjustments, notes)
@@ -217,7 +220,7 @@ def _translate(
 def _cache_key(request: ClientRequest, normalized: NormalizedRequest) -> str:
     """Returns one key for a conversation: from the client's name for it, or its first message."""
     if request.conversation:
-        return digest(request.conversation, 32)
+        return digest(request.conversation + request.agent, 32)
     opening = normalized.messages[0]["content"] if normalized.messages else []
     return digest([block.get("text") for block in opening], 32)
 

@@ -13,6 +13,7 @@ from . import limits
 from .jsonutil import JSON, decode, encode, get_objects, try_decode
 
 _TAG = "afclaude1."
+_ENTRY_OVERHEAD_BYTES = 200
 
 
 def encode_signature(issuer: str, state: Mapping[str, object]) -> str:
@@ -39,25 +40,32 @@ def decode_signature(issuer: str, signature: object) -> JSON:
 
 
 class ReasoningCache:
-    """Recent thinking blocks, for Chat clients, which do not send them back."""
+    """Recent output that a client will not send back: Chat's reasoning, and Responses' items.
+
+    All clients share it, so a key must be one that no other conversation can have or guess.
+    """
 
     def __init__(self) -> None:
         self._entries: dict[str, bytes] = {}  # the least recently used first
         self._size = 0
 
-    def keep(self, call_id: str, blocks: Sequence[Mapping[str, object]]) -> None:
-        """Stores the blocks that came before a tool call."""
-        self._size -= len(self._entries.pop(call_id, b""))
-        self._entries[call_id] = encode({"blocks": blocks})
-        self._size += len(self._entries[call_id])
+    def keep(self, key: str, blocks: Sequence[Mapping[str, object]]) -> None:
+        """Stores blocks. A key that already has others is ambiguous, and keeps neither."""
+        entry = encode({"blocks": blocks})
+        earlier = self._entries.pop(key, None)
+        if earlier is not None:
+            self._size -= len(earlier) + _ENTRY_OVERHEAD_BYTES
+            entry = entry if entry == earlier else b"{}"
+        self._entries[key] = entry
+        self._size += len(entry) + _ENTRY_OVERHEAD_BYTES
         while self._size > limits.REASONING_CACHE_BYTES:
             oldest = next(iter(self._entries))
-            self._size -= len(self._entries.pop(oldest))
+            self._size -= len(self._entries.pop(oldest)) + _ENTRY_OVERHEAD_BYTES
 
-    def find(self, call_id: str) -> list[JSON]:
-        """Returns the blocks that came before a tool call, if they are still stored."""
-        entry = self._entries.pop(call_id, None)
+    def find(self, key: str) -> list[JSON]:
+        """Returns the blocks, if they are still stored."""
+        entry = self._entries.pop(key, None)
         if entry is None:
             return []
-        self._entries[call_id] = entry
+        self._entries[key] = entry
         return get_objects(decode(entry), "blocks")

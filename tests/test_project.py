@@ -20,10 +20,10 @@ from afclaude_translation import limits
 LAYERS = [
     ["afclaude", "afclaude_dialects"],
     ["afclaude_gateway.commands"],
-    ["afclaude_gateway.mcp"],
+    [f"afclaude_gateway.{name}" for name in ("mcp", "service", "clients", "setup", "reports")],
     ["afclaude_gateway.server"],
     ["afclaude_gateway.proxy"],
-    ["afclaude_gateway.storage"],
+    ["afclaude_gateway.scheduling", "afclaude_gateway.storage"],
     ["afclaude_gateway.config"],
     ["afclaude_gateway.azure"],
     ["afclaude_gateway.net"],

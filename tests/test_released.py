@@ -80,7 +80,7 @@ def test_a_settings_file_gives_the_same_models(lab):
         for target in new["deployments"]:
             for key in set(target) - set(old["deployments"][0]):
                 del target[key]
-        del old["window"]  # it follows the model table
+        del old["window"], old["route"]  # they follow the model table and the learned facts
         assert old == {key: new[key] for key in old}
 
 

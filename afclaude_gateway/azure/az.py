@@ -10,7 +10,7 @@ import re
 
 from afclaude_translation.errors import GatewayError
 
-from ..system import files, processes
+from ..system import files, processes, secrets
 from .sign_in import SIGN_IN_FAILED, SignIn, sign_in_error
 
 _USUAL_FOLDERS = (  # desktop apps start with a short PATH
@@ -47,7 +47,10 @@ def locate(given_path: str) -> str:
     if path:
         return path
     where = f"at {given_path}" if given_path else "on PATH or in its usual folders"
-    hint = "Install it (https://aka.ms/azcli), or set AFClaude__AzPath."
+    hint = (
+        "Install it (https://aka.ms/azcli), or set AFClaude__AzPath. "
+        "To do without it, set Foundry__Auth to key or command."
+    )
     raise sign_in_error(f"The Azure CLI (az) was not found {where}.", hint)
 
 
@@ -78,7 +81,7 @@ def unreadable_output_error() -> GatewayError:
 
 
 def _environment() -> dict[str, str]:
-    environment = {**os.environ, "AZURE_CORE_NO_COLOR": "true"}
+    environment = {**secrets.environment_for_child(), "AZURE_CORE_NO_COLOR": "true"}
     for name in _PATH_VARIABLES:  # made absolute, since az runs in another folder
         if environment.get(name):
             environment[name] = str(files.parse_path(environment[name]))

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from afclaude_translation.errors import GatewayError
 
 SIGN_IN_FAILED = "sign_in"  # the code of the errors below
-AuthMethod = Literal["az", "identity", "none"]
+AuthMethod = Literal["az", "identity", "key", "command", "none"]
 
 
 class SignIn(NamedTuple):
@@ -20,6 +20,8 @@ class SignIn(NamedTuple):
     timeout_seconds: float = 60
     az_path: str = ""
     cloud: str = "com"  # the last label of the resource's host name
+    api_key: str = ""
+    command: tuple[str, ...] = ()
 
     @property
     def login_command(self) -> str:

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import asyncio
+import base64
+import contextlib
 import re
 import time
 from typing import Any, NamedTuple, Protocol
 
+from afclaude_translation.jsonutil import JSON, try_decode
+
+from ..system import processes, secrets, tasks
 from . import az
 from .sign_in import SignIn, sign_in_error
 
 _GUID = re.compile(r"[0-9a-fA-F-]{36}")
+_TOKEN_KEYS = ("token", "accesstoken", "access_token")  # of azd, az and Azure PowerShell, and OAuth
+_UNKNOWN_LIFETIME_SECONDS = 600
 
 
 class Token(NamedTuple):
@@ -28,6 +35,56 @@ class TokenProvider(Protocol):
 def is_guid(text: object) -> bool:
     """Returns whether a value has the form of a tenant's or a user's id."""
     return _GUID.fullmatch(str(text)) is not None
+
+
+def claims_of(token: str) -> JSON:
+    """Returns a token's claims without verifying them, which is Azure's job."""
+    with contextlib.suppress(IndexError, ValueError):
+        return try_decode(base64.urlsafe_b64decode(token.split(".")[1] + "==")) or {}
+    return {}
+
+
+class CommandProvider:
+    """Gets tokens from a program that prints one, alone or in a JSON object."""
+
+    def __init__(self, sign_in: SignIn) -> None:
+        self._sign_in = sign_in
+
+    async def fetch(self, scope: str) -> Token:
+        name, *arguments = self._sign_in.command
+        hint = "Check that Foundry__TokenCommand works by itself, and prints only the token."
+        program = processes.find_program(name)
+        if program is None:
+            raise sign_in_error(f"The token command '{name}' was not found.", hint)
+        command = processes.build_command(program, arguments)
+        seconds = self._sign_in.timeout_seconds
+        try:
+            result = await processes.run_captured(command, seconds, secrets.environment_for_child())
+        except asyncio.TimeoutError:
+            message = f"{name} did not answer within {seconds:g} seconds."
+            raise sign_in_error(
+                message, "Try again, or raise Foundry__CliTimeoutSeconds."
+            ) from None
+        value = _token_in(result.stdout)
+        if result.returncode or not value:
+            # Its output is not quoted, since it may hold the token.
+            reason = secrets.mask(" ".join(result.stderr.split()), value)[:400]
+            message = f"{name} gave no token (exit code {result.returncode}). {reason}".rstrip()
+            raise sign_in_error(message, hint)
+        expires_at = claims_of(value).get("exp")
+        if not isinstance(expires_at, (int, float)):
+            expires_at = time.time() + _UNKNOWN_LIFETIME_SECONDS
+        return Token(value, expires_at)
+
+
+def _token_in(output: str) -> str:
+    value = output.strip()
+    printed = try_decode(value)
+    if printed is not None:
+        found = [printed[key] for key in printed if key.lower() in _TOKEN_KEYS]
+        value = found[0] if found and isinstance(found[0], str) else ""
+    value = value.strip('"').removeprefix("Bearer ")
+    return value if re.fullmatch(r"[!-~]+", value) else ""
 
 
 class AzProvider:
@@ -85,7 +142,7 @@ class IdentityProvider:
     async def fetch(self, scope: str) -> Token:
         try:
             fetching = asyncio.to_thread(self._fetch_blocking, scope)
-            return await asyncio.wait_for(fetching, self._sign_in.timeout_seconds)
+            return await tasks.wait_while_awake(fetching, self._sign_in.timeout_seconds)
         except asyncio.TimeoutError:
             hint = "Try again, or raise Foundry__CliTimeoutSeconds."
             raise sign_in_error("azure-identity did not answer in time.", hint) from None

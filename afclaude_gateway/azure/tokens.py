@@ -5,16 +5,22 @@ from __future__ import annotations
 import asyncio
 import functools
 import time
+from collections.abc import Callable
 
 from ..system.tasks import SingleFlight
 from .sign_in import SignIn
-from .token_providers import AzProvider, IdentityProvider, Token, TokenProvider
+from .token_providers import AzProvider, CommandProvider, IdentityProvider, Token, TokenProvider
 
 # Foundry's two audiences in each cloud, the usual one first.
 _SCOPES = {
     "com": ("https://ai.azure.com/.default", "https://cognitiveservices.azure.com/.default"),
     "us": ("https://ai.azure.us/.default", "https://cognitiveservices.azure.us/.default"),
     "cn": ("https://cognitiveservices.azure.cn/.default", "https://ai.azure.cn/.default"),
+}
+_PROVIDERS: dict[str, Callable[[SignIn], TokenProvider]] = {
+    "az": AzProvider,
+    "identity": IdentityProvider,
+    "command": CommandProvider,
 }
 _RENEW_BEFORE_SECONDS = 290  # az hands out its cached token until 300 s remain
 _RETRY_SECONDS = 30
@@ -74,8 +80,11 @@ class Credential:
     """What one resource is sent as proof of the user's identity."""
 
     def __init__(self, sign_in: SignIn) -> None:
+        self._api_key = sign_in.api_key
         self._caches: list[TokenCache] = []  # the one that worked last comes first
-        if sign_in.auth != "none":
+        if sign_in.auth == "command":  # the command chooses its own scope
+            self._caches = [_token_cache(sign_in, "")]
+        elif sign_in.auth in _PROVIDERS:
             scopes = (sign_in.scope,) if sign_in.scope else _SCOPES[sign_in.cloud]
             self._caches = [_token_cache(sign_in, scope) for scope in scopes]
 
@@ -85,8 +94,8 @@ class Credential:
             self._caches[0].prefetch()
 
     async def get(self) -> str:
-        """Returns the token, or "" for a host that needs none."""
-        return await self._caches[0].get() if self._caches else ""
+        """Returns the token or the key, or "" for a host that needs none."""
+        return await self._caches[0].get() if self._caches else self._api_key
 
     async def refresh(self, rejected: str) -> bool:
         """Returns whether there is another token to try, after a 401."""
@@ -103,8 +112,7 @@ class Credential:
 
 @functools.cache
 def _token_cache(sign_in: SignIn, scope: str) -> TokenCache:
-    provider = IdentityProvider(sign_in) if sign_in.auth == "identity" else AzProvider(sign_in)
-    return TokenCache(provider, scope)
+    return TokenCache(_PROVIDERS[sign_in.auth](sign_in), scope)
 
 
 @functools.cache

@@ -2,68 +2,59 @@
 
 from __future__ import annotations
 
+import argparse
 import asyncio
 import contextlib
 import logging
 import os
 import signal
 import socket
+import sys
 from collections.abc import AsyncIterator, Mapping
-from typing import NamedTuple
+from pathlib import Path
 
 from afclaude_translation.errors import BAD_UPSTREAM, GatewayError
+from afclaude_translation.jsonutil import without
 
 from ..azure.tokens import credential_for
 from ..config.settings import Settings
 from ..net.failures import UNREACHABLE
-from ..net.server import Server
 from ..proxy import error_hints, internal_requests
-from ..proxy.deployments import Deployments
+from ..proxy.accounting import Accounting
 from ..proxy.dispatcher import Dispatcher
 from ..server.access import AccessPolicy
-from ..server.routes import Router
-from ..storage.usage_log import UsageLog
-from ..system import processes, signals, terminal
+from ..server.gateway import Gateway
+from ..system import invocation, processes, repository, secrets, signals, terminal
 from ..system.log import LogHandler, start_logging
 
 _CHECK_SECONDS = 30
 _MAX_SUMMARY_LINES = 12
 
 
-class ChildGateway(NamedTuple):
-    """A running gateway for one child program."""
-
-    url: str
-    token: str  # made for this run; the child's own children see it, so it is never Azure's
-    router: Router
-
-    @property
-    def deployments(self) -> Deployments:
-        return self.router.dispatcher.deployments
-
-
 @contextlib.asynccontextmanager
 async def start(
-    settings: Settings, model: str, listener: socket.socket
-) -> AsyncIterator[ChildGateway]:
+    settings: Settings, model: str, listener: socket.socket, command: str
+) -> AsyncIterator[Gateway]:
     """Checks the model and serves on the socket. Afterwards it prints a summary."""
     log = start_logging(settings.app.home, echo=False)  # the child owns the terminal
     terminal.say(f"Using {settings.models[model][0]}, from {settings.file or 'the variables'}.")
     with listener, Dispatcher(settings) as dispatcher:
-        await _check_model(dispatcher, model)
-        token = os.urandom(24).hex()
-        router = Router(dispatcher, AccessPolicy(token, is_loopback_only=True))
-        server = Server(router)
-        await server.start(listener)
+        dispatcher.accounting.default_project = repository.name_of(Path.cwd())
+        await check_model(dispatcher, model)
+        # The child's own children see the token, so it is made for this run and is never Azure's.
+        access = AccessPolicy(os.urandom(24).hex(), is_loopback_only=True)
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        gateway = Gateway(dispatcher, access, url, command)
+        await gateway.start(listener)
         try:
-            yield ChildGateway(f"http://127.0.0.1:{listener.getsockname()[1]}", token, router)
+            yield gateway
         finally:
-            await server.stop(0)
+            await gateway.stop(0)
     with contextlib.suppress(OSError):  # the terminal may be gone
-        _print_summary(log, dispatcher.usage_log)
+        _print_summary(log, dispatcher.accounting)
 
 
-async def _check_model(dispatcher: Dispatcher, model: str) -> None:
+async def check_model(dispatcher: Dispatcher, model: str) -> None:
     """Raises an error that every request would meet. After any other, the child starts anyway."""
     if await _is_ready(dispatcher, model):
         return
@@ -106,24 +97,24 @@ def option_value(arguments: list[str], *names: str) -> str:
     return value
 
 
-def no_proxy_variables(*environments: Mapping[str, object]) -> dict[str, str]:
-    """Returns NO_PROXY with loopback added to the hosts that the environments list.
+def environment_with(variables: Mapping[str, str]) -> dict[str, str]:
+    """Returns the child's environment. A variable that is given as empty is removed."""
+    inherited = without(secrets.environment_for_child(), *variables)
+    return inherited | {name: value for name, value in variables.items() if value}
 
-    Without it, clients send loopback requests to the company's proxy, in clear and with the token.
-    """
-    hosts = []
-    for environment in environments:
-        for name, value in environment.items():
-            if name.lower() == "no_proxy":
-                hosts += [host.strip() for host in str(value).split(",") if host.strip()]
-    hosts += ["127.0.0.1", "localhost"]
-    combined = "*" if "*" in hosts else ",".join(dict.fromkeys(hosts))
-    names = ["NO_PROXY"] if processes.WINDOWS else ["NO_PROXY", "no_proxy"]
-    return dict.fromkeys(names, combined)
+
+def tell_how_to_resume(options: argparse.Namespace, words: list[str]) -> None:
+    """The client's own hint would resume without the gateway, so ours must come last."""
+    if not sys.stdout.isatty():
+        return
+    config = ["--config", options.config] if options.config else []
+    line = processes.shell_line([*invocation.typed_command(), *config, *words])
+    with contextlib.suppress(OSError):
+        terminal.say(f"To continue this session on Foundry, run:\n  {line}")
 
 
 async def run_child(
-    command: processes.Command, environment: Mapping[str, str], gateway: ChildGateway
+    command: processes.Command, environment: Mapping[str, str], gateway: Gateway
 ) -> int:
     """Runs the child to its end, and returns its exit code as a shell would."""
     stop_signals: asyncio.Queue[int] = asyncio.Queue()
@@ -151,17 +142,19 @@ async def _forward_signals(stop_signals: asyncio.Queue[int], child: processes.Pr
         child.transport.send_signal(signal.Signals(await stop_signals.get()))
 
 
-def _print_summary(log: LogHandler, usage_log: UsageLog) -> None:
+def _print_summary(log: LogHandler, accounting: Accounting) -> None:
     for message, count in log.counts.most_common(_MAX_SUMMARY_LINES):
         terminal.say(message if count == 1 else f"{message} ({count} times)")
     if len(log.counts) > _MAX_SUMMARY_LINES:
         terminal.say(f"There is more in {log.path}.")
-    usage = usage_log.usage
+    totals = accounting.totals
+    if totals is None:
+        return
     summary = (
-        f"{terminal.pluralize(usage_log.requests, 'request')}, "
-        f"{terminal.abbreviate(usage.input)} tokens in "
-        f"({terminal.abbreviate(usage.cached)} cached), {terminal.abbreviate(usage.output)} out"
+        f"{terminal.pluralize(totals.requests, 'request')}, "
+        f"{terminal.abbreviate(totals.input)} tokens in "
+        f"({terminal.abbreviate(totals.cached)} cached), {terminal.abbreviate(totals.output)} out."
     )
-    if usage_log.cost:
-        summary += f", cost {usage_log.cost:.2f}"
-    terminal.say(f"{summary}.")
+    if accounting.cost:
+        summary += f" About ${accounting.cost:.2f}."
+    terminal.say(summary)

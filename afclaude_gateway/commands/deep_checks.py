@@ -51,7 +51,7 @@ async def check_reasoning(dispatcher: Dispatcher, target: Target) -> str:
     if not any(_is_sent_back(block, target) for block in answer.content):
         return "It gave no reasoning to send back."
     for words in ("earlier reasoning", "reasoning_content"):
-        if dispatcher.has_told(target, words):
+        if any(words in change for change in dispatcher.notices.changes_for(target)):
             return "It refuses its own reasoning, which is therefore left out."
     return "It took its own reasoning back."
 

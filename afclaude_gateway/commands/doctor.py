@@ -8,32 +8,34 @@ from __future__ import annotations
 
 import argparse
 import asyncio
-import base64
 import contextlib
 import json
 import os
 import re
 import sys
 from collections.abc import Awaitable
+from pathlib import Path
 from typing import NamedTuple
 
 from afclaude_translation.errors import GatewayError
-from afclaude_translation.jsonutil import JSON, try_decode
+from afclaude_translation.jsonutil import JSON
 
 from ..azure import az
 from ..azure.discovery import Discovery, Resource
 from ..azure.sign_in import SignIn
-from ..azure.token_providers import is_guid
+from ..azure.token_providers import claims_of, is_guid
 from ..azure.tokens import credential_for
+from ..clients import connections
 from ..config import loader, tree
-from ..config.settings import AppSettings, Settings, Target, not_configured_error
+from ..config.settings import AppSettings, Settings, Target, crossing_targets, not_configured_error
 from ..net import connect, http_proxy, tls
 from ..net.origin import Origin
 from ..proxy import error_hints, internal_requests
 from ..proxy.dispatcher import Dispatcher
+from ..reports.bug_report import BugReport
 from ..system import files, terminal
 from ..system.log import start_logging
-from . import claude_code, deep_checks
+from . import client_checks, deep_checks
 
 _CHECK_SECONDS = 180
 _INDENT = " " * 6
@@ -46,6 +48,7 @@ class Result(NamedTuple):
     ok: bool
     detail: str
     fix: str = ""
+    warning: bool = False
 
 
 class Report:
@@ -77,6 +80,8 @@ class Report:
         if self._as_json:
             return
         label, color = ("ok  ", terminal.GREEN) if result.ok else ("FAIL", terminal.RED)
+        if result.warning:
+            label, color = ("warn", terminal.YELLOW)
         text = f"{result.check}: {result.detail}\n{result.fix}".rstrip()
         wrapped = terminal.wrap(text, _INDENT, _INDENT)
         print(terminal.colored(label, color, sys.stdout) + wrapped[len(label) :], flush=True)
@@ -87,13 +92,25 @@ async def run(options: argparse.Namespace) -> int:
     report = Report(options.json)
     settings = _check_settings(report, options.config)
     start_logging(settings.app.home, echo=False)
+    _check_home_folder(report, settings.app.home)
     _check_authority_files(report)
+    _check_boundaries(report, settings)
+    bug_report = BugReport(settings)
     with Dispatcher(settings) as dispatcher:
-        await _check_targets(report, dispatcher, options.deep)
-    await report.run("claude", _locate_claude())
-    await report.run("Claude Code's settings", _check_claude_settings())
+        dispatcher.attempt_loop.on_attempt = bug_report.note_attempt
+        for target in await _reachable_targets(report, dispatcher):
+            outcomes = await _check_target(report, dispatcher, target, options.deep)
+            bug_report.note_checks(target, outcomes)
+    await report.run("claude", client_checks.find_claude())
+    await report.run("Claude Code's settings", client_checks.check_claude_settings())
+    for client in connections.connected_clients():
+        await report.run(f"connection of {client}", client_checks.check_connection(client))
     if options.json:
         print(json.dumps([result._asdict() for result in report.results], indent=2))
+    if options.report:
+        path = files.parse_path(options.report)
+        files.replace(path, bug_report.render(dispatcher.deployments))
+        terminal.say(f"Wrote {path}. It has no prompt, token or name in it, but read it first.")
     return 0 if all(result.ok for result in report.results) else 1
 
 
@@ -113,7 +130,7 @@ def _describe_sources(settings: Settings) -> str:
         raise not_configured_error()
     file = f"the file {settings.file}" if settings.file else "no file"
     if settings.file_was_found:
-        file += " (found in this folder)"
+        file += " (found in this project)"
     names = [entry.where for _, entry in tree.variables(os.environ)]
     variables = f"the variables {', '.join(names)}" if names else "no variable"
     count = terminal.pluralize(len(settings.models), "model")
@@ -128,27 +145,60 @@ def _check_authority_files(report: Report) -> None:
             report.add(Result("authorities", False, detail, "Correct or unset it."))
 
 
-async def _check_targets(report: Report, dispatcher: Dispatcher, is_deep: bool) -> None:
+def _check_home_folder(report: Report, home: Path) -> None:
+    for folder in (home, home / "usage", home / "learned"):
+        path = folder / f".doctor-{os.getpid()}"
+        try:
+            files.replace(path, b"test")
+            path.unlink()
+        except OSError as error:
+            detail = (
+                f"{folder} cannot be written: {error.strerror}. Usage is not recorded, "
+                "and what is learned is lost at each exit."
+            )
+            report.add(Result("home folder", False, detail, "Correct that, or set AFClaude__Home."))
+            return
+
+
+def _check_boundaries(report: Report, settings: Settings) -> None:
+    for name, targets in settings.models.items():
+        for target in crossing_targets(targets):
+            detail = (
+                f"{name} starts on a deployment whose data stays in {targets[0].boundary}, but can "
+                f"fail over to {target}, whose boundary is {target.boundary}."
+            )
+            fix = "If its data may not leave, remove that target."
+            report.add(Result("data boundary", True, detail, fix, warning=True))
+
+
+async def _reachable_targets(report: Report, dispatcher: Dispatcher) -> list[Target]:
+    """Checks each sign-in and each host, and returns the targets for which both work."""
     settings = dispatcher.settings
     sign_ins = [target.sign_in for target in settings.targets] or [settings.sign_in]
     signed_in = await _check_sign_ins(report, list(dict.fromkeys(sign_ins)))
     reachable: dict[Origin, bool] = {}
+    targets = []
     for target in settings.targets:
         origin = dispatcher.deployments.origin_of(target)
         if origin not in reachable:
             reachable[origin] = await _check_network(report, dispatcher, origin)
         if target.sign_in in signed_in and reachable[origin]:
-            await _check_target(report, dispatcher, target, is_deep)
+            targets.append(target)
+    return targets
 
 
 async def _check_target(
     report: Report, dispatcher: Dispatcher, target: Target, is_deep: bool
-) -> None:
+) -> dict[str, bool]:
+    """Returns which checks passed."""
     name = target.deployment
-    works = await report.run(f"deployment {name}", _ask_deployment(dispatcher, target))
-    if works and is_deep and target.api != "embeddings":
+    outcomes = {
+        "answer": await report.run(f"deployment {name}", _ask_deployment(dispatcher, target))
+    }
+    if outcomes["answer"] and is_deep and target.api != "embeddings":
         for subject, check in deep_checks.CHECKS.items():
-            await report.run(f"{subject} on {name}", check(dispatcher, target))
+            outcomes[subject] = await report.run(f"{subject} on {name}", check(dispatcher, target))
+    return outcomes
 
 
 async def _check_sign_ins(report: Report, sign_ins: list[SignIn]) -> list[SignIn]:
@@ -160,7 +210,7 @@ async def _check_sign_ins(report: Report, sign_ins: list[SignIn]) -> list[SignIn
 
 
 async def _check_sign_in(report: Report, sign_in: SignIn) -> bool:
-    if sign_in.auth == "none":
+    if sign_in.auth in ("none", "key"):
         return True
     if not await report.run("sign-in", _describe_user(sign_in)):
         return False
@@ -172,11 +222,7 @@ async def _locate_az(sign_in: SignIn) -> str:
 
 
 async def _token_claims(sign_in: SignIn) -> JSON:
-    """Reads the token's claims, for display only. Azure is the one that verifies them."""
-    token = await credential_for(sign_in, "").get()
-    with contextlib.suppress(IndexError, ValueError):
-        return try_decode(base64.urlsafe_b64decode(token.split(".")[1] + "==")) or {}
-    return {}
+    return claims_of(await credential_for(sign_in, "").get())
 
 
 async def _describe_user(sign_in: SignIn) -> str:
@@ -266,24 +312,3 @@ async def _role_command(target: Target, resource: Resource | None) -> str:
         f'  az role assignment create --assignee {user} --role "{error_hints.REQUIRED_ROLE}" '
         f'--scope "{scope}"'
     )
-
-
-async def _locate_claude() -> str:
-    return claude_code.locate()
-
-
-async def _check_claude_settings() -> str:
-    for path in claude_code.managed_files():
-        if names := claude_code.conflicting_settings(path):
-            message = f"{path} sets {', '.join(names)}, and managed settings beat afclaude's."
-            raise GatewayError(message, "Ask your administrator to remove that.")
-    overridden = []
-    for path in claude_code.user_files():
-        if names := claude_code.conflicting_settings(path):
-            overridden.append(f"{', '.join(names)} in {path}")
-    for name in claude_code.PROVIDER_VARIABLES:
-        if os.environ.get(name):
-            overridden.append(f"the variable {name}")
-    if not overridden:
-        return "Nothing conflicts with afclaude."
-    return f"`launch` overrides, for its own run, {'; '.join(overridden)}."

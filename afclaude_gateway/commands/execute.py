@@ -3,34 +3,51 @@
 from __future__ import annotations
 
 import argparse
-import json
 import os
+from pathlib import Path
 
 from afclaude_translation.errors import GatewayError
 
+from ..clients import claude_code, codex, no_proxy
 from ..config.settings import Settings
 from ..net.server import listen
+from ..server import codex_catalog
+from ..server.gateway import Gateway
+from ..storage import sessions
 from ..system import processes
-from . import child_gateway, claude_code
-from .child_gateway import ChildGateway
+from . import child_gateway, launch
+
+# Azure's SDKs would prefer these to the variables that are set below.
+_CLEARED_VARIABLES = ("AZURE_OPENAI_AD_TOKEN", "ANTHROPIC_FOUNDRY_RESOURCE")
 
 
 async def run(options: argparse.Namespace, settings: Settings) -> int:
     """Runs the program, and returns its exit code."""
     words = options.arguments[1:] if options.arguments[:1] == ["--"] else options.arguments
-    if not words or words[0] in ("-h", "--help"):
+    if not words:
         raise GatewayError("`exec` needs a program to run.", "For example:\n  afclaude exec codex")
     name, *arguments = words
     program = _locate(name)
-    is_codex = os.path.splitext(os.path.basename(name))[0].lower() == "codex"
-    asked = child_gateway.option_value(arguments, "-m", "--model") if is_codex else ""
+    kind = Path(name).stem.lower()
+    if kind == "claude":
+        return await launch.run_claude(program, arguments, options, settings)
+    asked = child_gateway.option_value(arguments, "-m", "--model") if kind == "codex" else ""
     model = settings.resolve(asked)
     listener = listen("127.0.0.1", 0, "a free port")
-    async with child_gateway.start(settings, model, listener) as gateway:
-        if is_codex:
-            arguments = [*_codex_options(gateway, model), *arguments]
+    async with child_gateway.start(settings, model, listener, "exec") as gateway:
+        if kind == "codex":
+            codex_catalog.use_program(program)
+            window = (
+                None if asked in ("", model) else gateway.dispatcher.deployments.window_of(model)
+            )
+            arguments = [*codex.exec_options(gateway.url, model, window), *arguments]
         command = processes.build_command(program, arguments)
-        return await child_gateway.run_child(command, _build_environment(gateway), gateway)
+        code = await child_gateway.run_child(command, _build_environment(gateway, model), gateway)
+    session = gateway.dispatcher.accounting.last_session
+    if kind == "codex" and sessions.is_plain_id(session):
+        model_option = ["-m", asked] if asked else []
+        child_gateway.tell_how_to_resume(options, ["exec", name, "resume", *model_option, session])
+    return code
 
 
 def _locate(name: str) -> str:
@@ -43,38 +60,20 @@ def _locate(name: str) -> str:
     return program
 
 
-def _build_environment(gateway: ChildGateway) -> dict[str, str]:
-    environment = dict(os.environ)
-    for name in claude_code.PROVIDER_VARIABLES:
-        environment.pop(name, None)
-    environment |= {
+def _build_environment(gateway: Gateway, model: str) -> dict[str, str]:
+    # The program may start a Claude Code of its own, as the Agent SDK does.
+    variables = claude_code.model_variables(gateway.dispatcher.deployments, model)
+    variables |= dict.fromkeys(_CLEARED_VARIABLES, "")
+    variables |= {
         "OPENAI_BASE_URL": f"{gateway.url}/v1",
         "OPENAI_API_BASE": f"{gateway.url}/v1",
         "OPENAI_API_KEY": gateway.token,
         "ANTHROPIC_BASE_URL": gateway.url,
         "ANTHROPIC_API_KEY": gateway.token,
         "ANTHROPIC_AUTH_TOKEN": gateway.token,
+        "AZURE_OPENAI_ENDPOINT": gateway.url,
+        "AZURE_OPENAI_API_KEY": gateway.token,
+        "ANTHROPIC_FOUNDRY_BASE_URL": f"{gateway.url}/anthropic",
+        "ANTHROPIC_FOUNDRY_API_KEY": gateway.token,
     }
-    return environment | child_gateway.no_proxy_variables(os.environ)
-
-
-def _codex_options(gateway: ChildGateway, model: str) -> list[str]:
-    config = {
-        "model_providers.afclaude.name": "'afclaude'",
-        "model_providers.afclaude.base_url": _toml_string(f"{gateway.url}/v1"),
-        "model_providers.afclaude.env_key": "'OPENAI_API_KEY'",
-        "model_providers.afclaude.wire_api": "'responses'",
-        "model_providers.afclaude.stream_idle_timeout_ms": "1800000",
-        "model_provider": "afclaude",
-        "model": _toml_string(model),
-        "model_context_window": str(gateway.deployments.window_of(model)),
-    }
-    options = []
-    for key, value in config.items():
-        options += ["-c", f"{key}={value}"]
-    return options
-
-
-def _toml_string(text: str) -> str:
-    """Uses single quotes where they will do, since double ones cannot pass through a batch file."""
-    return json.dumps(text, ensure_ascii=False) if "'" in text else f"'{text}'"
+    return child_gateway.environment_with(variables | no_proxy.variables(os.environ))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import os
 import socket
@@ -12,49 +13,77 @@ from pathlib import Path
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import JSON, Output, encode
 
+from ..clients import claude_code, connections, no_proxy
+from ..clients.claude_code import as_object
 from ..config.settings import Settings
 from ..net.server import listen
-from ..system import files, processes, terminal
-from . import child_gateway, claude_code
-from .child_gateway import ChildGateway
-from .claude_code import as_object
+from ..server.gateway import Gateway
+from ..storage import sessions
+from ..system import files, processes
+from . import child_gateway
 
 _DEFAULT_PORT = 31337
 _PERMISSION_OPTIONS = ("--permission-mode", "--dangerously-skip-permissions")
+_DETACHING_OPTIONS = ("--bg", "--background", "--tmux")
+_RESUME_OPTIONS = ("--resume", "-r", "--continue", "-c")
 _SHORT_OPTIONS = {"--yolo": "--dangerously-skip-permissions"}
 
 
 async def run(options: argparse.Namespace, settings: Settings) -> int:
     """Runs Claude Code, and returns its exit code."""
-    claude = claude_code.locate()
-    arguments = [_SHORT_OPTIONS.get(argument, argument) for argument in options.arguments]
+    return await run_claude(claude_code.locate(), options.arguments, options, settings)
+
+
+async def run_claude(
+    claude: str, given_arguments: list[str], options: argparse.Namespace, settings: Settings
+) -> int:
+    """Runs the Claude Code at a path, and returns its exit code."""
+    arguments = [_SHORT_OPTIONS.get(argument, argument) for argument in given_arguments]
+    _refuse_detaching(arguments)
     arguments, given_settings = _take_settings_option(arguments)
-    model = settings.resolve(child_gateway.option_value(arguments, "--model"))
-    _warn_of_managed_settings()
-    async with child_gateway.start(settings, model, _listen(settings)) as gateway:
+    asked_model = child_gateway.option_value(arguments, "--model")
+    model = settings.resolve(asked_model)
+    claude_code.warn_of_managed_settings()
+    async with child_gateway.start(settings, model, _listen(settings), "launch") as gateway:
+        deployments = gateway.dispatcher.deployments
         users_settings = [*map(claude_code.read_settings, claude_code.user_files()), given_settings]
         variables = _build_variables(gateway, model, users_settings)
         # `env` in a settings file beats the process's own, and `--settings` beats the user's files.
-        own_settings = claude_code.picker_settings(gateway.deployments)
+        own_settings = claude_code.picker_settings(deployments)
+        own_settings |= claude_code.optional_settings(deployments, model, users_settings)
         own_settings |= {"env": variables, "apiKeyHelper": ""}
-        is_other_vendor = claude_code.is_other_vendor(gateway.deployments, model)
-        if is_other_vendor and not _has_chosen_permission_mode(arguments, users_settings):
-            # Auto mode waits for safety results that only Claude gives.
-            own_settings["permissions"] = {"defaultMode": "default"}
+        if _has_option(arguments, *_PERMISSION_OPTIONS):
+            own_settings.pop("permissions", None)
         with tempfile.TemporaryDirectory(prefix="afclaude-") as folder:
             path = Path(folder, "settings.json")
             files.replace(path, encode(_merge(given_settings, own_settings)))
             command = processes.build_command(claude, ["--settings", str(path), *arguments])
-            return await child_gateway.run_child(command, _environment_with(variables), gateway)
-
-
-def _warn_of_managed_settings() -> None:
-    for path in claude_code.managed_files():
-        if names := claude_code.conflicting_settings(path):
-            terminal.say(
-                f"Your organization's {path} sets {', '.join(names)}. "
-                "That stays in force, and may keep Claude Code from Foundry."
+            environment = child_gateway.environment_with(variables)
+            code = await child_gateway.run_child(command, environment, gateway)
+    if code == 0 and not _has_option(arguments, "-p", "--print"):
+        session = gateway.dispatcher.accounting.last_session
+        model_option = ["--model", asked_model] if asked_model else []
+        if sessions.is_plain_id(session):
+            child_gateway.tell_how_to_resume(
+                options, ["launch", *model_option, "--resume", session]
             )
+        elif _has_option(arguments, *_RESUME_OPTIONS):
+            child_gateway.tell_how_to_resume(options, ["launch", *given_arguments])
+    return code
+
+
+def _has_option(arguments: list[str], *names: str) -> bool:
+    own_arguments = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    return any(argument.partition("=")[0] in names for argument in own_arguments)
+
+
+def _refuse_detaching(arguments: list[str]) -> None:
+    if _has_option(arguments, *_DETACHING_OPTIONS):
+        raise GatewayError(
+            "With --bg or --tmux the session would outlive the gateway of `launch`.",
+            "For tmux, start that first and run `afclaude launch` inside it. Or run this once, "
+            "and then a plain `claude` with those options:\n  afclaude connect claude-code",
+        )
 
 
 def _listen(settings: Settings) -> socket.socket:
@@ -67,21 +96,23 @@ def _listen(settings: Settings) -> socket.socket:
         return listen("127.0.0.1", 0, setting)
 
 
-def _build_variables(
-    gateway: ChildGateway, model: str, users_settings: list[JSON]
-) -> dict[str, str]:
-    variables = claude_code.model_variables(gateway.deployments, model)
+def _build_variables(gateway: Gateway, model: str, users_settings: list[JSON]) -> dict[str, str]:
+    variables = claude_code.model_variables(gateway.dispatcher.deployments, model)
     variables["ANTHROPIC_BASE_URL"] = gateway.url
     variables["ANTHROPIC_AUTH_TOKEN"] = gateway.token
     # Its background workers would outlive this gateway, and go straight to Anthropic.
     variables["CLAUDE_CODE_DISABLE_AGENT_VIEW"] = "1"
     users_variables = [as_object(each.get("env")) for each in users_settings]
-    return variables | child_gateway.no_proxy_variables(os.environ, *users_variables)
+    for name in _connected_variables():  # they suit the service's model, and perhaps not this one
+        variables.setdefault(name, "")
+    return variables | no_proxy.variables(os.environ, *users_variables)
 
 
-def _environment_with(variables: dict[str, str]) -> dict[str, str]:
-    environment = {name: value for name, value in os.environ.items() if name not in variables}
-    return environment | {name: value for name, value in variables.items() if value}
+def _connected_variables() -> list[str]:
+    with contextlib.suppress(GatewayError):
+        if connection := connections.find("claude-code"):
+            return [change.key[1] for change in connection.changes if change.key[:-1] == ("env",)]
+    return []
 
 
 def _take_settings_option(arguments: list[str]) -> tuple[list[str], JSON]:
@@ -107,12 +138,6 @@ def _parse_settings_option(given: str) -> JSON:
     if not isinstance(settings, dict):
         raise GatewayError("--settings must hold a JSON object.")
     return settings
-
-
-def _has_chosen_permission_mode(arguments: list[str], users_settings: list[JSON]) -> bool:
-    if any(argument.partition("=")[0] in _PERMISSION_OPTIONS for argument in arguments):
-        return True
-    return any(as_object(each.get("permissions")).get("defaultMode") for each in users_settings)
 
 
 def _merge(given: JSON, own: Output) -> JSON:

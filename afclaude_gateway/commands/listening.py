@@ -5,11 +5,9 @@ from __future__ import annotations
 import argparse
 import contextlib
 import socket
-import sys
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from afclaude_translation import limits
 from afclaude_translation.errors import GatewayError
 
 from ..config.settings import Settings
@@ -35,7 +33,6 @@ def listen(options: argparse.Namespace, settings: Settings) -> Listener:
     if options.urls:
         host, port = _parse_url(options.urls)
     access = policy_for(host, settings.app.http_token)
-    _raise_descriptor_limit()
     sock = server.listen(host, port, "--port")
     origin = Origin(host, sock.getsockname()[1], tls=False)
     return Listener(sock, access, f"http://{origin.address}")
@@ -50,16 +47,3 @@ def _parse_url(url: str) -> tuple[str, int]:
             return host.encode("idna").decode(), port
     message = "--urls must be one address, such as http://127.0.0.1:5277."
     raise GatewayError(message, "For https, put a reverse proxy in front.")
-
-
-def _raise_descriptor_limit() -> None:
-    """Each client takes two descriptors, and macOS starts with 256."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = 3 * limits.CONNECTIONS
-        if hard != resource.RLIM_INFINITY:
-            wanted = min(hard, wanted)
-        if 0 <= soft < wanted:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -8,7 +8,7 @@ import json
 from afclaude_translation.jsonutil import Output
 
 from ..config import loader
-from ..config.settings import Settings, not_configured_error
+from ..config.settings import Settings, Target, crossing_targets, not_configured_error
 from ..proxy.deployments import Deployments
 from ..system import terminal
 
@@ -22,12 +22,20 @@ async def run(options: argparse.Namespace) -> int:
     if options.json:
         print(json.dumps([_describe(deployments, name) for name in settings.models], indent=2))
         return 0
-    rows = [["Model", "Underlying model", "Route", "Window", "Roles"]]
+    rows = [["Model", "Underlying model", "Route", "Window", "Data stays in", "Roles"]]
     rows += [_table_row(deployments, name) for name in settings.models]
     print(terminal.table(rows), end="\n\n")
     for name, targets in settings.models.items():
-        print(terminal.wrap(f"{name}: {', then '.join(map(str, targets))}", indent="  "))
+        print(terminal.wrap(f"{name}: {_describe_order(targets)}", indent="  "))
     return 0
+
+
+def _describe_order(targets: list[Target]) -> str:
+    text = str(targets[0])
+    for target in targets[1:]:
+        is_balanced = targets[0].routing == target.routing == "balanced"
+        text += f", {'balanced with' if is_balanced else 'then'} {target}"
+    return text
 
 
 def _roles_of(settings: Settings, name: str) -> list[str]:
@@ -36,7 +44,11 @@ def _roles_of(settings: Settings, name: str) -> list[str]:
 
 def _describe(deployments: Deployments, name: str) -> Output:
     targets = deployments.settings.models[name]
-    listed = [{"deployment": each.deployment, "endpoint": str(each.endpoint)} for each in targets]
+    listed = []
+    for target in targets:
+        boundary = str(target.boundary) if target.boundary else None
+        address = {"deployment": target.deployment, "endpoint": str(target.endpoint)}
+        listed.append({**address, "boundary": boundary})
     return {
         "name": name,
         "deployments": listed,
@@ -45,6 +57,8 @@ def _describe(deployments: Deployments, name: str) -> Output:
         "window": deployments.window_of(name),
         "max_output": deployments.limits_of(targets[0]).max_output,
         "roles": _roles_of(deployments.settings, name),
+        "routing": targets[0].routing,
+        "boundary": listed[0]["boundary"],
     }
 
 
@@ -52,5 +66,8 @@ def _table_row(deployments: Deployments, name: str) -> list[str]:
     first_target = deployments.settings.models[name][0]
     route = deployments.route_of(first_target)
     window = "" if route == "embeddings" else terminal.abbreviate(deployments.window_of(name))
+    boundary = str(first_target.boundary or "?")
+    if crossing_targets(deployments.settings.models[name]):
+        boundary += ", until failover"
     roles = " ".join(_roles_of(deployments.settings, name))
-    return [name, deployments.model_of(first_target) or "?", route or "?", window, roles]
+    return [name, deployments.model_of(first_target) or "?", route or "?", window, boundary, roles]

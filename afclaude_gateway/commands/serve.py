@@ -9,9 +9,8 @@ import signal
 from afclaude_translation import limits
 
 from ..config.settings import Settings
-from ..net.server import Server
 from ..proxy.dispatcher import Dispatcher
-from ..server.routes import Router
+from ..server.gateway import Gateway
 from ..system import signals, terminal
 from ..system.log import start_logging
 from . import listening
@@ -26,11 +25,11 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
         Dispatcher(settings) as dispatcher,
         signals.handled(stop_signals.put_nowait, "SIGINT", "SIGTERM", "SIGBREAK"),
     ):
-        server = Server(Router(dispatcher, listener.access))
-        await server.start(listener.socket)
+        gateway = Gateway(dispatcher, listener.access, listener.url, "--http")
+        await gateway.start(listener.socket)
         url = listener.url
         models = ", ".join(settings.models)
         terminal.say(f"Serving {models} on {url} (for OpenAI clients, {url}/v1).")
         should_drain = await stop_signals.get() == signal.SIGTERM
-        await server.stop(limits.DRAIN_SECONDS if should_drain else 0)
+        await gateway.stop(limits.DRAIN_SECONDS if should_drain else 0)
     return 0

@@ -3,85 +3,109 @@
 from __future__ import annotations
 
 import argparse
+import asyncio
 import json
 import os
-import re
-import signal
 import sys
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar
+import time
 
 from afclaude_translation.errors import GatewayError
-from afclaude_translation.jsonutil import JSON, drop_none
+from afclaude_translation.jsonutil import JSON
 
+from ..azure import az
 from ..azure.discovery import Discovery, Resource
-from ..azure.endpoint import Endpoint
-from ..config import generate, keys, loader, sources, tree
+from ..config import loader, sources
 from ..config.settings import Settings
 from ..net.client import Client
-from ..system import files, terminal
+from ..proxy import internal_requests
+from ..proxy.dispatcher import Dispatcher
+from ..setup import generate, picker, suggestion
+from ..setup.offers import offers_in
+from ..setup.saving import SettingsDraft
+from ..setup.section import Section
+from ..system import files, processes, terminal
 
-T = TypeVar("T")
-_BY_HAND = "If you may call models but not list them, set Foundry__Endpoint and Foundry__Deployment, or use the picker."
+_TRIAL_SECONDS = 60
+_BY_HAND = (
+    "If you may call models but not list them, set Foundry__Endpoint and Foundry__Deployment, "
+    "or run `afclaude setup` at a terminal."
+)
+_WITHOUT_AZ = (
+    "az is not installed. With it (https://aka.ms/azcli), afclaude finds your deployments and "
+    "needs no key. Without it, type an endpoint, a deployment and the resource's API key."
+)
 
 
 async def run(options: argparse.Namespace) -> int:
-    ask = not getattr(options, "yes", False)
-    if ask and not terminal.is_interactive():
+    """Runs the setup. With `--yes` it asks nothing."""
+    asks = not getattr(options, "yes", False)
+    if asks and not terminal.is_interactive():
         raise GatewayError(
             "The picker needs a terminal.",
             "Run `afclaude setup --yes`, or set Foundry__Endpoint and Foundry__Deployment.",
         )
     current = loader.load(options.config, for_setup=True)
-    resources = await _discover(current)
-    found = generate.usable(resources)
-    if not found and not ask:
-        raise GatewayError("No deployment was found.", _BY_HAND)
-    chosen = _choose(found) if ask else found
-    models = generate.models_of(chosen) if chosen else _typed()
-    path = (
-        Path(os.path.expanduser(options.config))
-        if options.config
-        else files.home_folder() / "config.json"
-    )
-    searched = {resource.endpoint.identity for resource in resources} if chosen else None
-    saved = _save(path, lambda before: generate.updated(before, models, searched))
-    models, roles = saved["Models"], saved["Roles"]
-    rows = [
-        (
-            name,
-            chain[0].get("Model", ""),
-            len(chain),
-            " ".join(role for role in roles if roles[role] == name),
-        )
-        for name, chain in models.items()
-    ]
-    print(
-        f"\n{terminal.table([('Model', 'Underlying model', 'Targets', 'Roles'), *rows])}\n",
-        file=sys.stderr,
-    )
-    terminal.say(f"Saved to {path}.")
+    own_file = files.home_folder() / "config.json"
+    draft = SettingsDraft(files.parse_path(options.config) if options.config else own_file)
+    may_cross = getattr(options, "cross_boundaries", False)
+
+    changes = None
+    has_az = processes.find_program(current.sign_in.az_path or "az", az.usual_folders())
+    if has_az or not asks:
+        changes = await _choose_discovered(draft.section, current, asks, may_cross)
+    elif current.sign_in.auth == "az":
+        terminal.say(_WITHOUT_AZ)
+    if changes is None:
+        uses_az = current.sign_in.auth == "az"
+        target = await _type_and_try(draft, uses_az and bool(has_az), uses_az and not has_az)
+        changes = generate.add_typed(draft.section, target)
+
+    if draft.had_models and changes and not _confirm(draft, changes, asks):
+        raise GatewayError("Nothing was saved.")
+    is_changed = draft.is_changed
+    if is_changed:
+        draft.save()
+    _show_models(draft.section)
+    terminal.say(f"Saved to {draft.path}." if is_changed else f"{draft.path} is up to date.")
     if current.file_was_found:
-        terminal.say(f"In this folder {current.file.name if current.file else ''} is used instead.")
-    if any(name.lower() == "foundry__deployment" for name in os.environ):
+        terminal.say(f"In this folder, {current.file} is used instead.")
+    if files.get_variable("Foundry__Deployment"):
         terminal.say("The variable Foundry__Deployment still chooses the default.")
     return 0
 
 
-async def _discover(current: Settings) -> list[Resource]:
-    def progress(done: int, total: int) -> None:
-        if sys.stderr.isatty() or done == total:
-            print(
-                f"Searched {done} of {total} subscriptions.",
-                end="\n" if done == total else "\r",
-                file=sys.stderr,
-                flush=True,
-            )
+async def _choose_discovered(
+    section: Section, current: Settings, asks: bool, may_cross: bool
+) -> list[str] | None:
+    """Updates the section and returns the changes, or None if the user is to type a target."""
+    try:
+        resources = await _discover(current)
+    except GatewayError as error:
+        if not asks or current.sign_in.auth == "az":
+            raise
+        terminal.say(error)
+        return None
+    offers = offers_in(resources)
+    if not offers:
+        advice = suggestion.how_to_deploy(resources)
+        if not asks:
+            raise GatewayError("No deployment was found.", f"{_BY_HAND}\n{advice}")
+        terminal.say(f"No deployment could be listed. {advice}\nIf you know of one, type it in.")
+        return None
+    chosen = generate.default_choice(section, offers)
+    if asks:
+        chosen = picker.choose(offers, chosen)
+        if not chosen:
+            return None
+    searched = {resource.endpoint.identity for resource in resources}
+    search = generate.Search(searched, offers, chosen, may_cross, time.strftime("%Y-%m-%d"))
+    return generate.update(section, search)
 
+
+async def _discover(current: Settings) -> list[Resource]:
     terminal.say("Looking for your deployments.")
     client = Client(current.app.strict_tls)
-    discovery = Discovery(client, current.sign_in, progress)
+    discovery = Discovery(client, current.sign_in, _show_progress)
     try:
         resources = await discovery.find_resources()
     finally:
@@ -91,114 +115,57 @@ async def _discover(current: Settings) -> list[Resource]:
     return resources
 
 
-def _answer(question: str, read: Callable[[str], T]) -> T:
-    # asyncio's own handler would leave Ctrl+C waiting for the Enter key.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        while True:
-            print(question, end="", file=sys.stderr, flush=True)
-            if not (line := sys.stdin.readline()):
-                raise GatewayError("Nothing was chosen, and nothing was saved.")
-            try:
-                return read(line.strip())
-            except ValueError as error:
-                print(terminal.wrap(f"That {error}."), file=sys.stderr)
-    finally:
-        signal.signal(signal.SIGINT, before)
+def _show_progress(done: int, total: int) -> None:
+    if sys.stderr.isatty() or done == total:
+        ending = "\n" if done == total else "\r"
+        print(f"Searched {done} of {total} subscriptions.", end=ending, file=sys.stderr, flush=True)
 
 
-def _choose(found: list[Resource]) -> list[Resource]:
-    if not found:
-        terminal.say("No deployment could be listed. If you know of one, type it in.")
-        return []
-    for number, resource in enumerate(found, 1):
-        print(
-            "\n"
-            + terminal.wrap(
-                f"{resource.name} ({resource.location}, {resource.subscription.name})",
-                f"{number:2}. ",
-                "    ",
-            ),
-            file=sys.stderr,
-        )
-        for each in resource.deployments:
-            quota = (
-                f", {terminal.abbreviate(each.tokens_per_minute)} tokens a minute"
-                if each.tokens_per_minute
-                else ""
+async def _type_and_try(draft: SettingsDraft, needs_tenant: bool, needs_key: bool) -> JSON:
+    while True:
+        target = picker.type_target(needs_tenant, needs_key)
+        try:
+            await _try_target(draft, target)
+        except GatewayError as error:
+            terminal.say(error)
+            if not picker.confirm("Save it anyway?", default=False):
+                continue
+        return target
+
+
+async def _try_target(draft: SettingsDraft, target: JSON) -> None:
+    written = {**draft.section.others, "Models": {"typed": [target]}}
+    sections = sources.parse_sections(draft.path, json.dumps({"Foundry": written}))
+    environment = {name: value for name, value in os.environ.items() if not _chooses_models(name)}
+    settings = loader.build(sources.SettingsFile(draft.path, False, sections), environment)
+    terminal.say(f"Trying {settings.models['typed'][0]}.")
+    with Dispatcher(settings) as dispatcher:
+        try:
+            await asyncio.wait_for(
+                internal_requests.check_deployment(dispatcher, "typed"), _TRIAL_SECONDS
             )
-            print(
-                terminal.wrap(
-                    f"{each.name}: {each.model} ({each.vendor}{quota})", "      ", "        "
-                ),
-                file=sys.stderr,
-            )
-    print("\n 0. Type an endpoint and a deployment\n", file=sys.stderr)
-
-    def read(line: str) -> list[Resource]:
-        numbers = re.findall(r"[^\s,;.]+", line)
-        if line.lower() in ("", "all"):
-            return found
-        if numbers == ["0"]:
-            return []
-        if not numbers or not all(
-            number.isdecimal() and 1 <= int(number) <= len(found) for number in numbers
-        ):
-            raise ValueError(
-                f"must be numbers from 1 to {len(found)}, in the order to try them, or 0"
-            )
-        return [found[number - 1] for number in dict.fromkeys(map(int, numbers))]
-
-    return _answer(f"Which resources? [{'all' if len(found) > 1 else 1}] ", read)
+        except asyncio.TimeoutError:
+            raise GatewayError(f"There was no answer within {_TRIAL_SECONDS} seconds.") from None
+    if model := dispatcher.deployments.model_of(settings.models["typed"][0]):
+        target["Model"] = model
 
 
-def _typed() -> dict[str, list[JSON]]:
-    def checked(key: str, optional: bool = False) -> Callable[[str], str | None]:
-        def read(line: str) -> str | None:
-            value: Any = (
-                None if optional and not line else keys.TARGET[key](tree.Entry(key, line, key))
-            )
-            return value.url if isinstance(value, Endpoint) else value and str(value)
-
-        return read
-
-    url, name = (
-        _answer("Endpoint: ", checked("Endpoint")),
-        _answer("Deployment: ", checked("Deployment")),
-    )
-    if str(url).startswith("http://"):
-        return {str(name): [{"Endpoint": url, "Deployment": name, "Auth": "none"}]}
-    return {
-        str(name): [
-            drop_none(
-                dict(
-                    Endpoint=url,
-                    Deployment=name,
-                    Tenant=_answer("Tenant [az's current one]: ", checked("Tenant", optional=True)),
-                )
-            )
-        ]
-    }
+def _chooses_models(variable: str) -> bool:
+    return variable.lower().startswith(("foundry__deployment", "foundry__model", "foundry__roles"))
 
 
-def _save(path: Path, change: Callable[[tree.Tree], JSON]) -> JSON:
-    """Rewrites the Foundry section. The old file stays as NAME.bak, for its comments."""
-    old = tree.read_text(path) if path.exists() else ""
-    section = change(sources.parse_sections(path, old)["foundry"].children())
-    written = tree.parse(old, str(path)).to_json()
-    nested = sources.is_shared(path) or "foundry" in map(str.lower, written)
-    ours = ["foundry", *(() if sources.is_shared(path) else map(str.lower, keys.FOUNDRY))]
-    others = {
-        key: value
-        for key, value in written.items()
-        if (tree.path_of(key) or [key])[0].strip().lower() not in ours
-    }
-    new = json.dumps(others | ({"Foundry": section} if nested else section), indent=2) + "\n"
-    try:
-        if old and old != new:
-            files.replace(path.with_name(f"{path.name}.bak"), old.encode())
-        files.replace(path, new.encode(), durable=True)
-    except OSError as error:
-        hint = "Name another file with --config, or set AFClaude__Home."
-        raise GatewayError(f"Cannot write {path}: {error.strerror}.", hint) from None
-    return section
+def _confirm(draft: SettingsDraft, changes: list[str], asks: bool) -> bool:
+    picker.show(f"\nChanges to {terminal.printable(draft.path)}:")
+    if draft.has_comments:
+        changes = [*changes, f"Drop the comments, which stay in {draft.backup_path.name}."]
+    for change in changes:
+        picker.show(terminal.wrap(change, "- ", "  "))
+    return not asks or picker.confirm("Save?", default=True)
+
+
+def _show_models(section: Section) -> None:
+    rows = [["Model", "Underlying model", "Targets", "Roles"]]
+    for name, targets in section.models.items():
+        roles = [role for role, model in section.roles.items() if model == name]
+        rows.append([name, targets[0].get("Model", ""), str(len(targets)), " ".join(roles)])
+    picker.show(f"\n{terminal.table(rows)}\n")

@@ -1,1 +1,1 @@
-"""Settings: where they come from, how they are checked, and how `setup` writes them."""
+"""Settings: where they come from, and how they are checked."""

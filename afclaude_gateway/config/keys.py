@@ -132,6 +132,15 @@ def _headers(entry: Entry) -> dict[str, str]:
     return headers
 
 
+def _command(entry: Entry) -> tuple[str, ...]:
+    words = entry.value
+    if isinstance(words, dict) and all(map(str.isdecimal, words)):  # from numbered variables
+        words = [words[number] for number in sorted(words, key=int)]
+    if not isinstance(words, list) or not words or any(type(w.value) is not str for w in words):
+        raise ValueError('must be a list of a program and its arguments, such as ["azd", "auth"]')
+    return tuple(word.value for word in words)
+
+
 def _group(prefix: str, **checks: Check) -> Check:
     return lambda entry: read(entry, checks, prefix)
 
@@ -153,10 +162,15 @@ TARGET: dict[str, Check] = {
     "Deployment": _text,
     "Model": _text,
     "Sku": _text,
+    "Region": _text,
+    "TokensPerMinute": _number(1, 10**12, int),
+    "Routing": _one_of("ordered", "balanced"),
     "Api": _one_of("auto", "anthropic", "responses", "chat", "openai", "embeddings"),
     "AnthropicBeta": _beta_policy,
     "AnthropicBody": _one_of("auto", "strict", "passthrough"),
-    "Auth": _one_of("az", "identity", "none"),
+    "Auth": _one_of("az", "identity", "key", "command", "none"),
+    "ApiKey": _matching(r"[!-~]+", "a key, with no spaces in it"),
+    "TokenCommand": _command,
     # These three become arguments of az, which reads a file for `@name` and may be a batch file.
     "Tenant": _matching(r"[A-Za-z0-9][A-Za-z0-9.-]*", "a tenant's id or domain name"),
     "Subscription": _matching(
@@ -175,6 +189,7 @@ FOUNDRY: dict[str, Check] = {
     **TARGET,
     "Version": _version,
     "Models": Entry.children,
+    "Discovered": Entry.children,  # what `setup` has seen, so that it can tell the user's edits
     "Roles": _group("Foundry__Roles__", **dict.fromkeys(ROLES, _unchecked)),
     # From the .NET AFClaude. The last two need no action: limits are learned, windows passed on.
     "ModelRoles": _group("Foundry__ModelRoles__", **dict.fromkeys(ROLES, _text)),
@@ -190,6 +205,8 @@ AFCLAUDE: dict[str, Check] = {
     "Http": _group("AFClaude__Http__", Token=_text),
     "Mcp": _group("AFClaude__Mcp__", WaitSeconds=_number(0, 86400), Root=_path),
     "Tls": _group("AFClaude__Tls__", Strict=_flag),
+    "Service": _group("AFClaude__Service__", Port=_number(1, 65535, int)),
+    "Budget": _group("AFClaude__Budget__", DailyUsd=_number(0, 10**9)),
 }
 # What a file that was merely found may not set, besides all of AFCLAUDE.
-NEED_TRUST = ("auth", "scope", "headers", "clitimeoutseconds")
+NEED_TRUST = ("auth", "apikey", "tokencommand", "scope", "headers", "clitimeoutseconds")

@@ -8,38 +8,72 @@ from pathlib import Path
 
 from afclaude_translation.catalog import ROLES
 from afclaude_translation.errors import GatewayError
+from afclaude_translation.prices import Price
 
 from ..azure.sign_in import SignIn
-from ..system import files
+from ..system import files, secrets
 from . import keys, sources, tree
 from .keys import Values
-from .settings import AppSettings, Price, Settings, Target
+from .settings import AppSettings, Settings, Target
 from .tree import Entry
 
 
 def load(
-    config: str | None, environment: Mapping[str, str] = os.environ, *, for_setup: bool = False
+    config: str | None,
+    environment: Mapping[str, str] = os.environ,
+    *,
+    for_setup: bool = False,
+    search_project: bool = True,
 ) -> Settings:
     """Returns the settings. `config` is the file that the user named, if any.
 
     `setup` repairs a missing file and models that do not add up, so for it those are no errors,
-    and the result has no models.
+    and the result has no models. Without `search_project`, the current folder has no say.
     """
     if for_setup and config and not os.path.exists(os.path.expanduser(config)):
         config = None
-    home = files.home_folder(environment)
-    file = sources.find_file(config, home)
+    file = sources.find_file(config, files.home_folder(environment), search_project)
+    return build(file, environment, with_models=not for_setup)
+
+
+def build(
+    file: sources.SettingsFile, environment: Mapping[str, str], with_models: bool = True
+) -> Settings:
+    """Returns the settings of a file that has been read, with the variables laid over it."""
     sources.apply_variables(file.sections, environment)
     app = keys.read(file.sections["afclaude"], keys.AFCLAUDE, "AFClaude__")
     top = keys.read(file.sections["foundry"], keys.FOUNDRY, "Foundry__")
     top["AzPath"] = str(app.get("AzPath", ""))
-    settings = Settings(
-        {}, {}, _build_sign_in(top), _build_app(app, home), file.path, file.was_found
-    )
-    if for_setup:
+    app_settings = _build_app(app, files.home_folder(environment))
+    settings = Settings({}, {}, _build_sign_in(top), app_settings, file.path, file.was_found)
+    if not with_models:
         return settings
     settings = settings._replace(models=_build_models(top, file.sections["foundry"]))
+    _check_inherited_key(settings, top, environment)
     return settings._replace(roles=_build_roles(settings, top, environment))
+
+
+def _check_inherited_key(settings: Settings, top: Values, environment: Mapping[str, str]) -> None:
+    """A key belongs to one resource, so no target on another one may inherit it."""
+    users = []
+    for targets in settings.models.values():
+        users += [target for target in targets if target.sign_in.api_key == top.get("ApiKey")]
+    if not users:
+        return
+    if settings.file_was_found and not files.get_variable("Foundry__Endpoint", environment):
+        raise GatewayError(
+            f"Foundry__ApiKey is not sent to a host that only {settings.file} names.",
+            "Set Foundry__Endpoint to the key's resource, or name that file with --config.",
+            code="settings",
+        )
+    owner = top.get("Endpoint", users[0].endpoint)
+    for target in users:
+        if target.endpoint.identity != owner.identity:
+            raise GatewayError(
+                f"{target} would inherit the Foundry__ApiKey of {owner.origin}.",
+                "Give that target an ApiKey or an Auth of its own.",
+                code="settings",
+            )
 
 
 def load_mode(config: str | None) -> str:
@@ -61,6 +95,10 @@ def _build_app(values: Values, home: Path) -> AppSettings:
         mcp_wait_seconds=mcp.get("WaitSeconds"),
         mcp_root=mcp.get("Root"),
         strict_tls=values.get("Tls", {}).get("Strict", True),
+        service_port=values.get("Service", {}).get(
+            "Port", AppSettings._field_defaults["service_port"]
+        ),
+        daily_budget_usd=values.get("Budget", {}).get("DailyUsd"),
     )
 
 
@@ -75,6 +113,7 @@ def _build_models(top: Values, section: Entry) -> dict[str, list[Target]]:
         for entry in tree.targets_of(model):
             own = keys.read(entry, keys.TARGET, "Foundry__")
             targets.append(_build_target(inherited, own, entry))
+            inherited["Routing"] = targets[0].routing
         models[model.name] = targets
 
     where = section.children().get("deployment", section)
@@ -102,7 +141,10 @@ def _build_target(inherited: Values, own: Values, where: Entry) -> Target:
         raise where.error(problem, "Set Foundry__Endpoint, or run `afclaude setup`.")
     if not values["Endpoint"].origin.tls and values.get("Auth") != "none":
         hint = "Use https:// or, for a local host, set Foundry__Auth=none."
-        raise where.error("an Azure token is never sent over plain http://", hint)
+        raise where.error("an Azure token or key is never sent over plain http://", hint)
+    for method, needed in (("key", "ApiKey"), ("command", "TokenCommand")):
+        if values.get("Auth") == method and needed not in values:
+            raise where.error(f"Foundry__Auth={method} needs Foundry__{needed}")
     if "Subscription" in own and "Tenant" not in own:
         values.pop("Tenant", None)  # the target's own choice of account beats an inherited one
     return Target(
@@ -117,6 +159,9 @@ def _build_target(inherited: Values, own: Values, where: Entry) -> Target:
         headers=values.get("Headers", {}),
         window=values.get("ContextWindow"),
         price=_build_price(values["Price"]) if values.get("Price") else None,
+        region=values.get("Region", ""),
+        tokens_per_minute=values.get("TokensPerMinute"),
+        routing=values.get("Routing", "ordered"),
     )
 
 
@@ -136,14 +181,18 @@ def _build_sign_in(values: Values) -> SignIn:
     if scope:
         scope = scope.removesuffix("/.default").rstrip("/") + "/.default"
     resource = values["Endpoint"].resource if "Endpoint" in values else ""
+    auth = values.get("Auth", "az")
+    secrets.register(values.get("ApiKey", ""))
     return SignIn(
-        auth=values.get("Auth", "az"),
+        auth=auth,
         scope=scope,
         tenant=values.get("Tenant", ""),
         subscription=values.get("Subscription", ""),
         timeout_seconds=values.get("CliTimeoutSeconds", 60),
         az_path=values["AzPath"],
         cloud=resource.rpartition(".")[2] or "com",
+        api_key=values.get("ApiKey", "") if auth == "key" else "",
+        command=values.get("TokenCommand", ()),
     )
 
 

@@ -8,20 +8,13 @@ from typing import Literal, NamedTuple
 
 from afclaude_translation import catalog
 from afclaude_translation.errors import GatewayError
+from afclaude_translation.prices import Price
 
+from ..azure.boundaries import Boundary, boundary_of
 from ..azure.endpoint import Endpoint
 from ..azure.sign_in import SignIn
 
 ApiSetting = Literal["auto", "anthropic", "responses", "chat", "openai", "embeddings"]
-
-
-class Price(NamedTuple):
-    """What a million tokens cost."""
-
-    input: float
-    cached: float
-    cache_write: float
-    output: float
 
 
 class Target(NamedTuple):
@@ -38,11 +31,19 @@ class Target(NamedTuple):
     headers: dict[str, str]
     window: int | None
     price: Price | None
+    region: str = ""
+    tokens_per_minute: int | None = None
+    routing: Literal["ordered", "balanced"] = "ordered"
 
     @property
     def key(self) -> str:
         """A name for the deployment that is the same wherever the settings list it."""
         return f"{self.endpoint.identity} {self.deployment}"
+
+    @property
+    def boundary(self) -> Boundary | None:
+        """Where the deployment may process data, if the settings say enough."""
+        return boundary_of(self.sku, self.region)
 
     def __str__(self) -> str:
         return f"{self.deployment} on {self.endpoint.origin}"
@@ -64,6 +65,8 @@ class AppSettings(NamedTuple):
     mcp_wait_seconds: float | None = None
     mcp_root: Path | None = None
     strict_tls: bool = True
+    service_port: int = 5278
+    daily_budget_usd: float | None = None
 
 
 class Settings(NamedTuple):
@@ -99,7 +102,7 @@ class Settings(NamedTuple):
     def find_model(
         self, asked: str, model_of: Callable[[Target], str] = lambda target: target.model
     ) -> str | None:
-        """Returns the model with this name, else with this deployment or underlying model first."""
+        """Returns the model with this name, or else with this deployment or underlying model."""
         asked = asked.removesuffix("[1m]")  # Claude Code's mark for a large window
         if not asked:
             return None
@@ -111,6 +114,9 @@ class Settings(NamedTuple):
                 first = self.models[name][0]
                 if simplify(asked) in (simplify(model_of(first)), first.deployment.lower()):
                     return name
+        for name in names:
+            if any(target.deployment.lower() == asked.lower() for target in self.models[name]):
+                return name
         return None
 
     def fallback_model(self, asked: str) -> str:
@@ -125,6 +131,14 @@ class Settings(NamedTuple):
     def resolve(self, asked: str) -> str:
         """Returns the model that serves a name."""
         return self.find_model(asked) or self.fallback_model(asked)
+
+
+def crossing_targets(targets: list[Target]) -> list[Target]:
+    """Returns a model's targets that are known to process data outside the first one's boundary."""
+    first = targets[0].boundary
+    if first is None:
+        return []
+    return [target for target in targets if target.boundary and not first.contains(target.boundary)]
 
 
 def not_configured_error() -> GatewayError:

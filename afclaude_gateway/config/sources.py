@@ -11,9 +11,11 @@ from typing import NamedTuple
 
 from afclaude_translation import limits
 
+from ..system import repository
 from . import keys, tree
 from .tree import Entry, Tree
 
+_PROJECT_FILE = "afclaude.config.json"
 _FOUNDRY_KEYS = {name.lower() for name in keys.FOUNDRY}
 # The names that a misspelt key at the top of a file is compared with.
 _TOP_LEVEL_NAMES = {name.lower(): name for name in ("Foundry", "AFClaude", *keys.FOUNDRY)}
@@ -25,35 +27,45 @@ class SettingsFile(NamedTuple):
     """A settings file as its two sections."""
 
     path: Path | None
-    was_found: bool  # in the current folder, and so not trusted
+    was_found: bool  # in the project, and so not trusted
     sections: Tree
 
 
-def find_file(named: str | None, home: Path) -> SettingsFile:
-    """Returns the file that the user named, else one in the current folder, else the user's own."""
+def find_file(named: str | None, home: Path, search_project: bool) -> SettingsFile:
+    """Returns the file that the user named, else the project's, else the user's own."""
     if named:
         path = Path(os.path.abspath(os.path.expanduser(named)))
         return SettingsFile(path, False, read_sections(path))
-    if found := _find_in_current_folder():
-        return found
     path = home / "config.json"
+    own = SettingsFile(None, False, parse_sections(path, ""))
     if os.path.isfile(path):
-        return SettingsFile(path, False, read_sections(path))
-    return SettingsFile(None, False, parse_sections(path, ""))
+        own = SettingsFile(path, False, read_sections(path))
+    found = _find_in_project() if search_project else None
+    if found is None:
+        return own
+    # A project chooses the models. The user's budget and other settings stay in force.
+    found.sections["afclaude"] = own.sections["afclaude"]
+    return found
 
 
-def _find_in_current_folder() -> SettingsFile | None:
-    for name in ("afclaude.config.json", "appsettings.json"):
-        if not os.path.isfile(name):
-            continue
-        path = Path(name).absolute()
-        if is_shared(path) and not _has_our_section(path):
+def _find_in_project() -> SettingsFile | None:
+    for path in _project_files():
+        if not os.path.isfile(path) or (is_shared(path) and not _has_our_section(path)):
             continue
         sections = read_sections(path)
         if any(section.value for section in sections.values()):
             _check_untrusted(sections, path)
             return SettingsFile(path, True, sections)
     return None
+
+
+def _project_files() -> list[Path]:
+    """Returns the places to look in: the current folder, then those above it in its repository."""
+    here = Path.cwd()
+    root = repository.root_of(here) or here
+    above = [folder for folder in here.parents if folder.is_relative_to(root)]
+    own_files = [folder / _PROJECT_FILE for folder in above]
+    return [here / _PROJECT_FILE, here / "appsettings.json", *own_files]
 
 
 def is_shared(path: Path) -> bool:
@@ -100,8 +112,8 @@ def _looks_misspelt(key: str) -> bool:
 
 def _check_untrusted(sections: Tree, path: Path) -> None:
     """A cloned repository must not be able to send the token elsewhere, or widen what is read."""
-    hint = f"If you trust the file, name it:\n  afclaude --config {path.name} ..."
-    found = "a file that was merely found in the current folder"
+    hint = f"If you trust the file, name it:\n  afclaude --config {os.path.relpath(path)} ..."
+    found = "a file that was merely found in the current folder or above it"
     foundry = sections["foundry"].children()
     groups = [foundry]
     if "models" in foundry:

@@ -13,7 +13,7 @@ from afclaude_translation.errors import GatewayError
 
 SECTIONS = ("foundry", "afclaude")
 # Settings whose variable may hold JSON.
-_STRUCTURED = ("headers", "price", "models", "roles", "modelroles", "anthropicbeta")
+_STRUCTURED = ("headers", "price", "models", "roles", "modelroles", "anthropicbeta", "tokencommand")
 _STRING = r'"(?:[^"\\\n]|\\.)*"?'
 # Each matches strings too, in its first group, so that nothing inside a string is taken for it.
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|$)", re.DOTALL)
@@ -71,13 +71,14 @@ def read_text(path: Path) -> str:
         raise GatewayError(f"{path} is not UTF-8 or UTF-16 text.", "Save it as UTF-8.") from None
 
 
-def blank_out_comments(text: str) -> str:
+def blank_out_comments(text: str, keep_commas: bool = False) -> str:
     """Replaces comments and trailing commas with spaces, so that all else keeps its position."""
 
     def blank(match: re.Match[str]) -> str:
         return match[1] or re.sub(r"[^\r\n]", " ", match[0])
 
-    return _TRAILING_COMMA.sub(blank, _COMMENT.sub(blank, text))
+    text = _COMMENT.sub(blank, text)
+    return text if keep_commas else _TRAILING_COMMA.sub(blank, text)
 
 
 def parse(text: str, source: str) -> Entry:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from afclaude_translation import blocks
 from afclaude_translation.errors import GatewayError
@@ -27,6 +27,12 @@ _CUT_OFF_BY = {
 }
 
 
+class _Reply(NamedTuple):
+    text: str
+    model: str  # the underlying one
+    deployment: str
+
+
 async def answer(dispatcher: Dispatcher, threads: Threads, question: Question) -> Output:
     """Returns the tool's result for a question. One model's failure loses no other's answer."""
     settings = dispatcher.settings
@@ -44,25 +50,32 @@ async def answer(dispatcher: Dispatcher, threads: Threads, question: Question) -
         messages = [*threads.history(question.thread, model), blocks.message("user", content)]
         asking.append(_ask_model(dispatcher, model, question, messages))
     outcomes = dict(zip(models, await asyncio.gather(*asking)))
-    answers = {model: text for model, text in outcomes.items() if isinstance(text, str)}
-    if question.thread and answers:
-        threads.add(question.thread, content, answers)
-    return tool_result(_combine(outcomes), is_error=not answers)
+    replies = {name: reply for name, reply in outcomes.items() if isinstance(reply, _Reply)}
+    if question.thread and replies:
+        threads.add(question.thread, content, {name: replies[name].text for name in replies})
+    if len(outcomes) > 1:
+        return tool_result(_combine(outcomes), is_error=not replies)
+    (outcome,) = outcomes.values()
+    if isinstance(outcome, GatewayError):
+        return tool_result(str(outcome), is_error=True)
+    # The text stays the bare answer. A host that shows the structured form gets the answer too.
+    structured = {"model": outcome.model, "deployment": outcome.deployment, "answer": outcome.text}
+    return tool_result(outcome.text) | {"structuredContent": structured}
 
 
-def _combine(outcomes: dict[str, str | GatewayError]) -> str:
+def _combine(outcomes: dict[str, _Reply | GatewayError]) -> str:
     sections = []
-    for model, outcome in outcomes.items():
-        if len(outcomes) == 1:
-            return str(outcome)
-        heading = model if isinstance(outcome, str) else f"{model} failed"
-        sections.append(f"## {heading}\n\n{outcome}")
+    for name, outcome in outcomes.items():
+        if isinstance(outcome, _Reply):
+            sections.append(f"## {name}\n\n{outcome.text}")
+        else:
+            sections.append(f"## {name} failed\n\n{outcome}")
     return "\n\n".join(sections)
 
 
 async def _ask_model(
     dispatcher: Dispatcher, model: str, question: Question, messages: list[Message]
-) -> str | GatewayError:
+) -> _Reply | GatewayError:
     if model not in dispatcher.settings.models:
         hint = f"The models are: {', '.join(dispatcher.settings.chat_models)}."
         return GatewayError(f"There is no model '{model}'.", hint)
@@ -78,7 +91,9 @@ async def _ask_model(
         text += f"\n\n[{note}]"
     if not text.strip():
         return GatewayError(f"{model} gave an empty answer.", "Ask again.")
-    return text.strip("\n")
+    target = reply.answered_by or dispatcher.settings.models[model][0]
+    underlying = dispatcher.deployments.model_of(target) or model
+    return _Reply(text.strip("\n").encode(errors="replace").decode(), underlying, target.deployment)
 
 
 def _build_request(model: str, question: Question, messages: list[Message]) -> Output:

@@ -6,6 +6,7 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 
 from afclaude_translation import limits
 from afclaude_translation.errors import GatewayError
@@ -14,6 +15,7 @@ from afclaude_translation.jsonutil import JSON, MalformedJSONError, Output
 from ..config import loader
 from ..config.settings import not_configured_error
 from ..proxy.dispatcher import Dispatcher
+from ..system import repository
 from . import answers
 from .definition import Question, describe_tool, parse_arguments, tool_result
 from .threads import Threads
@@ -90,6 +92,8 @@ class Tool:
         if self._dispatcher is None or self._dispatcher.settings != settings:
             self.close()
             self._dispatcher = Dispatcher(settings)
+            project_folder = settings.app.mcp_root or Path.cwd()
+            self._dispatcher.accounting.default_project = repository.name_of(project_folder)
         return self._dispatcher
 
     def _start_job(self, dispatcher: Dispatcher, question: Question) -> None:

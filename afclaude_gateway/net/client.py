@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import time
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from afclaude_translation import limits
 from afclaude_translation.errors import GatewayError, bad_upstream_error
@@ -19,15 +21,26 @@ from .pool import ConnectionPool
 
 # A pooled connection that fails later than this had taken the request, which may be billed.
 _STALE_WITHIN_SECONDS = 5
+NO_RESPONSE = "no_response"  # the code of a request that was taken and not answered in time
 _WRITE_BYTES = 32 * limits.KB  # TLS keeps a buffer as large as a connection's largest write
+_UNWATCHED_BYTES = 256 * limits.KB  # of a request, sent without looking for an early response
+_REFUSAL = re.compile(rb"HTTP/1\.[01] [3-5]")
+
+
+class _Request(NamedTuple):
+    origin: Origin
+    head: bytes
+    body: bytes
+    head_seconds: float
 
 
 class Response:
     """A response whose body has not been read yet. Use it in a `with` statement."""
 
     def __init__(
-        self, pool: ConnectionPool, origin: Origin, connection: Connection, head: Head
+        self, pool: ConnectionPool | None, origin: Origin, connection: Connection, head: Head
     ) -> None:
+        """With no pool, the connection is closed afterwards."""
         self.status = head.status
         self.headers = head.headers
         self._pool = pool
@@ -41,7 +54,7 @@ class Response:
 
     def __exit__(self, *_: object) -> None:
         parser = self._connection.parser
-        if parser.done and self._keep_alive and not parser.buffer:
+        if self._pool and parser.done and self._keep_alive and not parser.buffer:
             self._pool.add(self._origin, self._connection)
         else:
             self._connection.transport.abort()  # this is what stops the model, and the bill
@@ -84,13 +97,26 @@ class Client:
         self._tls_context = loop.run_in_executor(None, tls.create_context, strict_tls)
 
     async def send(
-        self, origin: Origin, method: str, path: str, headers: Mapping[str, str], body: bytes = b""
+        self,
+        origin: Origin,
+        method: str,
+        path: str,
+        headers: Mapping[str, str],
+        body: bytes = b"",
+        *,
+        head_seconds: float | None = None,
     ) -> Response:
-        """Sends a request, and returns once the response's head has come."""
+        """Sends a request, and returns once the response's head has come.
+
+        `head_seconds` replaces the usual limit on silence, until the head has come.
+        """
         head = encode_head(f"{method} {path} HTTP/1.1", _all_headers(origin, headers, body))
+        request = _Request(origin, head, body, head_seconds or limits.SILENCE_SECONDS)
         try:
-            response = await self._send_on_pooled(origin, head, body)
-            return response or await self._exchange(origin, await self._connect(origin), head, body)
+            response = await self._send_on_pooled(request)
+            return response or await self._exchange(await self._connect(origin), request)
+        except TimeoutError:
+            raise _silence_error(origin, request.head_seconds) from None
         except OSError as error:
             raise _exchange_error(origin, error) from None
 
@@ -105,36 +131,53 @@ class Client:
     async def _connect(self, origin: Origin) -> Connection:
         return await connect(origin, asyncio.shield(self._tls_context))
 
-    async def _send_on_pooled(self, origin: Origin, head: bytes, body: bytes) -> Response | None:
+    async def _send_on_pooled(self, request: _Request) -> Response | None:
         """Returns None if there is no pooled connection, or the peer had just closed it."""
-        connection = self._pool.take(origin)
+        connection = self._pool.take(request.origin)
         if connection is None:
             return None
         sent_at = time.monotonic()
         try:
-            return await self._exchange(origin, connection, head, body)
+            return await self._exchange(connection, request)
+        except TimeoutError:
+            raise
         except OSError:
             if connection.parser.buffer or time.monotonic() - sent_at > _STALE_WITHIN_SECONDS:
                 raise
         return None
 
-    async def _exchange(
-        self, origin: Origin, connection: Connection, request_head: bytes, body: bytes
-    ) -> Response:
+    async def _exchange(self, connection: Connection, request: _Request) -> Response:
         try:
-            connection.set_idle_timeout(limits.SILENCE_SECONDS)
-            connection.write(request_head + body[:_WRITE_BYTES])
-            for start in range(_WRITE_BYTES, len(body), _WRITE_BYTES):
-                connection.write(body[start : start + _WRITE_BYTES])
+            connection.set_idle_timeout(request.head_seconds)
+            is_sent = await _upload(connection, request)
             while head := await connection.read_head():
                 if head.status >= 200:
-                    return Response(self._pool, origin, connection, head)
+                    connection.set_idle_timeout(limits.SILENCE_SECONDS)
+                    pool = self._pool if is_sent else None
+                    return Response(pool, request.origin, connection, head)
             raise ConnectionResetError
         except BaseException as error:
             connection.transport.abort()
+            self._pool.close()  # the network may have changed, and then they are all dead
             if isinstance(error, GatewayError):
-                raise _exchange_error(origin, error) from None
+                raise _exchange_error(request.origin, error) from None
             raise
+
+
+async def _upload(connection: Connection, request: _Request) -> bool:
+    """Sends a request. Returns False if a response came before all of it was sent."""
+    body = request.body
+    connection.write(request.head + body[:_WRITE_BYTES])
+    for start in range(_WRITE_BYTES, len(body), _WRITE_BYTES):
+        if len(body) > _UNWATCHED_BYTES:
+            # A host may refuse by the headers and close. Writing on would lose its response.
+            await asyncio.sleep(0)
+            if not connection.parser.buffer:
+                await connection.drain()
+            if connection.is_ended or _REFUSAL.match(connection.parser.buffer):
+                return False
+        connection.write(body[start : start + _WRITE_BYTES])
+    return True
 
 
 def _all_headers(origin: Origin, headers: Mapping[str, str], body: bytes) -> dict[str, object]:
@@ -149,10 +192,14 @@ def _all_headers(origin: Origin, headers: Mapping[str, str], body: bytes) -> dic
     return combined
 
 
+def _silence_error(origin: Origin, seconds: float) -> GatewayError:
+    message = f"{origin} sent nothing for {seconds:g} seconds."
+    return GatewayError(message, "Try again.", 504, code=NO_RESPONSE)
+
+
 def _exchange_error(origin: Origin, error: Exception) -> GatewayError:
     if isinstance(error, TimeoutError):
-        message = f"{origin} sent nothing for {limits.SILENCE_SECONDS} seconds."
-        return GatewayError(message, "Try again.", 504)
+        return _silence_error(origin, limits.SILENCE_SECONDS)
     if isinstance(error, GatewayError):
-        return bad_upstream_error(error.message.rstrip("."))
+        return error if error.status == 413 else bad_upstream_error(error.message.rstrip("."))
     return GatewayError(f"{origin} closed the connection before it answered.", "Try again.", 502)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import socket
 import ssl
+import sys
 from collections.abc import Awaitable, Sequence
 from typing import Any
 
 from afclaude_translation import limits
 from afclaude_translation.errors import GatewayError
 
+from ..system import resources
 from . import tls
 from .connection import Connection
 from .failures import TIMEOUTS, describe, unreachable_error
@@ -18,6 +21,13 @@ from .http_proxy import open_tunnel, proxy_for
 from .origin import Origin
 
 AddressInfo = tuple[Any, ...]  # a row of socket.getaddrinfo
+
+# The socket module lacks some of these names. Each has its units in a second.
+_RETRANSMISSION_OPTIONS = {
+    "linux": (18, 1000),  # TCP_USER_TIMEOUT
+    "darwin": (0x80, 1),  # TCP_RXT_CONNDROPTIME
+    "win32": (5, 1),  # TCP_MAXRT
+}
 
 
 async def connect(origin: Origin, tls_context: Awaitable[ssl.SSLContext]) -> Connection:
@@ -53,7 +63,8 @@ async def look_up(origin: Origin, is_proxy: bool) -> Sequence[AddressInfo]:
     loop = asyncio.get_running_loop()
     try:
         return await loop.getaddrinfo(origin.host, origin.port, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError):
+    except (OSError, UnicodeError) as error:
+        resources.check_descriptors(error)
         raise _cannot_reach(origin, is_proxy, "DNS does not know that name") from None
 
 
@@ -63,6 +74,7 @@ async def _open_socket(origin: Origin, is_proxy: bool) -> socket.socket:
         try:
             return await _connect_to(address_info)
         except (OSError, *TIMEOUTS) as error:
+            resources.check_descriptors(error)
             reason = describe(error)
     raise _cannot_reach(origin, is_proxy, reason)
 
@@ -72,12 +84,22 @@ async def _connect_to(address_info: AddressInfo) -> socket.socket:
     sock = socket.socket(family, kind, protocol)
     try:
         sock.setblocking(False)
+        _limit_retransmission(sock)
         connecting = asyncio.get_running_loop().sock_connect(sock, address)
         await asyncio.wait_for(connecting, limits.CONNECT_SECONDS)
     except BaseException:
         sock.close()
         raise
     return sock
+
+
+def _limit_retransmission(sock: socket.socket) -> None:
+    """After a change of network, the system would go on sending for a quarter of an hour."""
+    if sys.platform in _RETRANSMISSION_OPTIONS:
+        option, units_per_second = _RETRANSMISSION_OPTIONS[sys.platform]
+        value = limits.UNACKNOWLEDGED_SECONDS * units_per_second
+        with contextlib.suppress(OSError):
+            sock.setsockopt(socket.IPPROTO_TCP, option, value)
 
 
 def _cannot_reach(origin: Origin, is_proxy: bool, reason: str) -> GatewayError:

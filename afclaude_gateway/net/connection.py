@@ -14,7 +14,7 @@ from typing import NamedTuple, cast
 
 from afclaude_translation import limits
 
-from .http11 import Head, Parser, too_large_error
+from .http11 import Head, Parser
 
 _MAX_UNREAD_BYTES = 256 * limits.KB
 _TIMER_SLACK_SECONDS = 0.05
@@ -63,6 +63,8 @@ class Connection(asyncio.Protocol):
         self.parser.feed(data)
         if self._run_reader():
             return
+        if self._on_open is None:
+            self._writable.set()  # an early response ends the wait to send the rest of a request
         if len(self.parser.buffer) > _MAX_UNREAD_BYTES and not self._is_reading_paused:
             self._is_reading_paused = True
             self.transport.pause_reading()
@@ -171,10 +173,10 @@ class Connection(asyncio.Protocol):
         def collect(piece: bytes) -> bool:
             body.extend(piece)
             self._deadline += len(piece) / bytes_per_second
-            return len(body) > limits.BODY_BYTES
+            return len(body) > self.parser.max_body_bytes
 
         if await self.read_pieces(collect):
-            raise too_large_error()
+            raise self.parser.too_large_error()
         return bytes(body)
 
     def _run_reader(self) -> bool:

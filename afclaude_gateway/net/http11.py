@@ -56,12 +56,6 @@ def encode_chunk(data: bytes) -> bytes:
     return b"%x\r\n%s\r\n" % (len(data), data) if data else b""
 
 
-def too_large_error() -> GatewayError:
-    """Returns the error for a body past the limit."""
-    message = f"The body is larger than {limits.BODY_BYTES // limits.MB} MB."
-    return GatewayError(message, "Send fewer or smaller attachments.", 413)
-
-
 def _protocol_error(problem: str, status: int = 400) -> GatewayError:
     return GatewayError(f"Bad HTTP: {problem}.", status=status)
 
@@ -78,6 +72,7 @@ class Parser:
     def __init__(self, reads_requests: bool) -> None:
         self.buffer = bytearray()
         self.done = True  # there is no more body to take
+        self.max_body_bytes = limits.BODY_BYTES if reads_requests else limits.RESPONSE_BYTES
         self._reads_requests = reads_requests
         self._searched = 0  # how much of the buffer has no end of a head in it
         self._framing = _Framing.LENGTH
@@ -116,7 +111,7 @@ class Parser:
         """Returns all of the body that has arrived and was not taken yet."""
         data = self._take_chunks() if self._framing is _Framing.CHUNKED else self._take_plain()
         if self._decompressor and data:
-            return _decompress(self._decompressor, data)
+            return self._decompress(self._decompressor, data)
         return data
 
     def end_of_input(self) -> None:
@@ -124,6 +119,14 @@ class Parser:
         if self._framing is not _Framing.UNTIL_CLOSE:
             raise _protocol_error("the connection closed in the middle of a body")
         self.done = True
+
+    def too_large_error(self) -> GatewayError:
+        """Returns the error for a body past the limit."""
+        size = f"larger than {self.max_body_bytes // limits.MB} MB"
+        if self._reads_requests:
+            return GatewayError(f"The body is {size}.", "Send fewer or smaller attachments.", 413)
+        hint = "Ask for less at once, such as a smaller batch of embeddings, or for base64."
+        return GatewayError(f"The deployment's response is {size}.", hint, 413).without_retry()
 
     def _parse_head(self, first_line: str, headers: dict[str, str]) -> Head:
         pattern = _REQUEST_LINE if self._reads_requests else _STATUS_LINE
@@ -161,8 +164,8 @@ class Parser:
         self.done = self._framing is _Framing.LENGTH and self._remaining == 0
 
     def _expect(self, size: int) -> None:
-        if size > limits.BODY_BYTES:
-            raise too_large_error()
+        if size > self.max_body_bytes:
+            raise self.too_large_error()
         self._remaining = size
 
     def _choose_decompressor(self, head: Head) -> None:
@@ -235,17 +238,16 @@ class Parser:
                 _parse_headers([line.removesuffix("\r\n")])
         return skipped
 
-
-def _decompress(decompressor: zlib._Decompress, data: bytes) -> bytes:
-    try:
-        data = decompressor.decompress(data, limits.BODY_BYTES)
-    except zlib.error:
-        raise _protocol_error("the body is not the gzip that it claims to be") from None
-    if decompressor.unconsumed_tail:
-        raise too_large_error()
-    if decompressor.unused_data:
-        raise _protocol_error("something follows the end of the gzip body")
-    return data
+    def _decompress(self, decompressor: zlib._Decompress, data: bytes) -> bytes:
+        try:
+            data = decompressor.decompress(data, self.max_body_bytes)
+        except zlib.error:
+            raise _protocol_error("the body is not the gzip that it claims to be") from None
+        if decompressor.unconsumed_tail:
+            raise self.too_large_error()
+        if decompressor.unused_data:
+            raise _protocol_error("something follows the end of the gzip body")
+        return data
 
 
 def _parse_headers(lines: list[str]) -> dict[str, str]:

@@ -14,6 +14,7 @@ from afclaude_translation.error_rendering import render_error
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import encode
 
+from ..system import resources
 from .connection import Connection
 from .http11 import LAST_CHUNK, Head, encode_chunk, encode_head
 
@@ -33,6 +34,7 @@ class Exchange:
         self.head = head
         self.keep_alive = head.keep_alive
         self.has_started = False  # the response's head has been sent
+        self.encode_failure: Callable[[GatewayError], bytes] | None = None  # ends a broken stream
         self._connection = connection
 
     async def read_body(self) -> bytes:
@@ -80,6 +82,7 @@ def _too_slow_error() -> GatewayError:
 
 def listen(host: str, port: int, setting: str) -> socket.socket:
     """Returns a listening socket. An error names the setting that chooses the port."""
+    resources.raise_descriptor_limit()
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family, backlog=limits.CONNECTIONS)
@@ -105,12 +108,16 @@ class Server:
             lambda: Connection(self._accept), sock=listener, backlog=limits.CONNECTIONS
         )
 
-    async def stop(self, seconds: float) -> None:
-        """Stops accepting, closes idle connections, gives the rest some time, and cancels them."""
+    def stop_accepting(self) -> None:
+        """Frees the port, and closes the idle connections."""
         self._is_stopping = True
         self._server.close()
         for connection in self._idle:
             connection.transport.close()
+
+    async def stop(self, seconds: float) -> None:
+        """Stops accepting, gives running requests some time, and cancels them."""
+        self.stop_accepting()
         if self._tasks:
             await asyncio.wait(self._tasks.values(), timeout=seconds)
         for task in self._tasks.values():
@@ -164,7 +171,10 @@ class Server:
         if connection.is_ended:
             # This takes effect at the first wait, so an answer that needs none still goes out.
             connection.on_end()
-        await self._handler(exchange)
+        try:
+            await self._handler(exchange)
+        finally:
+            exchange.encode_failure = None  # a cycle, which would keep the request in memory
         await connection.drain()
         connection.on_end = None
         return exchange.keep_alive and not self._is_stopping

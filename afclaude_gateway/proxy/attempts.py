@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from afclaude_translation import apis, limits, planner
-from afclaude_translation.adjustments import actions
+from afclaude_translation.adjustments import actions, fields
 from afclaude_translation.adjustments.actions import Adjustment
 from afclaude_translation.adjustments.experiment import Experiment, Suspect
 from afclaude_translation.errors import GatewayError
@@ -44,8 +44,15 @@ class RetryState:
     """The attempts for a client's request. What they show is kept only if the request succeeds."""
 
     def __init__(
-        self, request: ClientRequest, target: Target, known: Capabilities, budget: AttemptBudget
+        self,
+        request: ClientRequest,
+        target: Target,
+        known: Capabilities,
+        budget: AttemptBudget,
+        quota: int | None = None,
     ) -> None:
+        """`quota` is the deployment's tokens per minute, if the request may exceed them."""
+        self._quota = quota
         self.request = request
         self.target = target
         self.budget = budget
@@ -73,6 +80,8 @@ class RetryState:
             route = "count_tokens"
         self._destination = retry_policy.destination_of(self.target, route)
         self._applied = self._adjustments_for(route)
+        if self._quota and fields.is_openai(route):
+            self._applied.append(Adjustment("quota", value=self._quota))
 
         if route not in self._experiments and self._known.suspects.get(route):
             plain = planner.make_plan(self.request, self._destination, self._applied).draft

@@ -9,6 +9,7 @@ from afclaude_translation.apis import APIS
 
 from ..config.settings import Settings, Target
 from ..net.origin import Origin
+from ..scheduling.targets import Candidate
 from ..storage.capabilities import Capabilities, CapabilityCache
 from . import retry_policy
 
@@ -54,3 +55,36 @@ class Deployments:
         """Returns the largest prompt that every target of a model takes."""
         windows = [self.limits_of(target).window for target in self.settings.models[model]]
         return min(window or catalog.DEFAULT_WINDOW_TOKENS for window in windows)
+
+    def candidates_for(self, targets: list[Target]) -> list[Candidate]:
+        """Returns a model's targets as the scheduler sees them."""
+        first = targets[0]
+        candidates: dict[str, Candidate] = {}
+        for target in targets:
+            is_claude = self.route_of(target) == "messages"
+            is_balanced = first.routing == target.routing == "balanced"
+            candidate = Candidate(
+                key=target.key,
+                tokens_per_minute=target.tokens_per_minute,
+                is_claude=is_claude,
+                is_balanced=is_balanced and self._has_same_model(first, target),
+                pool=self._pool_of(target) if is_claude else "",
+            )
+            candidates.setdefault(target.key, candidate)
+        return list(candidates.values())
+
+    def _has_same_model(self, one: Target, other: Target) -> bool:
+        for target in (one, other):
+            # A response of the Responses API names the deployment instead of the model.
+            model = self.model_of(target)
+            is_a_name = model == target.deployment and not catalog.limits_of(model).window
+            if not model or (is_a_name and not target.model):
+                return one.deployment.lower() == other.deployment.lower()
+        return catalog.base_name(self.model_of(one)) == catalog.base_name(self.model_of(other))
+
+    def _pool_of(self, target: Target) -> str:
+        """A Claude model has one quota for a subscription's Global, or each zone's, deployments."""
+        account = target.sign_in.subscription or target.endpoint.resource
+        if not account or target.boundary is None:
+            return ""
+        return f"{account} {self.model_of(target)} {target.boundary}"

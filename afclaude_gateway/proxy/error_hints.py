@@ -67,7 +67,7 @@ def _explain_access(error: GatewayError, target: Target) -> GatewayError | None:
         message = f"A firewall or private endpoint denies access to {host}. {quoted}"
         hint = "Connect to your company's network or VPN, or ask the owner to allow your address."
         return GatewayError(message, hint, 403, code=_FIREWALL)
-    if error.status == 401:
+    if error.status == 401 or error.code == "AuthenticationTypeDisabled":
         return _explain_refused_credential(error, target)
     if error.code == "invalid_model_endpoint_authentication":
         message = f"The subscription may not buy the model behind {target}. {quoted}"
@@ -78,11 +78,16 @@ def _explain_access(error: GatewayError, target: Target) -> GatewayError | None:
 
 def _explain_refused_credential(error: GatewayError, target: Target) -> GatewayError:
     host = target.endpoint.origin
+    if target.sign_in.auth == "key":
+        message = f"{host} refused the key. Azure says: {error.message}"
+        return sign_in_error(message, "Check Foundry__ApiKey, and that the resource allows keys.")
     wants_gateway_key = bool(target.headers) and "subscription key" in error.message
     if target.sign_in.auth == "none" or wants_gateway_key:
         message = f"{host} wants other credentials. It says: {error.message}"
         return sign_in_error(message, "Check Foundry__Auth and Foundry__Headers.")
     hint = f"Check Foundry__Scope, or sign in again:\n  {target.sign_in.login_command}"
+    if target.sign_in.auth == "command":
+        hint = "Check that Foundry__TokenCommand asks for the scope https://ai.azure.com/.default."
     return sign_in_error(f"{host} refused the token. Azure says: {error.message}", hint)
 
 

@@ -32,6 +32,7 @@ class Answer(NamedTuple):
     content: list[JSON]
     stop_reason: str
     explanation: str  # of a refusal
+    answered_by: Target | None
 
     @property
     def text(self) -> str:
@@ -41,8 +42,10 @@ class Answer(NamedTuple):
 async def ask(dispatcher: Dispatcher, body: Output, only: Target | None = None) -> Answer:
     """Sends a Messages request. It is streamed, since a NAT device may drop a silent call."""
     request = dispatcher.new_request("messages", {**body, "stream": True})
+    sink = ResponseSink()
     try:
-        return _assemble(await _collect_events(dispatcher, request, only))
+        events = await _collect_events(dispatcher, request, sink, only)
+        return _assemble(events, sink.answered_by)
     except MalformedJSONError as problem:
         raise bad_upstream_error(problem) from None
 
@@ -55,7 +58,7 @@ async def summarize(dispatcher: Dispatcher, request: ClientRequest) -> JSON:
         raise bad_request_error(problem) from None
     summary_request = dispatcher.new_request("responses", body, headers=request.headers)
     try:
-        events = await _collect_events(dispatcher, summary_request, None)
+        events = await _collect_events(dispatcher, summary_request, ResponseSink(), None)
         return get_object(events[-1], "response")
     except MalformedJSONError as problem:
         raise bad_upstream_error(problem) from None
@@ -70,15 +73,14 @@ async def check_deployment(dispatcher: Dispatcher, model: str, only: Target | No
 
 
 async def _collect_events(
-    dispatcher: Dispatcher, request: ClientRequest, only: Target | None
+    dispatcher: Dispatcher, request: ClientRequest, sink: ResponseSink, only: Target | None
 ) -> list[JSON]:
-    sink = ResponseSink()
     last_bytes = await dispatcher.serve(request, sink, only)
     frames = sse.FrameSplitter().feed(b"".join([*sink.pieces, last_bytes]))
     return [decode(data) for data in map(sse.data_of, frames) if data.startswith(b"{")]
 
 
-def _assemble(events: list[JSON]) -> Answer:
+def _assemble(events: list[JSON], answered_by: Target | None) -> Answer:
     """Returns the answer that a Messages stream spells."""
     content = []
     block: JSON = {}
@@ -96,7 +98,7 @@ def _assemble(events: list[JSON]) -> Answer:
         elif kind == "message_delta":
             ending |= get_object(event, "delta")
     explanation = get_string(get_object(ending, "stop_details"), "explanation")
-    return Answer(content, get_string(ending, "stop_reason"), explanation)
+    return Answer(content, get_string(ending, "stop_reason"), explanation, answered_by)
 
 
 def _apply_deltas(block: JSON, deltas: list[JSON]) -> JSON:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from ..config.settings import Target
+
 
 class ResponseSink:
     """Collects a response in memory. The HTTP server has a subclass that sends it on."""
@@ -11,6 +13,7 @@ class ResponseSink:
     def __init__(self) -> None:
         self.has_output = False  # the caller has seen some, so nothing can be tried again
         self.pieces: list[bytes] = []
+        self.answered_by: Target | None = None
 
     def begin_attempt(self, headers: Mapping[str, str]) -> None:
         """Takes the headers of a deployment that has answered 200."""

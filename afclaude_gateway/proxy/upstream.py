@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from afclaude_translation.apis import APIS
@@ -13,11 +13,11 @@ from afclaude_translation.planner import Plan
 from ..config.settings import Target
 from ..net.client import Client, Response
 from ..storage.trace import Trace
+from ..system import secrets
 from .sink import ResponseSink
 
 _REQUEST_ID_HEADERS = ("request-id", "x-request-id", "apim-request-id")
 _FORWARDED_HEADERS = ("retry-after", "x-should-retry", "x-ratelimit-", "x-ms-region")
-_MIN_SECRET_LENGTH = 16  # a shorter header value is no secret, and would mask ordinary words
 
 
 class Attempt(NamedTuple):
@@ -28,6 +28,8 @@ class Attempt(NamedTuple):
     plan: Plan
     token: str
     number: int  # among the attempts for its client request
+    head_seconds: float | None  # a limit on the wait for the headers, if shorter than usual
+    on_headers: Callable[[Mapping[str, str]], None]
 
 
 async def send(client: Client, attempt: Attempt, sink: ResponseSink, trace: Trace) -> bytes:
@@ -37,18 +39,20 @@ async def send(client: Client, attempt: Attempt, sink: ResponseSink, trace: Trac
     api = APIS[plan.draft.route]
     origin = target.endpoint.origin_for(api.vendor)
     path = target.endpoint.path_for(attempt.base, api.vendor, api.path, target.deployment)
-    headers = {**plan.headers, **target.headers}
-    if attempt.token:
-        headers["authorization"] = f"Bearer {attempt.token}"
+    headers = {**plan.headers, **target.headers, **_credential_headers(attempt, api.vendor)}
 
     label = f"{attempt.number:02}-{plan.draft.route}"
     trace.add(f"2-up-{label}.json", plan.data)
-    with await client.send(origin, "POST", path, headers, plan.data) as response:
+    sending = client.send(
+        origin, "POST", path, headers, plan.data, head_seconds=attempt.head_seconds
+    )
+    with await sending as response:
+        attempt.on_headers(response.headers)
         trace_name = f"3-back-{label}-{response.status}.txt"
         forwarded = _headers_for_client(response.headers)
         try:
             if response.status != 200:
-                data = _mask_secrets(await response.read(), attempt)
+                data = _mask((await response.read()).decode("latin-1"), attempt).encode("latin-1")
                 trace.add(trace_name, data)
                 raise parse_error_response(response.status, data)
             if "event-stream" in response.headers.get("content-type", ""):
@@ -59,6 +63,10 @@ async def send(client: Client, attempt: Attempt, sink: ResponseSink, trace: Trac
             sink.begin_attempt(forwarded)
             return plan.reply.whole(data)
         except GatewayError as error:
+            masked = _mask(error.message, attempt)  # an error inside a stream was not masked above
+            if masked != error.message:
+                error.message = masked
+                error.original = {}
             error.take_headers(forwarded)
             raise
 
@@ -84,12 +92,16 @@ async def _relay_stream(
     return pipeline.close()
 
 
-def _mask_secrets(data: bytes, attempt: Attempt) -> bytes:
+def _credential_headers(attempt: Attempt, vendor: str) -> dict[str, str]:
+    if attempt.target.sign_in.auth == "key":
+        names = ["api-key", "x-api-key"] if vendor == "anthropic" else ["api-key"]
+        return dict.fromkeys(names, attempt.token)
+    return {"authorization": f"Bearer {attempt.token}"} if attempt.token else {}
+
+
+def _mask(text: str, attempt: Attempt) -> str:
     """A gateway in between may quote the request's headers in its error."""
-    for secret in (attempt.token, *attempt.target.headers.values()):
-        if len(secret) >= _MIN_SECRET_LENGTH:
-            data = data.replace(secret.encode(), b"[secret]")
-    return data
+    return secrets.mask(text, attempt.token, *attempt.target.headers.values())
 
 
 def _headers_for_client(headers: Mapping[str, str]) -> dict[str, str]:

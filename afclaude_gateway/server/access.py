@@ -10,7 +10,7 @@ from typing import NamedTuple
 from afclaude_translation.errors import GatewayError
 
 _LOOPBACK = r"(?:localhost|127(?:\.[0-9]{1,3}){3}|\[::1\])(?::[0-9]{1,5})?"
-_TOKEN_HEADERS = ("authorization", "x-api-key")
+_TOKEN_HEADERS = ("authorization", "x-api-key", "api-key")
 
 
 class AccessPolicy(NamedTuple):
@@ -39,7 +39,7 @@ class AccessPolicy(NamedTuple):
             offered = re.sub(r"(?i)^bearer +", "", headers.get(name, ""))
             if hmac.compare_digest(offered.encode("latin-1"), self.token.encode()):
                 return
-        hint = "Send it as a bearer token or as x-api-key (AFClaude__Http__Token)."
+        hint = "Send it as a bearer token or as x-api-key or api-key (AFClaude__Http__Token)."
         error = GatewayError("The gateway's token is missing or wrong.", hint, 401)
         error.headers["www-authenticate"] = "Bearer"
         raise error.without_retry()

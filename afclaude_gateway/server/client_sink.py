@@ -8,7 +8,10 @@ from collections.abc import Mapping
 
 from afclaude_translation import limits, sse
 from afclaude_translation.apis import APIS
+from afclaude_translation.error_rendering import render_error
+from afclaude_translation.errors import GatewayError
 from afclaude_translation.model import ClientRequest
+from afclaude_translation.responses.envelope import render_failure
 
 from ..net.server import Exchange
 from ..proxy.sink import ResponseSink
@@ -30,6 +33,10 @@ class ClientSink(ResponseSink):
         self._headers: Mapping[str, str] = {}
         self._ping_timer: asyncio.TimerHandle | None = None
         self._last_write = 0.0
+        self._request = request
+        self._first_output = b""
+        self._last_output = b""
+        exchange.encode_failure = self._encode_failure
 
     def begin_attempt(self, headers: Mapping[str, str]) -> None:
         self.abandon_attempt()
@@ -46,6 +53,8 @@ class ClientSink(ResponseSink):
         if not self._is_streamed:
             self.pieces.append(data)
             return False
+        self._first_output = self._first_output or data
+        self._last_output = data
         self.has_output = True
         self._last_write = time.monotonic()
         return self._exchange.stream(self._headers, data)
@@ -60,8 +69,15 @@ class ClientSink(ResponseSink):
         else:
             self._exchange.respond(200, self._headers, b"".join([*self.pieces, last_bytes]))
 
+    def _encode_failure(self, error: GatewayError) -> bytes:
+        if self._dialect == "responses":
+            return render_failure(error, self._request, self._first_output, self._last_output)
+        return sse.encode_event(render_error(error, self._dialect))
+
     def _ping_when_silent(self) -> None:
         if time.monotonic() - self._last_write > limits.PING_SECONDS - _TIMER_SLACK_SECONDS:
-            self.write(sse.ping(self._dialect))
+            self.has_output = True
+            self._last_write = time.monotonic()
+            self._exchange.stream(self._headers, sse.ping(self._dialect))
         delay = self._last_write + limits.PING_SECONDS - time.monotonic()
         self._ping_timer = asyncio.get_running_loop().call_later(delay, self._ping_when_silent)

@@ -19,9 +19,15 @@ if TYPE_CHECKING:
     from afclaude_translation.shapes import Route
 
 
-async def serve_api(dispatcher: Dispatcher, exchange: Exchange, dialect: Route) -> None:
-    """Serves a request to one of the APIs in `apis.APIS`."""
+async def serve_api(
+    dispatcher: Dispatcher, exchange: Exchange, dialect: Route, model: str = ""
+) -> None:
+    """Serves a request to one of the APIs in `apis.APIS`. A model in the path beats the body's."""
     request = await _read_request(dispatcher, exchange, dialect)
+    if model:
+        request = dispatcher.new_request(
+            dialect, {**request.body, "model": model}, headers=request.headers
+        )
     sink = ClientSink(exchange, request)
     try:
         if dialect == "responses" and compaction.is_requested(request.body):
@@ -47,7 +53,7 @@ async def _answer_compaction_trigger(
     events = compaction.trigger_events(await internal_requests.summarize(dispatcher, request))
     if not request.stream:
         return encode(events[-1]["response"])
-    return b"".join(map(sse.encode_event, events))
+    return b"".join(map(sse.encode_event, events)) + sse.DONE
 
 
 async def _read_request(

@@ -8,18 +8,23 @@ from afclaude_translation.jsonutil import Output, encode
 from ..net.server import Exchange
 from ..proxy.deployments import Deployments
 from ..proxy.dispatcher import Dispatcher
+from . import codex_catalog
+
+_TIERS = ("Opus", "Sonnet", "Haiku")
 
 
 async def serve_list(dispatcher: Dispatcher, exchange: Exchange) -> None:
     """Lists the models."""
     names = list(dispatcher.settings.models)
-    body = {
+    body: Output = {
         "object": "list",
         "data": [_describe(dispatcher.deployments, name) for name in names],
         "has_more": False,
         "first_id": names[0],
         "last_id": names[-1],
     }
+    if "client_version=" in exchange.head.target:  # only Codex sends that
+        body["models"] = await codex_catalog.build(dispatcher)
     exchange.respond(200, {}, encode(body))
 
 
@@ -44,4 +49,18 @@ def _describe(deployments: Deployments, name: str) -> Output:
         "owned_by": "azure",
         "max_input_tokens": deployments.window_of(name),
         "max_tokens": deployments.limits_of(first_target).max_output,
+        **_tier_of(deployments, name),
     }
+
+
+def _tier_of(deployments: Deployments, name: str) -> Output:
+    """Claude Desktop shows a model whose name is not Claude's only if it has a tier."""
+    roles = deployments.settings.roles
+    for tier in _TIERS:
+        if roles.get(tier) == name:
+            return {"anthropic_family_tier": tier.lower(), "is_family_default": True}
+    if name not in deployments.settings.chat_models:
+        return {}
+    model = deployments.model_of(deployments.settings.models[name][0]).lower()
+    tiers = [tier.lower() for tier in _TIERS if tier.lower() in model]
+    return {"anthropic_family_tier": tiers[0] if tiers else "sonnet"}

@@ -5,16 +5,14 @@ from __future__ import annotations
 import functools
 import logging
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote
 
-from afclaude_translation import sse
 from afclaude_translation.apis import APIS
 from afclaude_translation.error_rendering import render_error, status_of
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import encode
-from afclaude_translation.responses.writer import render_failure
 
 from .. import __version__
 from ..net.server import Exchange
@@ -25,6 +23,13 @@ from .access import AccessPolicy
 
 if TYPE_CHECKING:
     from afclaude_translation.shapes import Dialect
+
+# What may come before an API's own path. Azure's SDKs and the AI SDK use more than /v1.
+_PREFIXES = {
+    "openai": r"(?:/v1|/openai/v1|/openai|/openai/deployments/(?P<model>[^/]+)|)",
+    "anthropic": r"(?:/v1|/anthropic/v1|)",
+}
+_ANY_PREFIX = r"(?:/v1|/openai/v1|/openai|/anthropic/v1|)"
 
 
 class HttpEndpoint(NamedTuple):
@@ -45,15 +50,18 @@ def _api_endpoints() -> list[HttpEndpoint]:
     endpoints = []
     for dialect, api in APIS.items():
         handler = functools.partial(inference.serve_api, dialect=dialect)
-        endpoints.append(HttpEndpoint("POST", f"/v1/{api.path}", handler, api.error_dialect))
+        path = f"{_PREFIXES[api.vendor]}/{api.path}"
+        endpoints.append(HttpEndpoint("POST", path, handler, api.error_dialect))
     return endpoints
 
 
 ENDPOINTS = [
     *_api_endpoints(),
-    HttpEndpoint("POST", "/v1/responses/compact", inference.serve_compaction, "responses"),
-    HttpEndpoint("GET", "/v1/models", model_list.serve_list),
-    HttpEndpoint("GET", "/v1/models/(?P<model>.+)", model_list.serve_one),
+    HttpEndpoint(
+        "POST", f"{_ANY_PREFIX}/responses/compact", inference.serve_compaction, "responses"
+    ),
+    HttpEndpoint("GET", f"{_ANY_PREFIX}/models", model_list.serve_list),
+    HttpEndpoint("GET", f"{_ANY_PREFIX}/models/(?P<model>.+)", model_list.serve_one),
     HttpEndpoint("GET", "", _serve_health, is_public=True),
 ]
 
@@ -61,13 +69,16 @@ ENDPOINTS = [
 class Router:
     """Checks access, and passes each request to its endpoint's handler."""
 
-    def __init__(self, dispatcher: Dispatcher, access: AccessPolicy) -> None:
+    def __init__(
+        self, dispatcher: Dispatcher, access: AccessPolicy, more: Sequence[HttpEndpoint] = ()
+    ) -> None:
         self.dispatcher = dispatcher
         self.model_requests = 0
         self._access = access
+        self._endpoints = [*ENDPOINTS, *more]
 
     async def __call__(self, exchange: Exchange) -> None:
-        endpoint, arguments = _find_endpoint(exchange.head.target)
+        endpoint, arguments = _find_endpoint(self._endpoints, exchange.head.target)
         try:
             await self._serve(exchange, endpoint, arguments)
             return
@@ -104,11 +115,13 @@ class Router:
         await endpoint.handler(self.dispatcher, exchange, **arguments)
 
 
-def _find_endpoint(target: str) -> tuple[HttpEndpoint | None, dict[str, str]]:
+def _find_endpoint(
+    endpoints: Sequence[HttpEndpoint], target: str
+) -> tuple[HttpEndpoint | None, dict[str, str]]:
     path = target.partition("?")[0].rstrip("/")
-    for endpoint in ENDPOINTS:
+    for endpoint in endpoints:
         if match := re.fullmatch(endpoint.path, path):
-            return endpoint, {name: unquote(value) for name, value in match.groupdict().items()}
+            return endpoint, {name: unquote(value) for name, value in match.groupdict("").items()}
     return None, {}
 
 
@@ -121,7 +134,5 @@ def _error_dialect(exchange: Exchange, endpoint: HttpEndpoint | None) -> Dialect
 def _send_error(exchange: Exchange, error: GatewayError, dialect: Dialect) -> None:
     if not exchange.has_started:
         exchange.respond(status_of(error), error.headers, encode(render_error(error, dialect)))
-    elif dialect == "responses":
-        exchange.stream({}, render_failure(error), is_last=True)
-    else:
-        exchange.stream({}, sse.encode_event(render_error(error, dialect)), is_last=True)
+    elif exchange.encode_failure:
+        exchange.stream({}, exchange.encode_failure(error), is_last=True)

@@ -27,13 +27,14 @@ from afclaude_translation.jsonutil import (
     require,
 )
 
-from ..system import files
+from ..system import files, locks
 
 if TYPE_CHECKING:
     from afclaude_translation.shapes import Action
 
 _VERSION = 2  # version 1 lacks `base`, `served` and `suspects`
 _MAX_SUSPENDED_REQUESTS = 32
+_LOCK_SECONDS = 0.2
 
 
 class Capabilities:
@@ -51,6 +52,10 @@ class Capabilities:
         self.suspects: dict[str, list[Suspect]] = {}
         self._suspended: dict[int, dict[str, Experiment]] = {}  # in memory only
 
+    def replace_facts(self, other: Capabilities) -> None:
+        """Takes all of another's facts. Running requests hold this object, so it must stay."""
+        vars(self).update(vars(other), _suspended=self._suspended)
+
     def note_route(self, base: str, route: str, vendor: str, refused: Sequence[str]) -> None:
         """Notes a success at a base and route, after some other routes were refused."""
         self.base = base
@@ -66,7 +71,7 @@ class Capabilities:
     def add_adjustments(self, by_route: Mapping[str, Sequence[Adjustment]]) -> None:
         """Keeps those of a successful request's adjustments that hold for the deployment."""
         for route, adjustments in by_route.items():
-            lasting = [adjustment for adjustment in adjustments if adjustment.lasting]
+            lasting = [each for each in adjustments if each.lasting and each.action != "quota"]
             combined = dict.fromkeys([*self.adjustments.get(route, []), *lasting])
             self.adjustments[route] = list(combined)[-limits.ADJUSTMENTS :]
 
@@ -98,7 +103,7 @@ class CapabilityCache:
     def __init__(self, home: Path) -> None:
         self._folder = home / "learned"
         self._loaded: dict[str, Capabilities] = {}
-        self._saved: dict[str, Output] = {}
+        self._saved: dict[str, JSON] = {}
 
     def get(self, key: str) -> Capabilities:
         """Returns what is known about a deployment, which is nothing once that has expired."""
@@ -110,10 +115,17 @@ class CapabilityCache:
         return self._loaded[key]
 
     def save(self, key: str) -> None:
-        """Writes a deployment's file, if anything has changed."""
-        state = _to_json(self.get(key), key)
-        if state != self._saved[key]:
-            self._saved[key] = state
+        """Writes what has changed about a deployment, and takes up what other gateways wrote."""
+        known = self.get(key)
+        state = _to_json(known, key)
+        if state == self._saved[key]:
+            return
+        with locks.holding(self._folder / "lock", _LOCK_SECONDS):
+            stored = self._read(key)
+            if not _has_expired(stored):
+                state = _merge(self._saved[key], state, _to_json(stored, key))
+                known.replace_facts(_from_json(state))
+            self._saved[key] = _to_json(known, key)
             with contextlib.suppress(OSError):
                 files.replace(self._path(key), encode(state))
 
@@ -131,7 +143,19 @@ def _has_expired(capabilities: Capabilities) -> bool:
     return not 0 <= time.time() - capabilities.since < limits.ADJUSTMENT_SECONDS
 
 
-def _to_json(capabilities: Capabilities, key: str) -> Output:
+def _merge(before: JSON, ours: JSON, theirs: JSON) -> JSON:
+    """Returns another gateway's state, with the changes that this one has made since `before`."""
+    merged = {key: theirs[key] if ours[key] == before[key] else ours[key] for key in ours}
+    merged["since"] = min(ours["since"], theirs["since"])
+    merged["lessons"] = dict(theirs["lessons"])
+    for route, learned in ours["lessons"].items():
+        stored = theirs["lessons"].get(route, [])
+        combined = stored + [each for each in learned if each not in stored]
+        merged["lessons"][route] = combined[-limits.ADJUSTMENTS :]
+    return merged
+
+
+def _to_json(capabilities: Capabilities, key: str) -> JSON:
     adjustments = {}
     for route, learned in capabilities.adjustments.items():
         adjustments[route] = [adjustment._asdict() for adjustment in learned]
@@ -172,7 +196,9 @@ def _from_json(state: JSON) -> Capabilities:
     capabilities.is_accessible = require(state, "proven", bool)
     for route in get_object(state, "lessons"):
         stored = get_objects(state["lessons"], route)
-        capabilities.adjustments[route] = [_adjustment_from_json(each) for each in stored]
+        # Version 1 stored quotas, which change too often to be kept.
+        kept = [each for each in stored if each.get("action") != "quota"]
+        capabilities.adjustments[route] = [_adjustment_from_json(each) for each in kept]
     for route in get_object(state, "suspects"):
         stored = get_objects(state["suspects"], route)
         capabilities.suspects[route] = [_suspect_from_json(each) for each in stored]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from afclaude_translation.errors import redact
 
-from ..system import files
+from ..system import files, secrets
 
 _serial_numbers = itertools.count(1)
 
@@ -41,7 +41,7 @@ class Trace:
             return
         try:
             for name, pieces in self._parts.items():
-                masked = redact(b"".join(pieces).decode("latin-1")).encode("latin-1")
+                masked = secrets.mask(redact(b"".join(pieces).decode("latin-1"))).encode("latin-1")
                 files.replace(self._folder / f"{self._prefix}-{name}", masked)
         except OSError as error:
             message = "Cannot write a trace to %s: %s. Check AFClaude__TraceDir."

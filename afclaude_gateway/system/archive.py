@@ -8,40 +8,39 @@ from __future__ import annotations
 import contextlib
 import marshal
 import os
+import struct
 import sys
 from importlib.machinery import ModuleSpec
 from importlib.util import MAGIC_NUMBER, source_hash
 from pathlib import Path
 from types import CodeType, ModuleType
-from zipimport import zipimporter
 
 from . import files
 
 _HASH_BYTES = 8
+_MEMBER_SIGNATURE = b"PK\x03\x04"
+_MEMBER_HEADER = struct.Struct("<22xIHH")  # the lengths of the data, the name and the extra field
 
 
 class ArchiveImporter:
     """A finder and loader, for `sys.meta_path`, of the modules whose names start with afclaude."""
 
     def __init__(self, archive: str) -> None:
-        self._archive = zipimporter(archive)
+        self._archive = archive
         self._cache_folder = files.home_folder() / "bytecode"
+        # Read at once, since an upgrade may replace the file under a running gateway.
+        self._sources = _read_members(Path(archive).read_bytes())
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if not name.startswith("afclaude"):
-            return None
-        base = os.path.join(self._archive.archive, *name.split("."))
-        package_origin = os.path.join(base, "__init__.py")
-        for origin in (f"{base}.py", package_origin):
-            try:
-                source = self._archive.get_data(origin)
-            except OSError:
-                continue
-            spec = ModuleSpec(name, self, origin=origin, loader_state=source)  # type: ignore[arg-type]
-            spec.has_location = True
-            if origin == package_origin:
-                spec.submodule_search_locations = [base]
-            return spec
+        base = name.replace(".", "/")
+        for member in (f"{base}.py", f"{base}/__init__.py"):
+            if name.startswith("afclaude") and member in self._sources:
+                origin = os.path.join(self._archive, *member.split("/"))
+                spec = ModuleSpec(name, self, origin=origin, loader_state=member)  # type: ignore[arg-type]
+                spec.has_location = True
+                if member.endswith("/__init__.py"):
+                    spec.submodule_search_locations = [os.path.dirname(origin)]
+                return spec
         return None
 
     def create_module(self, spec: ModuleSpec) -> None:
@@ -50,9 +49,23 @@ class ArchiveImporter:
     def exec_module(self, module: ModuleType) -> None:
         spec = module.__spec__
         if spec is not None:
-            code = load_code(spec.name, spec.loader_state, self._cache_folder)
-            spec.loader_state = None
+            source = bytes(self._sources[spec.loader_state])
+            code = load_code(spec.name, source, self._cache_folder)
             exec(code, module.__dict__)  # noqa: S102
+
+
+def _read_members(data: bytes) -> dict[str, memoryview]:
+    """Returns the members of a zip file that is not compressed. `zipfile` is slow to import."""
+    members = {}
+    position = data.find(_MEMBER_SIGNATURE)
+    while data.startswith(_MEMBER_SIGNATURE, position):
+        size, name_length, extra_length = _MEMBER_HEADER.unpack_from(data, position)
+        position += _MEMBER_HEADER.size
+        name = data[position : position + name_length].decode()
+        position += name_length + extra_length
+        members[name] = memoryview(data)[position : position + size]
+        position += size
+    return members
 
 
 def load_code(name: str, source: bytes, cache_folder: Path) -> CodeType:

@@ -15,6 +15,14 @@ def home_folder(environment: Mapping[str, str] = os.environ) -> Path:
     return parse_path(named) if named else default_home_folder(environment)
 
 
+def set_home_folder(folder: str) -> None:
+    """Carries out `--home`, which is AFClaude__Home for callers that cannot set a variable."""
+    for name in list(os.environ):
+        if name.lower() == "afclaude__home":
+            del os.environ[name]
+    os.environ["AFCLAUDE__HOME"] = str(parse_path(folder))
+
+
 def default_home_folder(environment: Mapping[str, str] = os.environ) -> Path:
     """Returns afclaude's folder among those of the user's applications."""
     return application_data(environment) / "afclaude"
@@ -64,10 +72,11 @@ def append(path: Path, data: bytes) -> int:
         return file.tell()
 
 
-def replace(path: Path, data: bytes, *, durable: bool = False) -> None:
+def replace(path: Path, data: bytes, *, durable: bool = False, keep_mode: bool = False) -> None:
     """Writes a file so that readers see the old one or the new one. A link stays a link.
 
     `durable` also protects it against a loss of power, which takes some milliseconds.
+    `keep_mode` is for another program's file, whose permissions stay as they are.
     """
     path = Path(os.path.realpath(path))
     temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
@@ -78,6 +87,8 @@ def replace(path: Path, data: bytes, *, durable: bool = False) -> None:
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
+        if keep_mode and path.exists():
+            os.chmod(temporary, path.stat().st_mode & 0o777)
         os.replace(temporary, path)
     finally:
         with contextlib.suppress(OSError):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import sys
 import time
 import traceback
 from collections import Counter
@@ -13,7 +14,8 @@ from pathlib import Path
 from afclaude_translation import limits
 from afclaude_translation.errors import GatewayError
 
-from . import files, terminal
+from . import files, resources, terminal
+from .stderr import StderrWriter
 
 _MAX_DISTINCT_MESSAGES = 200
 _MAX_MESSAGE_LENGTH = 2000
@@ -28,6 +30,7 @@ class LogHandler(logging.Handler):
         self.path = folder / "afclaude.log"
         self.counts: Counter[str] = Counter()
         self._echo = echo
+        self._stderr: StderrWriter | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
         one_line = " ".join(record.getMessage().split())
@@ -41,8 +44,8 @@ class LogHandler(logging.Handler):
         if message in self.counts or len(self.counts) < _MAX_DISTINCT_MESSAGES:
             self.counts[message] += 1
         if self._echo:
-            with contextlib.suppress(OSError):
-                terminal.say(message)
+            self._stderr = self._stderr or StderrWriter()
+            self._stderr.write(terminal.format_message(message))
 
     def _write(self, message: str) -> None:
         line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {os.getpid()} {message}\n"
@@ -70,6 +73,8 @@ def _describe_exception(record: logging.LogRecord) -> str:
 
 def unexpected_error() -> GatewayError:
     """Logs the exception that is being handled, and returns the error to show instead."""
+    if isinstance(sys.exc_info()[1], MemoryError):
+        return resources.out_of_memory_error()
     error = GatewayError(
         "Internal error in afclaude.",
         "Please report it, with the last lines of afclaude.log (`afclaude doctor` shows where).",

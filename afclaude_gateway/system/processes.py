@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Union
 
 from afclaude_translation.errors import GatewayError
+
+from . import resources, tasks
 
 WINDOWS = os.name == "nt"
 CREATE_NO_WINDOW = 0x08000000
@@ -57,6 +60,20 @@ def build_command(program: str, arguments: list[str]) -> Command:
             )
         # Inside quotes & | < > and ^ are plain text. Backslashes before the last quote are doubled.
         quoted.append('"' + re.sub(r"(\\+)$", r"\1\1", word) + '"')
+    return " ".join(quoted)
+
+
+def shell_line(words: list[str]) -> str:
+    """Returns a command for a client's settings, where a shell will run it.
+
+    On Windows that is cmd.exe, Git Bash or PowerShell, which all take `/` and double quotes.
+    """
+    if not WINDOWS:
+        return shlex.join(words)
+    quoted = []
+    for word in words:
+        word = word.replace("\\", "/")
+        quoted.append(word if re.fullmatch(r"[\w.:/-]+", word) else f'"{word}"')
     return " ".join(quoted)
 
 
@@ -116,7 +133,7 @@ async def run_captured(
         options["start_new_session"] = True
     process = await _start(command, stdin=subprocess.DEVNULL, **options)
     try:
-        await asyncio.wait_for(process.exited.wait(), timeout)
+        await tasks.wait_while_awake(process.exited.wait(), timeout)
         with contextlib.suppress(asyncio.TimeoutError):
             await asyncio.wait_for(process.pipes_closed.wait(), 0.5)
     finally:
@@ -140,6 +157,7 @@ async def _start(command: Command, **options: Any) -> Process:
         else:
             process.transport, _ = await loop.subprocess_exec(lambda: process, *command, **options)
     except OSError as error:
+        resources.check_descriptors(error)
         program = command if isinstance(command, str) else command[0]
         hint = "Check that it runs by itself. A script needs a #! line."
         raise GatewayError(f"Cannot start {program}: {error.strerror}.", hint) from None

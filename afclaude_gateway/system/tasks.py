@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 Work = Coroutine[Any, Any, None]
 
+_STEP_SECONDS = 0.25
 _running: set[asyncio.Task[None]] = set()  # the loop itself holds tasks only weakly
 
 
@@ -48,3 +50,17 @@ async def cancel_all() -> None:
     for task in _running:
         task.cancel()
     await asyncio.gather(*_running, return_exceptions=True)
+
+
+async def wait_while_awake(work: Awaitable[T], seconds: float) -> T:
+    """Like `asyncio.wait_for`, but time in which the machine slept does not count."""
+    task = asyncio.ensure_future(work)
+    try:
+        while seconds > 0:
+            await asyncio.wait([task], timeout=min(seconds, _STEP_SECONDS))
+            if task.done():
+                return task.result()
+            seconds -= _STEP_SECONDS
+        raise asyncio.TimeoutError
+    finally:
+        task.cancel()

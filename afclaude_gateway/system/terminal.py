@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import sys
@@ -11,15 +12,18 @@ from typing import TextIO
 
 from afclaude_translation.errors import redact
 
+from . import secrets
+
 WIDTH = 80
 GREEN = "32"
 RED = "31"
+YELLOW = "33"
 _COLUMN_GAP = "  "
 
 
 def printable(text: object) -> str:
     """Returns text as one harmless line. Names from Azure and words from a model stay text."""
-    return "".join(char if char.isprintable() else "?" for char in redact(str(text)))
+    return "".join(char if char.isprintable() else "?" for char in secrets.mask(redact(str(text))))
 
 
 def wrap(text: object, first_indent: str = "", indent: str = "") -> str:
@@ -54,19 +58,36 @@ def say(text: object) -> None:
 
 def table(rows: Sequence[Sequence[object]], first_number_column: int = sys.maxsize) -> str:
     """Lays out a table. The widest columns shrink to fit, and their cells wrap."""
+    return "\n".join(table_rows(rows, first_number_column))
+
+
+def table_rows(
+    rows: Sequence[Sequence[object]], first_number_column: int = sys.maxsize
+) -> list[str]:
+    """Returns each row of a table as its own text. On a terminal it may use the whole width."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(1, *map(len, column)) for column in zip(*cells)]
-    while sum(widths) + len(_COLUMN_GAP) * (len(widths) - 1) > WIDTH:
+    room = _table_width() - len(_COLUMN_GAP) * (len(widths) - 1)
+    while sum(widths) > room:
         widths[widths.index(max(widths))] -= 1
+    return [_format_row(row, widths, first_number_column) for row in cells]
+
+
+def _table_width() -> int:
+    with contextlib.suppress(OSError, ValueError):
+        return max(os.get_terminal_size().columns - 1, WIDTH)
+    return WIDTH
+
+
+def _format_row(row: list[str], widths: list[int], first_number_column: int) -> str:
+    wrapped = [textwrap.wrap(cell, width) for cell, width in zip(row, widths)]
     lines = []
-    for row in cells:
-        wrapped = [textwrap.wrap(cell, width) for cell, width in zip(row, widths)]
-        for pieces in itertools.zip_longest(*wrapped, fillvalue=""):
-            padded = []
-            for column, piece in enumerate(pieces):
-                pad = str.rjust if column >= first_number_column else str.ljust
-                padded.append(pad(piece, widths[column]))
-            lines.append(_COLUMN_GAP.join(padded).rstrip())
+    for pieces in itertools.zip_longest(*wrapped, fillvalue=""):
+        padded = []
+        for column, piece in enumerate(pieces):
+            pad = str.rjust if column >= first_number_column else str.ljust
+            padded.append(pad(piece, widths[column]))
+        lines.append(_COLUMN_GAP.join(padded).rstrip())
     return "\n".join(lines)
 
 
@@ -88,6 +109,8 @@ def is_interactive() -> bool:
 
 def abbreviate(count: float) -> str:
     """Returns a count such as 950, 12k or 1.5M."""
+    if count >= 999_950_000:
+        return f"{count / 1e9:.1f}B"
     if count >= 999_500:
         return f"{count / 1e6:.1f}M"
     if count >= 10_000:

@@ -18,7 +18,8 @@ from ..jsonutil import (
     require,
 )
 from ..model import ClientRequest, Finish, NormalizedRequest
-from ..signatures import ReasoningCache, decode_signature, encode_signature
+from ..signatures import decode_signature, encode_signature
+from .memory import ReasoningMemory
 
 if TYPE_CHECKING:
     from ..shapes import (
@@ -54,9 +55,13 @@ def parse_request(
     openai_common.refuse_fields(
         body, "audio", "logprobs", "functions", "function_call", "data_sources"
     )
-    system, messages = _parse_messages(request, notes)
+    memory = ReasoningMemory(request)
+    system, messages = _parse_messages(request, memory, notes)
     functions, free_form_names = _parse_tools(get_objects(body, "tools"), notes)
     choice = openai_common.parse_tool_choice(body)
+    if choice.allowed is not None:
+        names = [require(tool, "name", str) for tool in choice.allowed]
+        functions = openai_common.only_allowed(functions, names)
     response_format = get_object(body, "response_format")
     effort = optional(body, "reasoning_effort", str)
     max_tokens = optional(body, "max_completion_tokens", int) or optional(body, "max_tokens", int)
@@ -79,18 +84,22 @@ def parse_request(
         web_search=_parse_web_search(body),
         extras=openai_common.parse_extras(body),
     )
-    return normalized, ResponseWriter(request, free_form_names)
+    return normalized, ResponseWriter(request, free_form_names, memory)
 
 
-def _parse_messages(request: ClientRequest, notes: list[str]) -> tuple[list[str], list[Message]]:
+def _parse_messages(
+    request: ClientRequest, memory: ReasoningMemory, notes: list[str]
+) -> tuple[list[str], list[Message]]:
     system: list[str] = []
     messages: list[Message] = []
-    for message in get_objects(request.body, "messages"):
+    for position, message in enumerate(get_objects(request.body, "messages")):
         role = require(message, "role", str)
         if message.get("name") and role != "tool":
             notes.append("could not pass on the 'name' of a message")
         if role == "assistant":
-            messages.append(blocks.message("assistant", _parse_assistant(message, request.recall)))
+            messages.append(
+                blocks.message("assistant", _parse_assistant(message, position, memory))
+            )
         elif role == "tool":
             content = openai_common.parse_content(message, "content", role)
             result = blocks.tool_result(require(message, "tool_call_id", str), content)
@@ -100,12 +109,12 @@ def _parse_messages(request: ClientRequest, notes: list[str]) -> tuple[list[str]
     return system, messages
 
 
-def _parse_assistant(message: JSON, cache: ReasoningCache) -> list[Block]:
+def _parse_assistant(message: JSON, position: int, memory: ReasoningMemory) -> list[Block]:
     calls = [_parse_call(call) for call in get_objects(message, "tool_calls")]
     state = decode_signature(_STATE_ISSUER, message.get(REASONING_STATE))
     reasoning = get_objects(state, "blocks")
     if calls and not reasoning:
-        reasoning = cache.find(calls[0]["id"])
+        reasoning = memory.find(position, calls[0]["id"])
     field = "content" if message.get("content") else "refusal"
     said = openai_common.parse_content(message, field, "assistant")
     return [*_with_reasoning(reasoning, said), *calls]
@@ -185,9 +194,11 @@ def _parse_web_search(body: JSON) -> WebSearch | None:
 class ResponseWriter:
     """Writes a Chat Completions response. See `model.ResponseWriter`."""
 
-    def __init__(self, request: ClientRequest, free_form_names: set[str]) -> None:
+    def __init__(
+        self, request: ClientRequest, free_form_names: set[str], memory: ReasoningMemory
+    ) -> None:
         self.events: list[Output] = []
-        self._request = request
+        self._memory = memory
         self._free_form_names = free_form_names
         self._chunk_fields: Output = {
             "id": f"chatcmpl-{request.id}",
@@ -238,7 +249,7 @@ class ResponseWriter:
         if self._reasoning and self._calls:
             state = {"blocks": self._reasoning}
             last_delta[REASONING_STATE] = encode_signature(_STATE_ISSUER, state)
-            self._request.recall.keep(str(self._calls[0]["id"]), self._reasoning)
+            self._memory.keep(str(self._calls[0]["id"]), self._reasoning)
         if self._citations:
             last_delta["annotations"] = self._citations
         if finish.explanation:

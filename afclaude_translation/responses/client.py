@@ -19,7 +19,7 @@ from ..jsonutil import (
     without,
 )
 from ..model import ClientRequest, NormalizedRequest
-from . import compaction, items
+from . import compaction, items, references
 from .writer import OriginalTool, ResponseWriter
 
 if TYPE_CHECKING:
@@ -82,6 +82,10 @@ def parse_request(
     flat_tools.add(get_objects(body, "tools"))
     system, messages = _parse_input(body, flat_tools)
     choice = openai_common.parse_tool_choice(body)
+    functions = list(flat_tools.functions.values())
+    if choice.allowed is not None:
+        names = [_flat_name_in(tool) for tool in choice.allowed]
+        functions = openai_common.only_allowed(functions, names)
     tools.leave_out_hosted_tools(flat_tools.hosted, not flat_tools.functions, notes)
 
     reasoning = get_object(body, "reasoning")
@@ -92,7 +96,7 @@ def parse_request(
     normalized = NormalizedRequest(
         system=system,
         messages=messages,
-        tools=list(flat_tools.functions.values()),
+        tools=functions,
         tool_choice=choice.mode,
         forced_tool=_flat_name_in(choice.forced) if choice.forced else "",
         parallel_tool_calls=optional(body, "parallel_tool_calls", bool) is not False,
@@ -117,6 +121,8 @@ def _parse_input(body: JSON, flat_tools: _FlatTools) -> tuple[list[str], list[Me
     system = [instructions] if instructions else []
     messages: list[Message] = []
     for item in items.input_of(body):
+        if references.is_reference(item):
+            raise references.unknown_error(item)
         kind = get_string(item, "type") or "message"
         if kind in ("additional_tools", "tool_search_output"):
             flat_tools.add(get_objects(item, "tools"))

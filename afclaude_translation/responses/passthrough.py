@@ -63,7 +63,16 @@ class PassthroughResponses(PassthroughPipeline):
             self._read_final_response(get_object(event, "response"))
         return frame
 
+    def _read_whole(self, body: JSON, data: bytes) -> bytes:
+        self._note_id(body)
+        return super()._read_whole(body, data)
+
+    def _note_id(self, response: JSON) -> None:
+        if self._request.body.get("store") is not False:
+            self.stored_id = get_string(response, "id")
+
     def _read_final_response(self, response: JSON) -> None:
+        self._note_id(response)
         self.model = get_string(response, "model")
         self.usage = usage.from_openai(get_object(response, "usage"))
         is_filtered = get_object(response, "incomplete_details").get("reason") == "content_filter"

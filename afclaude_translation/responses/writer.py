@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from .. import openai_common, sse, usage
-from ..error_rendering import openai_code, render_error
-from ..errors import GatewayError
+from .. import openai_common, usage
 from ..jsonutil import Output, drop_none, try_decode
 from ..model import ClientRequest, Finish
-from . import items
+from . import items, references
+from .envelope import new_response
 
 if TYPE_CHECKING:
     from ..shapes import StopReason, StreamedBlock, StreamedToolUse
@@ -38,7 +37,7 @@ class ResponseWriter:
         self._sequence_number = 0
         self._output: list[Output] = []
         self._item: Output = {}  # the one that is being written
-        self._response = _new_response(request)
+        self._response = new_response(request)
 
     def start(self, block: StreamedBlock) -> None:
         serial = f"{self._request.id}{len(self._output):03}"
@@ -94,12 +93,14 @@ class ResponseWriter:
         response: Output = {
             **self._response,
             "status": status,
+            "completed_at": None if reason else self._request.created,  # this code has no clock
             "incomplete_details": details or None,
             "output": self._output,
             "usage": usage.to_openai(finish.usage, "input_tokens", "output_tokens"),
         }
         self._emit(status, response=response)
         self._response = response
+        references.keep(self._request, self._output)
 
     def whole(self) -> Output:
         return self._response
@@ -150,38 +151,6 @@ class ResponseWriter:
         name = self._item["name"]
         self._emit_for_item("function_call_arguments.done", name=name, arguments=arguments)
         return {"status": "completed", "arguments": arguments}
-
-
-def render_failure(error: GatewayError) -> bytes:
-    """Returns the end of a stream that failed.
-
-    The SDKs raise on the `error` event, and Codex reads the reason from `response.failed`.
-    """
-    reason = {"code": openai_code(error) or "server_error", "message": str(error)}
-    response = {"id": "resp_failed", "object": "response", "status": "failed", "output": []}
-    error_event = {"type": "error", **reason, **render_error(error, "responses")}
-    failed_event = {"type": "response.failed", "response": {**response, "error": reason}}
-    return sse.encode_event(error_event) + sse.encode_event(failed_event)
-
-
-def _new_response(request: ClientRequest) -> Output:
-    body = request.body
-    return {
-        "id": f"resp_{request.id}",
-        "object": "response",
-        "created_at": request.created,
-        "model": request.model,
-        "status": "in_progress",
-        "output": [],
-        "error": None,
-        "incomplete_details": None,
-        "usage": None,
-        "store": False,
-        "tools": body.get("tools") or [],
-        "tool_choice": body.get("tool_choice") or "auto",
-        "parallel_tool_calls": body.get("parallel_tool_calls") is not False,
-        "metadata": body.get("metadata") or {},
-    }
 
 
 def _output_text(text: str) -> Output:

@@ -11,8 +11,9 @@ from pathlib import Path
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import JSON, Output
 
+from ..config import tree
 from ..proxy.deployments import Deployments
-from ..system import processes
+from ..system import invocation, processes, terminal
 
 # Each of these sends requests somewhere else, or with other credentials.
 PROVIDER_VARIABLES = (
@@ -67,7 +68,7 @@ def read_settings(path: Path) -> JSON:
     """Returns a settings file's content, or nothing. Claude Code itself reports a broken one."""
     with contextlib.suppress(OSError, ValueError, RecursionError):
         if path.is_file():
-            return as_object(json.loads(path.read_bytes()))
+            return as_object(json.loads(tree.blank_out_comments(path.read_text("utf-8-sig"))))
     return {}
 
 
@@ -84,6 +85,29 @@ def conflicting_settings(path: Path) -> list[str]:
     conflicts = [name for name in variable_names if variables.get(name)]
     conflicts += [key for key in ("apiKeyHelper", "forceLoginMethod") if settings.get(key)]
     return conflicts
+
+
+def warn_of_managed_settings() -> None:
+    """Tells the user of managed settings that could keep Claude Code from the gateway."""
+    for path in managed_files():
+        if names := conflicting_settings(path):
+            terminal.say(
+                f"Your organization's {path} sets {', '.join(names)}. "
+                "That stays in force, and may keep Claude Code from Foundry."
+            )
+
+
+def optional_settings(deployments: Deployments, model: str, users_settings: list[JSON]) -> Output:
+    """Returns the settings that afclaude gives only where the user has made no choice."""
+    settings: Output = {}
+    if not any(each.get("statusLine") for each in users_settings):
+        command = processes.shell_line([*invocation.own_command(), "status", "--line"])
+        settings["statusLine"] = {"type": "command", "command": command, "refreshInterval": 2}
+    has_mode = any(as_object(each.get("permissions")).get("defaultMode") for each in users_settings)
+    if is_other_vendor(deployments, model) and not has_mode:
+        # Auto mode waits for safety results that only Claude gives.
+        settings["permissions"] = {"defaultMode": "default"}
+    return settings
 
 
 def is_other_vendor(deployments: Deployments, model: str) -> bool:

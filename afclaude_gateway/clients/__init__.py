@@ -1,0 +1,1 @@
+"""What afclaude knows about Claude Code and Codex, and how it edits their settings files."""

@@ -1,0 +1,229 @@
+"""Edits a client's settings file, and keeps the record with which that can be undone."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple, Union
+
+from afclaude_translation import limits
+from afclaude_translation.errors import GatewayError
+from afclaude_translation.jsonutil import (
+    MalformedJSONError,
+    decode,
+    digest,
+    encode,
+    get_objects,
+    get_strings,
+    optional,
+    require,
+)
+
+from ..system import files
+from .json_document import JsonDocument
+from .toml_document import TomlDocument
+
+Document = Union[JsonDocument, TomlDocument]
+Key = tuple[str, ...]
+
+CLIENTS = ("claude-code", "codex")
+_VERSION = 1
+_UNTOUCHED = "It was left as it is. Correct it, then run this again."
+
+
+class Change(NamedTuple):
+    """One value that was set, in the file's own syntax."""
+
+    key: Key
+    before: str | None
+    after: str
+
+
+class Connection(NamedTuple):
+    """What `connect` did to a file."""
+
+    path: Path
+    original: str | None  # the whole text before, or None if there was no file
+    written_hash: str  # of the whole text after
+    changes: list[Change]
+    command: list[str]  # how the client runs afclaude
+    port: int
+    models: list[str]
+
+
+def connected_clients() -> list[str]:
+    """Returns the clients that are connected."""
+    return [client for client in CLIENTS if _record_path(client).exists()]
+
+
+def find(client: str) -> Connection | None:
+    """Returns a client's connection, if it has one."""
+    path = _record_path(client)
+    if not path.exists():
+        return None
+    with contextlib.suppress(MalformedJSONError):
+        stored = decode(path.read_bytes())
+        if stored.get("v") == _VERSION:
+            changes = []
+            for change in get_objects(stored, "changes"):
+                key = tuple(get_strings(change, "key"))
+                changes.append(
+                    Change(key, optional(change, "before", str), require(change, "after", str))
+                )
+            return Connection(
+                path=Path(require(stored, "path", str)),
+                original=optional(stored, "original", str),
+                written_hash=require(stored, "written_hash", str),
+                changes=changes,
+                command=get_strings(stored, "command"),
+                port=require(stored, "port", int),
+                models=get_strings(stored, "models"),
+            )
+    hint = "Remove afclaude's entries from the client's settings by hand, then delete that file."
+    raise GatewayError(f"{path} is damaged, or from a newer afclaude.", hint)
+
+
+def users_text(client: str, path: Path) -> str | None:
+    """Returns a client's file as it would be without its connection. None stands for no file."""
+    connection = find(client)
+    if connection is not None and connection.path != path:
+        hint = f"First run:\n  afclaude disconnect {client}"
+        raise GatewayError(f"{client} is connected through another file, {connection.path}.", hint)
+    text = _read(path)
+    if connection is None or text is None:
+        parse(path, text)
+        return text
+    return _undo(connection, text)
+
+
+def connect(client: str, planned: Connection, values: Mapping[Key, str]) -> list[Change]:
+    """Sets values in `planned.original`, writes the result, and returns the changes."""
+    document = parse(planned.path, planned.original)
+    changes = []
+    with _reporting(planned.path):
+        for key, value in _in_order_of_setting(document, values).items():
+            before = document.get(key)
+            if before is None or not document.is_equal(before, value):
+                changes.append(Change(key, before, value))
+                document.set(key, value)
+    stored = planned._replace(written_hash=digest(document.text, 64))._asdict()
+    stored |= {"path": str(planned.path), "changes": [change._asdict() for change in changes]}
+    # The record comes first, so that no edit is ever without one.
+    record_path = _record_path(client)
+    earlier_record = _read(record_path)
+    files.replace(record_path, encode({"v": _VERSION, **stored}), durable=True)
+    try:
+        _write(planned.path, document.text)
+    except GatewayError:
+        _write(record_path, earlier_record)
+        raise
+    return changes
+
+
+def disconnect(client: str) -> Connection | None:
+    """Undoes a client's connection, and returns it."""
+    connection = find(client)
+    if connection is None:
+        return None
+    text = _read(connection.path)
+    if text is not None:
+        _write(connection.path, _undo(connection, text))
+    _record_path(client).unlink()
+    return connection
+
+
+def overwritten_keys(connection: Connection) -> list[Key]:
+    """Returns the keys that no longer have the value that `connect` gave them."""
+    document = parse(connection.path, _read(connection.path))
+    changes = [change for change in connection.changes if not _is_parent(change, connection)]
+    return [change.key for change in changes if not _holds(document, change.key, change.after)]
+
+
+def parse(path: Path, text: str | None) -> Document:
+    """Returns a file's text as a document, or raises GatewayError."""
+    kind: Callable[[str], Document] = TomlDocument if path.suffix == ".toml" else JsonDocument
+    with _reporting(path):
+        return kind(text or "")
+
+
+def _in_order_of_setting(document: Document, values: Mapping[Key, str]) -> dict[Key, str]:
+    """JSON needs each missing parent first, and puts a new member before the others."""
+    if isinstance(document, TomlDocument):
+        return dict(values)
+    ordered = {}
+    for key in reversed(list(values)):
+        if len(key) > 1 and document.get(key[:-1]) is None:
+            ordered[key[:-1]] = "{}"
+        ordered[key] = values[key]
+    return ordered
+
+
+def _undo(connection: Connection, text: str) -> str | None:
+    """A value that the user has changed since stays as they made it."""
+    if digest(text, 64) == connection.written_hash:
+        return connection.original
+    document = parse(connection.path, text)
+    _forget_chosen_model(document, connection)
+    for change in reversed(connection.changes):
+        is_own_table = isinstance(document, TomlDocument) and len(change.key) > 1
+        if is_own_table or _holds(document, change.key, change.after):
+            _restore(document, change.key, change.before)
+    return document.text
+
+
+def _forget_chosen_model(document: Document, connection: Connection) -> None:
+    """Both clients save the choice made in their picker, which means nothing without afclaude."""
+    chosen = (document.get(("model",)) or "")[1:-1].removesuffix("[1m]")
+    if chosen in connection.models:
+        original = parse(connection.path, connection.original)
+        _restore(document, ("model",), original.get(("model",)))
+
+
+def _restore(document: Document, key: Key, value: str | None) -> None:
+    if value is None:
+        document.remove(key)
+    else:
+        document.set(key, value)
+
+
+def _holds(document: Document, key: Key, value: str) -> bool:
+    current = document.get(key)
+    return current is not None and document.is_equal(current, value)
+
+
+def _is_parent(change: Change, connection: Connection) -> bool:
+    return any(other.key[:-1] == change.key for other in connection.changes)
+
+
+def _record_path(client: str) -> Path:
+    return files.home_folder() / "service" / f"{client}.json"
+
+
+def _read(path: Path) -> str | None:
+    with _reporting(path):
+        if not path.exists():
+            return None
+        if path.stat().st_size > limits.CLIENT_FILE_BYTES:
+            raise ValueError(f"it is larger than {limits.CLIENT_FILE_BYTES // limits.MB} MB")
+        return path.read_bytes().decode()
+
+
+def _write(path: Path, text: str | None) -> None:
+    try:
+        if text is None:
+            path.resolve().unlink(missing_ok=True)
+        else:
+            files.replace(path, text.encode(), durable=True, keep_mode=True)
+    except OSError as error:
+        raise GatewayError(f"Cannot write {path}: {error.strerror}.", "It is unchanged.") from None
+
+
+@contextlib.contextmanager
+def _reporting(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError:
+        raise GatewayError(f"Cannot read {path}: it is not UTF-8.", _UNTOUCHED) from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise GatewayError(f"Cannot read {path}: {error}.", _UNTOUCHED) from None

@@ -1,0 +1,66 @@
+"""`doctor`'s checks of the clients. Each returns what it saw, or raises GatewayError."""
+
+from __future__ import annotations
+
+import os
+
+from afclaude_translation.errors import GatewayError
+
+from ..clients import claude_code, connections
+from ..service import control
+
+_VITAL_KEYS = ("apiKeyHelper", "ANTHROPIC_BASE_URL", "model_provider", "afclaude_service")
+
+
+async def find_claude() -> str:
+    """Claude Code is one client among several, so its absence is no failure."""
+    try:
+        return claude_code.locate()
+    except GatewayError:
+        return "Not installed. Only `launch` needs it."
+
+
+async def check_claude_settings() -> str:
+    """Looks for settings that would take Claude Code's requests past the gateway."""
+    for path in claude_code.managed_files():
+        if names := claude_code.conflicting_settings(path):
+            message = f"{path} sets {', '.join(names)}, and managed settings beat afclaude's."
+            raise GatewayError(message, "Ask your administrator to remove that.")
+    paths = claude_code.user_files()
+    is_connected = "claude-code" in connections.connected_clients()
+    if is_connected:
+        paths = [path for path in paths if path != paths[0]]
+    overridden = []
+    for path in paths:
+        if names := claude_code.conflicting_settings(path):
+            overridden.append(f"{', '.join(names)} in {path}")
+    if overridden and is_connected:
+        message = f"In this project, {'; '.join(overridden)} beats the connection."
+        raise GatewayError(message, "Remove that, or use `afclaude launch` here.")
+    for name in claude_code.PROVIDER_VARIABLES:
+        if os.environ.get(name):
+            overridden.append(f"the variable {name}")
+    if not overridden:
+        return "Nothing conflicts with afclaude."
+    return f"`launch` overrides, for its own run, {'; '.join(overridden)}."
+
+
+async def check_connection(client: str) -> str:
+    """Checks that a connected client would reach the service, which is started if need be."""
+    again = f"Run this again:\n  afclaude connect {client}"
+    connection = connections.find(client)
+    if connection is None:
+        return "It is not connected."
+    for path in connection.command[:2]:  # Python, and afclaude
+        if not os.path.exists(path):
+            message = f"{connection.path} runs {path}, which has been moved or deleted."
+            raise GatewayError(message, again)
+    lost = [key for key in connections.overwritten_keys(connection) if key[-1] in _VITAL_KEYS]
+    if lost:
+        names = ", ".join(".".join(key) for key in lost)
+        raise GatewayError(f"In {connection.path}, {names} has been changed since.", again)
+    port = control.ensure_running().port
+    if port != connection.port:
+        message = f"{connection.path} names port {connection.port}, and the service has {port}."
+        raise GatewayError(message, again)
+    return f"{connection.path} leads to the service on port {port}."

@@ -1,0 +1,85 @@
+"""`afclaude service start|stop`, and `service run`, which is the service's own process."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import signal
+
+from afclaude_translation import limits
+from afclaude_translation.errors import GatewayError
+
+from ..azure.tokens import credential_for
+from ..clients import connections
+from ..config import loader
+from ..config.settings import Settings, not_configured_error
+from ..net.server import Exchange, listen
+from ..proxy.dispatcher import Dispatcher
+from ..server.access import AccessPolicy
+from ..server.gateway import Gateway
+from ..server.routes import HttpEndpoint
+from ..service import control, state
+from ..service.reloading import SettingsWatcher
+from ..system import signals, terminal
+from ..system.log import start_logging
+
+
+async def run(options: argparse.Namespace) -> int:
+    """Does what the action says."""
+    if options.action == "run":
+        await _serve(load_settings(options.config), options.config)
+    elif options.action == "stop":
+        terminal.say(
+            "The service has stopped." if control.stop() else "The service is not running."
+        )
+    else:
+        terminal.say(f"The service is running on http://127.0.0.1:{_start(options.config).port}.")
+    return 0
+
+
+def load_settings(config: str | None) -> Settings:
+    """Returns the service's settings. It serves every project, so none of them has a say."""
+    settings = loader.load(config, search_project=False)
+    if not settings.models:
+        raise not_configured_error()
+    return settings
+
+
+def _start(config: str | None) -> state.Running:
+    if connections.connected_clients() and not config:  # they rely on what `connect` recorded
+        return control.ensure_running()
+    settings = load_settings(config)
+    startup = control.startup_from_shell(settings, config)
+    return control.ensure_running(startup, settings.app.service_port)
+
+
+async def _serve(settings: Settings, config: str | None) -> None:
+    port = settings.app.service_port
+    listener = listen("127.0.0.1", port, "AFClaude__Service__Port")
+    access = AccessPolicy(state.ensure_token(), is_loopback_only=True)
+    lock = state.announce(port)
+    if lock is None:
+        raise GatewayError("The service is running already.")
+    start_logging(settings.app.home, echo=False)
+    target = settings.models[settings.roles["Default"]][0]
+    credential_for(target.sign_in, target.endpoint.identity).prefetch()
+    stop_signals: asyncio.Queue[int] = asyncio.Queue()
+
+    async def serve_stop(dispatcher: Dispatcher, exchange: Exchange) -> None:
+        exchange.respond(200, {}, b"{}")
+        stop_signals.put_nowait(signal.SIGTERM)
+
+    with (
+        Dispatcher(settings) as dispatcher,
+        signals.handled(stop_signals.put_nowait, "SIGINT", "SIGTERM", "SIGBREAK"),
+    ):
+        stop_endpoint = HttpEndpoint("POST", control.STOP_PATH, serve_stop)
+        gateway = Gateway(
+            dispatcher, access, f"http://127.0.0.1:{port}", "service", [stop_endpoint]
+        )
+        gateway.before_request = SettingsWatcher(dispatcher, config).check
+        await gateway.start(listener)
+        await stop_signals.get()
+        gateway.stop_accepting()
+        lock.release()  # its successor can start while the last requests finish
+        await gateway.stop(limits.SERVICE_DRAIN_SECONDS)

@@ -1,0 +1,71 @@
+"""`afclaude status`: this user's running gateways, and the state of their targets."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import time
+
+from afclaude_translation.jsonutil import JSON, without
+
+from ..storage import registry
+from ..system import files, terminal
+from . import status_line
+
+
+async def run(options: argparse.Namespace) -> int:
+    """Prints the gateways."""
+    if options.line:
+        status_line.print_line()
+        return 0
+    gateways = [_as_of_now(stored) for stored in registry.running_gateways(files.home_folder())]
+    if options.json:
+        print(json.dumps(gateways, indent=2))
+    else:
+        print("\n\n".join(map(_format_gateway, gateways)) or "No gateway is running.")
+    return 0
+
+
+def _as_of_now(stored: JSON) -> JSON:
+    age = max(time.time() - stored["time"], 0)
+    targets = [_target_as_of_now(target, age) for target in stored["targets"]]
+    return {**without(stored, "time"), "targets": targets}
+
+
+def _target_as_of_now(stored: JSON, age: float) -> JSON:
+    target = without(stored, "failing_seconds", "throttled_seconds")
+    target |= {"state": "ready", "ready_in_seconds": 0}
+    for state in ("throttled", "failing"):
+        seconds = math.ceil(stored[f"{state}_seconds"] - age)
+        if seconds > 0:
+            target |= {"state": state, "ready_in_seconds": seconds}
+    limit = stored["tokens_per_minute"]
+    target["tokens_left"] = None
+    if limit:
+        refilled = stored["tokens_left"] + age * limit / 60
+        target["tokens_left"] = int(min(max(refilled, 0), limit))
+    return target
+
+
+def _format_gateway(gateway: JSON) -> str:
+    rows = [["Deployment", "Where", "Model", "State", "Quota left"]]
+    notes = []
+    for target in gateway["targets"]:
+        state = target["state"]
+        if target["ready_in_seconds"]:
+            state += f" {target['ready_in_seconds']} s"
+        where = target["region"] or target["endpoint"].partition("://")[2].partition(".")[0]
+        rows.append([target["deployment"], where, target["model"] or "?", state, _quota_of(target)])
+        if target["adjustments"]:
+            note = f"For {target['deployment']}, {'; '.join(target['adjustments'])}."
+            notes.append(terminal.wrap(note, indent="  "))
+    title = f"{gateway['command']}, on {gateway['url']}, process {gateway['pid']}"
+    return "\n".join([terminal.printable(title), terminal.table(rows), *notes])
+
+
+def _quota_of(target: JSON) -> str:
+    if not target["tokens_per_minute"]:
+        return "?"
+    left = terminal.abbreviate(target["tokens_left"])
+    return f"{left} of {terminal.abbreviate(target['tokens_per_minute'])}"

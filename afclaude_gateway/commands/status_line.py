@@ -1,0 +1,62 @@
+"""`afclaude status --line`: Claude Code's status line. It reads just one small file."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import sys
+import time
+
+from ..storage import sessions
+from ..system import files
+
+_MAX_INPUT_BYTES = 2**20
+_MAX_NAME_LENGTH = 40
+
+
+def print_line() -> None:
+    """Prints the line for the session that Claude Code describes on stdin."""
+    session_id = os.environ.get("CLAUDE_CODE_SESSION_ID", "")
+    asked_model = ""
+    if sys.stdin is not None and not sys.stdin.isatty():
+        with contextlib.suppress(ValueError, TypeError, LookupError, RecursionError):
+            given = json.loads(sys.stdin.buffer.read(_MAX_INPUT_BYTES))
+            session_id = str(given["session_id"])
+            asked_model = str(given["model"]["id"]).removesuffix("[1m]")
+    line = format_line(sessions.read(files.home_folder(), session_id), asked_model, time.time())
+    sys.stdout.buffer.write(line.encode(errors="replace") + b"\n")
+
+
+def format_line(session: sessions.Session, asked_model: str, now: float) -> str:
+    """Returns the line."""
+    answers = session["answers"]
+    answer = answers.get(asked_model)
+    if answer is None and answers and not asked_model:
+        answer = list(answers.values())[-1]
+    parts = [_plain(asked_model) or "afclaude"]
+    if answer:
+        parts = [f"{_plain(answer['model'])} ({_plain(answer['place'])})"]
+    parts.append(_format_cost(session))
+    if session["input"]:
+        parts.append(f"{session['cached'] / session['input']:.0%} cached")
+    if answer and answer["failed_over_from"]:
+        parts.append(f"failed over from {_plain(answer['failed_over_from'])}")
+    if session["waiting_until"] > now:
+        parts.append(f"waiting {math.ceil(session['waiting_until'] - now)} s for quota")
+    elif answer and answer["waited_seconds"]:
+        parts.append(f"waited {answer['waited_seconds']} s for quota")
+    if session["budget_share"]:
+        parts.append(f"{session['budget_share']:.0%} of today's budget")
+    return " | ".join(parts)
+
+
+def _format_cost(session: sessions.Session) -> str:
+    if not session["unpriced_requests"]:
+        return f"${session['usd']:.2f}"
+    return f"${session['usd']:.2f} + unknown" if session["usd"] else "cost unknown"
+
+
+def _plain(name: str) -> str:
+    return "".join(char if char.isprintable() else "?" for char in name[:_MAX_NAME_LENGTH])

@@ -1,0 +1,35 @@
+"""What the user is told only once."""
+
+from __future__ import annotations
+
+import logging
+
+from ..config.settings import Target
+
+_MAX_NOTICES = 1000
+_MAX_CHANGES = 50
+
+
+class Notices:
+    """Logs each notice the first time, and remembers what was changed for each target."""
+
+    def __init__(self) -> None:
+        self._told: set[str] = set()
+        self._changes: dict[str, list[str]] = {}
+
+    def tell(self, notice: str) -> None:
+        """Logs a notice, if it is new."""
+        if notice not in self._told and len(self._told) < _MAX_NOTICES:
+            self._told.add(notice)
+            logging.warning("%s", notice)
+
+    def tell_change(self, target: Target, change: str) -> None:
+        """Tells of something that was left out of a request, or altered in it."""
+        changes = self._changes.setdefault(target.key, [])
+        self.tell(f"For {target.deployment}, {change}.")
+        if change not in changes and len(changes) < _MAX_CHANGES:
+            changes.append(change)
+
+    def changes_for(self, target: Target) -> list[str]:
+        """Returns what was left out of a target's requests, or altered in them."""
+        return self._changes.get(target.key, [])

@@ -1,0 +1,109 @@
+"""Usage added up by one key, with its cost."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from afclaude_translation.usage import Usage
+
+from ..proxy.pricing import Pricing
+from ..storage import usage_rows
+from ..storage.usage_rows import Row
+
+UNKNOWN = "(unknown)"
+
+
+class PricedRow(NamedTuple):
+    """A row with its underlying model and its costs. None is unknown."""
+
+    row: Row
+    model: str
+    estimate: float | None
+    typed_cost: float | None
+
+
+class Summary(NamedTuple):
+    """The rows that have one name."""
+
+    name: str
+    totals: Row
+    estimate: float | None  # at list prices, of the tokens that have one
+    unpriced_tokens: int
+    typed_cost: float | None
+
+
+_NAMES: dict[str, Callable[[PricedRow], tuple[str, ...]]] = {
+    "deployment": lambda priced: (priced.row.deployment, priced.row.resource),
+    "model": lambda priced: (priced.model,),
+    "project": lambda priced: (priced.row.project or UNKNOWN,),
+    "session": lambda priced: (priced.row.session or UNKNOWN,),
+    "day": lambda priced: (priced.row.day,),
+}
+
+
+def price(rows: Iterable[Row], pricing: Pricing) -> list[PricedRow]:
+    """Returns the rows with their costs."""
+    return [
+        PricedRow(row, pricing.model_of(row), pricing.estimate(row), pricing.typed_cost(row))
+        for row in rows
+    ]
+
+
+def group(rows: Iterable[PricedRow], key: str) -> dict[tuple[str, ...], list[PricedRow]]:
+    """Returns the rows that belong together by a key."""
+    name_of = _NAMES[key]
+    groups: dict[tuple[str, ...], list[PricedRow]] = {}
+    for priced in rows:
+        groups.setdefault(name_of(priced), []).append(priced)
+    return groups
+
+
+def summarize_by(rows: Iterable[PricedRow], key: str) -> list[Summary]:
+    """Returns a summary for each name: days in order, and anything else the costliest first."""
+    summaries = [summarize(names[0], each) for names, each in sorted(group(rows, key).items())]
+    if key != "day":
+        summaries.sort(key=lambda summary: summary.estimate or 0, reverse=True)
+    return summaries
+
+
+def summarize(name: str, rows: Sequence[PricedRow]) -> Summary:
+    """Adds up some rows."""
+    unpriced = sum(each.row.input + each.row.output for each in rows if each.estimate is None)
+    estimate = _sum_of_known([each.estimate for each in rows])
+    if unpriced and not estimate:
+        estimate = None
+    totals = usage_rows.add_up([each.row for each in rows])
+    return Summary(
+        name, totals, estimate, unpriced, _sum_of_known([each.typed_cost for each in rows])
+    )
+
+
+def cache_savings(rows: Iterable[PricedRow], pricing: Pricing) -> float:
+    """Returns how much more the priced rows would have cost with no prompt cache."""
+    saved = 0.0
+    for priced in rows:
+        list_price = pricing.list_price(priced.row)
+        if list_price and priced.estimate is not None:
+            uncached = Usage(input=priced.row.input, output=priced.row.output)
+            saved += list_price.cost(uncached) - priced.estimate
+    return saved
+
+
+def format_estimate(summary: Summary) -> str:
+    """Returns a summary's cost for a person. A plus says that some of it is unknown."""
+    if summary.estimate is None:
+        return "unknown"
+    return f"${summary.estimate:,.2f}" + ("+" if summary.unpriced_tokens else "")
+
+
+def label_of(summary: Summary, all_summaries: Sequence[Summary]) -> str:
+    """Returns a deployment's name, with its resource if another has the same name."""
+    if sum(other.name == summary.name for other in all_summaries) == 1:
+        return summary.name
+    return f"{summary.name} on {summary.totals.resource.partition('.services.')[0]}"
+
+
+def _sum_of_known(costs: list[float | None]) -> float | None:
+    known = [cost for cost in costs if cost is not None]
+    return sum(known) if known else None

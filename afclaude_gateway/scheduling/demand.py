@@ -1,0 +1,85 @@
+"""What the scheduler needs to know about a request: its conversation and its size."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from afclaude_translation.adjustments.fields import OUTPUT_LIMITS
+from afclaude_translation.model import ClientRequest
+from afclaude_translation.usage import estimate_tokens
+
+_BYTES_PER_TOKEN = 4
+_INSTRUCTION_ROLES = ("system", "developer")
+
+
+class Demand(NamedTuple):
+    """One request. The keys are equal for the requests of one conversation."""
+
+    conversation: Hashable
+    opening: Hashable  # a session's side calls start differently, and so have other caches
+    is_first_turn: bool
+    is_named: bool  # by the client; or else another's first turn may have the same key
+    prompt_tokens: int
+    output_limit: int
+
+
+def measure(request: ClientRequest, model: str) -> Demand:
+    """Returns the demand of a request for a model."""
+    history = request.body.get("messages") or request.body.get("input")
+    items = history if isinstance(history, list) else [{"role": "user", "content": history}]
+    items = [item for item in items if isinstance(item, dict)]
+    opening = hash((model, *_opening_texts(items)))
+    previous_id = request.body.get("previous_response_id")
+    conversation: Hashable = opening
+    if previous_id:
+        conversation = stored_response_key(str(previous_id))
+    elif request.conversation:
+        conversation = hash((model, request.conversation, request.agent))
+    return Demand(
+        conversation=conversation,
+        opening=opening,
+        is_first_turn=not previous_id and all(map(_is_from_client, items)),
+        is_named=bool(request.conversation),
+        prompt_tokens=0 if request.dialect == "count_tokens" else _prompt_tokens(request),
+        output_limit=_output_limit(request),
+    )
+
+
+def stored_response_key(response_id: str) -> Hashable:
+    """Returns the conversation of a request that continues a response stored on a deployment."""
+    return hash(("response", response_id))
+
+
+def _opening_texts(items: list[dict[str, object]]) -> list[str]:
+    """Returns the text up to the user's first message. Cache markers move, so they stay out."""
+    texts = []
+    for item in items:
+        content = item.get("content")
+        for part in content if isinstance(content, list) else [content]:
+            text = part.get("text") if isinstance(part, dict) else part
+            if isinstance(text, str):
+                texts.append(text)
+        if item.get("role") not in _INSTRUCTION_ROLES:
+            break
+    return texts
+
+
+def _is_from_client(item: dict[str, object]) -> bool:
+    return item.get("role") in ("user", *_INSTRUCTION_ROLES)
+
+
+def _prompt_tokens(request: ClientRequest) -> int:
+    """Azure too goes by the length. The slower estimate leaves out an attachment's bytes."""
+    by_length = len(request.raw) // _BYTES_PER_TOKEN
+    if b"base64" in request.raw:
+        return min(by_length, estimate_tokens(request.body))
+    return by_length
+
+
+def _output_limit(request: ClientRequest) -> int:
+    for name in OUTPUT_LIMITS:
+        limit = request.body.get(name)
+        if type(limit) is int and limit > 0:
+            return limit
+    return 0

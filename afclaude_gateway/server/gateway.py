@@ -1,0 +1,105 @@
+"""A running gateway. `--http`, `launch`, `exec` and the service are all this one."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import socket
+import time
+from collections.abc import Callable, Sequence
+
+from afclaude_translation.jsonutil import Output
+
+from ..config.settings import Target
+from ..net.server import Exchange, Server
+from ..proxy.dispatcher import Dispatcher
+from ..storage.registry import Registration
+from ..system import files
+from .access import AccessPolicy
+from .routes import HttpEndpoint, Router
+
+_PUBLISH_SECONDS = 0.5
+
+
+class Gateway:
+    """Serves a socket, and keeps its entry for `afclaude status` up to date."""
+
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        access: AccessPolicy,
+        url: str,
+        command: str,
+        more_endpoints: Sequence[HttpEndpoint] = (),
+    ) -> None:
+        """`command` says how it was started, such as "launch"."""
+        self.dispatcher = dispatcher
+        self.router = Router(dispatcher, access, more_endpoints)
+        self.url = url
+        self.token = access.token
+        self._command = command
+        self._server = Server(self._serve)
+        self._registration = Registration(files.home_folder())
+        self._publishing: asyncio.TimerHandle | None = None
+        self.before_request: Callable[[], None] = lambda: None
+        dispatcher.accounting.are_clients_local = access.is_loopback_only
+
+    async def start(self, listener: socket.socket) -> None:
+        """Starts to serve."""
+        self._publish()
+        self.dispatcher.on_change = self._publish_soon
+        await self._server.start(listener)
+
+    def stop_accepting(self) -> None:
+        """Frees the port, and leaves the list of running gateways."""
+        self.dispatcher.on_change = lambda is_urgent: None
+        if self._publishing:
+            self._publishing.cancel()
+        self._registration.close()
+        self._server.stop_accepting()
+
+    async def stop(self, seconds: float) -> None:
+        """Stops, after giving running requests some time."""
+        self.stop_accepting()
+        await self._server.stop(seconds)
+
+    async def _serve(self, exchange: Exchange) -> None:
+        self.before_request()
+        await self.router(exchange)
+
+    def _publish_soon(self, is_urgent: bool) -> None:
+        if self._publishing and is_urgent:
+            self._publishing.cancel()
+        if is_urgent or self._publishing is None:
+            delay = 0 if is_urgent else _PUBLISH_SECONDS
+            self._publishing = asyncio.get_running_loop().call_later(delay, self._publish)
+
+    def _publish(self) -> None:
+        self._publishing = None
+        targets = [self._describe(target) for target in self.dispatcher.settings.targets]
+        self._registration.publish(
+            {
+                "pid": os.getpid(),
+                "url": self.url,
+                "command": self._command,
+                "time": time.time(),
+                "targets": targets,
+            }
+        )
+
+    def _describe(self, target: Target) -> Output:
+        """Times are given as seconds from now, so that a reader can tell what still holds."""
+        now = time.monotonic()
+        (candidate,) = self.dispatcher.deployments.candidates_for([target])
+        state = self.dispatcher.scheduler.state_of(candidate, now)
+        return {
+            "deployment": target.deployment,
+            "endpoint": str(target.endpoint),
+            "model": self.dispatcher.deployments.model_of(target) or None,
+            "region": target.region or None,
+            "failing_seconds": state.failing_until - now,
+            "throttled_seconds": state.throttled_seconds(now),
+            "tokens_per_minute": state.quota.limit(now),
+            "tokens_left": state.quota.level(now),
+            "adjustments": self.dispatcher.notices.changes_for(target),
+        }

@@ -1,0 +1,1 @@
+"""The background gateway that connected clients use: finding, starting and stopping it."""

@@ -1,0 +1,81 @@
+"""The service's files. `afclaude token` runs often, so this module imports little.
+
+The service writes `state.json` once it has its port, and then holds `running.lock` for as long as
+it listens. While the lock is held, whatever answers on that port is therefore the service.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from pathlib import Path
+
+from ..system import files, invocation, locks
+
+_VERSION = 1
+_TOKEN_BYTES = 32
+
+
+class Running:
+    """A service that is listening."""
+
+    def __init__(self, pid: int, port: int, path: str, stamp: list[int]) -> None:
+        self.pid = pid
+        self.port = port
+        self.path = path
+        self.stamp = stamp
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether this copy of afclaude has replaced, or is newer than, the one that it runs."""
+        stamp = invocation.build_stamp()
+        if self.path == str(invocation.own_path()):
+            return stamp != self.stamp
+        return stamp > self.stamp
+
+
+def folder() -> Path:
+    """Returns the folder of the service's files."""
+    return files.home_folder() / "service"
+
+
+def find_running() -> Running | None:
+    """Returns the running service, if there is one."""
+    if locks.is_held(folder() / "running.lock"):
+        with contextlib.suppress(OSError, ValueError, TypeError, LookupError):
+            stored = json.loads((folder() / "state.json").read_bytes())
+            return Running(stored["pid"], stored["port"], stored["path"], stored["stamp"])
+    return None
+
+
+def announce(port: int) -> locks.Lock | None:
+    """Makes this process the running service. Returns its lock, or None if another one is."""
+    if locks.is_held(folder() / "running.lock"):
+        return None
+    stored = {
+        "v": _VERSION,
+        "pid": os.getpid(),
+        "port": port,
+        "path": str(invocation.own_path()),
+        "stamp": invocation.build_stamp(),
+    }
+    files.replace(folder() / "state.json", json.dumps(stored).encode())
+    lock = locks.Lock(folder() / "running.lock")
+    return lock if lock.acquire(timeout=2) else None
+
+
+def read_token() -> str:
+    """Returns the service's token, or "" if there is none or it is damaged."""
+    with contextlib.suppress(OSError, ValueError):
+        token = bytes.fromhex((folder() / "token").read_text("ascii"))
+        if len(token) == _TOKEN_BYTES:
+            return token.hex()
+    return ""
+
+
+def ensure_token() -> str:
+    """Returns the token, after making one if need be. It lasts, since clients keep it."""
+    if not read_token():
+        files.replace(folder() / "token", os.urandom(_TOKEN_BYTES).hex().encode(), durable=True)
+    return read_token()

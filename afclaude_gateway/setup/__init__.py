@@ -1,0 +1,1 @@
+"""What `afclaude setup` does: from discovered deployments to a settings file."""

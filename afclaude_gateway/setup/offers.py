@@ -1,0 +1,94 @@
+"""The discovered deployments that afclaude can use, and how they compare. Pure."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from afclaude_translation import catalog
+from afclaude_translation.jsonutil import JSON, drop_none
+
+from ..azure import boundaries
+from ..azure.boundaries import Boundary
+from ..azure.discovery import Deployment, Resource
+
+# One request of a coding agent is about this large, so a smaller quota is for tests.
+_MIN_USEFUL_QUOTA = 30_000
+
+
+class Offer(NamedTuple):
+    """One deployment on its resource."""
+
+    resource: Resource
+    deployment: Deployment
+
+    @property
+    def key(self) -> str:
+        """The same as `Target.key`."""
+        return f"{self.resource.endpoint.identity} {self.deployment.name}"
+
+    @property
+    def api(self) -> str | None:
+        """The `Api` setting, or None if afclaude cannot serve the model."""
+        return catalog.api_for(self.deployment.model, self.deployment.vendor)
+
+    @property
+    def boundary(self) -> Boundary:
+        """Where it may process data. An unknown SKU is comparable only with its like."""
+        sku = self.deployment.sku
+        region = self.resource.location
+        return boundaries.boundary_of(sku, region) or Boundary(f"unknown ({sku or '?'}, {region})")
+
+    @property
+    def retires(self) -> str:
+        """The date on which the model is retired, or "" if none is known."""
+        return catalog.limits_of(self.deployment.model).retires
+
+    @property
+    def merit(self) -> tuple[bool, int]:
+        """Higher is better. Provisioned capacity is paid for already."""
+        return boundaries.is_provisioned(self.deployment.sku), self.deployment.tokens_per_minute
+
+    @property
+    def is_tiny(self) -> bool:
+        """Whether its quota is too small for daily work."""
+        return 0 < self.deployment.tokens_per_minute < _MIN_USEFUL_QUOTA
+
+    def facts(self) -> JSON:
+        """Returns the settings that describe it, which a later search brings up to date."""
+        facts = {
+            "Model": self.deployment.model or None,
+            "Sku": self.deployment.sku or None,
+            "Region": self.resource.location or None,
+            "TokensPerMinute": self.deployment.tokens_per_minute or None,
+        }
+        return drop_none(facts)
+
+    def target(self) -> JSON:
+        """Returns it as a target in the settings."""
+        subscription = self.resource.subscription
+        access = {
+            "Api": self.api,
+            "Tenant": subscription.tenant,
+            "Subscription": subscription.id,
+            "Scope": subscription.cloud.scope or None,
+        }
+        address = {"Endpoint": f"{self.resource.endpoint}/", "Deployment": self.deployment.name}
+        return address | self.facts() | drop_none(access)
+
+    def can_share_load_with(self, first: Offer) -> bool:
+        """Returns whether spreading conversations over both costs no more than using the first."""
+        if self.deployment.sku != first.deployment.sku:
+            return False
+        return not self.is_tiny and not boundaries.is_provisioned(first.deployment.sku)
+
+
+def offers_in(resources: list[Resource]) -> list[Offer]:
+    """Returns the deployments that answer requests in real time, on an API that afclaude has."""
+    offers = {}
+    for resource in resources:
+        for deployment in resource.deployments:
+            offer = Offer(resource, deployment)
+            is_printable = (deployment.name + deployment.model + deployment.sku).isprintable()
+            if offer.api and is_printable and not boundaries.is_batch(deployment.sku):
+                offers[offer.key] = offer
+    return list(offers.values())

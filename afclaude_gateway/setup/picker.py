@@ -1,0 +1,147 @@
+"""The questions that `setup` asks at a terminal."""
+
+from __future__ import annotations
+
+import getpass
+import re
+import signal
+import sys
+from collections.abc import Callable
+from typing import TypeVar
+
+from afclaude_translation.errors import GatewayError
+from afclaude_translation.jsonutil import JSON
+
+from ..azure.endpoint import Endpoint
+from ..config import keys, tree
+from ..system import terminal
+from .offers import Offer
+
+T = TypeVar("T")
+
+
+def choose(offers: list[Offer], default: list[Offer]) -> list[Offer]:
+    """Shows the deployments and returns those chosen. None at all means that one will be typed."""
+    _show(offers, default)
+    show("\n  0  Type an endpoint and a deployment\n")
+    show(
+        terminal.wrap(
+            "Type numbers such as 1 4-6, or all. Those with a minus are left out: -2 -9-11."
+        )
+    )
+
+    def parse(line: str) -> list[Offer]:
+        if not line:
+            return default
+        return [offers[number - 1] for number in parse_numbers(line, default_numbers, len(offers))]
+
+    default_numbers = [number for number, offer in enumerate(offers, 1) if offer in default]
+    label = "all" if len(default) == len(offers) else "those marked *"
+    return _ask(f"Which deployments? [{label}] ", parse)
+
+
+def parse_numbers(line: str, default: list[int], count: int) -> list[int]:
+    """Returns the numbers that an answer means, or raises ValueError."""
+    if line == "0":
+        return []
+    included: set[int] = set()
+    excluded: set[int] = set()
+    for word in re.findall(r"[^\s,;.]+", line.lower().replace("all", f"1-{count}")):
+        match = re.fullmatch(r"(-?)([0-9]{1,6})(?:-([0-9]{1,6}))?", word)
+        if not match or not 1 <= int(match[2]) <= int(match[3] or match[2]) <= count:
+            raise ValueError(f"must be numbers from 1 to {count}, or 0")
+        numbers = range(int(match[2]), int(match[3] or match[2]) + 1)
+        (excluded if match[1] else included).update(numbers)
+    chosen = sorted((included or set(default)) - excluded)
+    if not chosen:
+        raise ValueError("must leave at least one deployment")
+    return chosen
+
+
+def type_target(needs_tenant: bool, needs_key: bool) -> JSON:
+    """Asks for an endpoint and a deployment, and returns them as a target."""
+    url = _ask("Endpoint: ", _checked_as("Endpoint"))
+    target = {"Endpoint": url, "Deployment": _ask("Deployment: ", _checked_as("Deployment"))}
+    if url.startswith("http://"):
+        return target | {"Auth": "none"}
+    if needs_key:
+        key = _ask("API key (not shown): ", _checked_as("ApiKey"), is_secret=True)
+        return target | {"Auth": "key", "ApiKey": key}
+    if needs_tenant:
+        check = _checked_as("Tenant")
+        if tenant := _ask("Tenant [az's current one]: ", lambda line: line and check(line)):
+            target["Tenant"] = tenant
+    return target
+
+
+def confirm(question: str, default: bool) -> bool:
+    """Asks a question that takes yes or no."""
+
+    def parse(line: str) -> bool:
+        if line.lower() not in ("", "y", "yes", "n", "no"):
+            raise ValueError("must be y or n")
+        return line.lower().startswith("y") if line else default
+
+    return _ask(f"{question} {'[Y/n]' if default else '[y/N]'} ", parse)
+
+
+def show(text: str) -> None:
+    """Prints on stderr, since under `launch` the output belongs to Claude Code."""
+    print(text, file=sys.stderr, flush=True)
+
+
+def _show(offers: list[Offer], default: list[Offer]) -> None:
+    rows = [["", "Deployment", "Model", "SKU", "Data stays in", "Quota", "Retires"]]
+    for number, offer in enumerate(offers, 1):
+        deployment = offer.deployment
+        mark = "*" if offer in default and len(default) < len(offers) else ""
+        quota = (
+            terminal.abbreviate(deployment.tokens_per_minute)
+            if deployment.tokens_per_minute
+            else "?"
+        )
+        facts = [deployment.model, deployment.sku, str(offer.boundary), quota, offer.retires]
+        rows.append([f"{mark}{number}".rjust(3), deployment.name, *facts])
+    heading, *lines = terminal.table_rows(rows)
+    show(f"\n{heading}")
+    for position, offer in enumerate(offers):
+        resource = offer.resource
+        if position == 0 or offers[position - 1].resource is not resource:
+            title = f"{resource.name} ({resource.location}, {resource.subscription.name})"
+            show(f"\n{terminal.wrap(title)}")
+        show(lines[position])
+
+
+def _checked_as(setting: str) -> Callable[[str], str]:
+    def check(line: str) -> str:
+        value = keys.TARGET[setting](tree.Entry(setting, line, setting))
+        return value.url if isinstance(value, Endpoint) else str(value)
+
+    return check
+
+
+def _ask(question: str, parse: Callable[[str], T], is_secret: bool = False) -> T:
+    # asyncio's own handler would leave Ctrl+C waiting for the Enter key.
+    previous_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        while True:
+            line = _read_line(question, is_secret)
+            try:
+                return parse(line.strip())
+            except ValueError as problem:
+                show(terminal.wrap(f"That {problem}."))
+    except EOFError:
+        show("")
+        raise GatewayError("Nothing was chosen, and nothing was saved.") from None
+    finally:
+        signal.signal(signal.SIGINT, previous_handler)
+
+
+def _read_line(question: str, is_secret: bool) -> str:
+    if is_secret:
+        return getpass.getpass(question)
+    print(question, end="", file=sys.stderr, flush=True)
+    line = sys.stdin.readline()
+    if not line:
+        raise EOFError
+    return line

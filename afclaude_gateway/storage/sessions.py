@@ -1,0 +1,89 @@
+"""A small file for each Claude Code session, from which the status line is made.
+
+The status line runs often, so this module imports little.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+import time
+from pathlib import Path
+
+from ..system import files
+
+TYPE_CHECKING = False  # `typing` is slow to import
+if TYPE_CHECKING:
+    from typing import TypedDict
+
+    class Answer(TypedDict):
+        """Who last answered for one of the session's models."""
+
+        model: str
+        place: str  # the region, or else the deployment
+        failed_over_from: str
+        waited_seconds: int
+
+    class Session(TypedDict):
+        """The file's content."""
+
+        v: int
+        usd: float
+        unpriced_requests: int
+        input: int
+        cached: int
+        waiting_until: float
+        budget_share: float  # of the day's budget, once that deserves a warning
+        answers: dict[str, Answer]  # by the name that was asked for, the latest last
+
+
+_VERSION = 1
+_MAX_FILES = 1000
+_MAX_AGE_SECONDS = 30 * 86400  # as long as Claude Code keeps a transcript
+_PLAIN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+
+
+def is_plain_id(session_id: str) -> bool:
+    """Returns whether a session's id can stand in a file's name or in a command."""
+    return _PLAIN_ID.fullmatch(session_id) is not None
+
+
+def read(home: Path, session_id: str) -> Session:
+    """Returns what is stored about a session, which is nothing for a new one."""
+    empty: Session = {
+        "v": _VERSION,
+        "usd": 0.0,
+        "unpriced_requests": 0,
+        "input": 0,
+        "cached": 0,
+        "waiting_until": 0.0,
+        "budget_share": 0.0,
+        "answers": {},
+    }
+    with contextlib.suppress(OSError, ValueError, TypeError, LookupError):
+        stored: Session = json.loads(_path(home, session_id).read_bytes())
+        if stored["v"] == _VERSION and stored.keys() == empty.keys():
+            return stored
+    return empty
+
+
+def write(home: Path, session_id: str, session: Session) -> None:
+    """Stores a session, if that is possible."""
+    with contextlib.suppress(OSError, ValueError):
+        files.replace(_path(home, session_id), json.dumps(session).encode())
+
+
+def delete_old(home: Path) -> None:
+    """Deletes the files of sessions that are long over."""
+    with contextlib.suppress(OSError):
+        dated = [(path.stat().st_mtime, path) for path in (home / "sessions").iterdir()]
+        for position, (changed_at, path) in enumerate(sorted(dated, reverse=True)):
+            if position >= _MAX_FILES or changed_at < time.time() - _MAX_AGE_SECONDS:
+                path.unlink()
+
+
+def _path(home: Path, session_id: str) -> Path:
+    if not is_plain_id(session_id):
+        raise ValueError("not a session's id")
+    return home / "sessions" / f"session-{session_id}.json"

@@ -1,0 +1,178 @@
+"""Usage as rows that can be added up. A row stands for one request, or for many of one kind."""
+
+from __future__ import annotations
+
+import functools
+import json
+import time
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from afclaude_translation import prices
+from afclaude_translation.usage import Usage
+
+LINE_VERSION = 1  # keys that version 0.1 did not write are optional
+CLIENT_LEFT = 499
+WAIT_ONLY = 0  # the status of a line that only adds waiting time to a recorded 429
+OTHERS = "(others)"  # a project or session that stands for several small ones
+
+
+class Record(NamedTuple):
+    """One request to one deployment, as a line of the log has it. It holds no content."""
+
+    time: int
+    resource: str
+    deployment: str
+    status: int
+    milliseconds: int
+    usage: Usage
+    model: str = ""
+    project: str = ""
+    session: str = ""
+    waited_ms: int = 0  # for quota: in the gateway, or as the client was told to
+    written_for_an_hour: int = 0
+    typed_cost: float = 0
+
+
+class Row(NamedTuple):
+    """Requests that agree in the fields up to `prompt_class`."""
+
+    day: str  # local, as YYYY-MM-DD
+    resource: str
+    deployment: str
+    model: str
+    project: str
+    session: str
+    prompt_class: int
+    requests: int
+    successes: int
+    failures: int
+    throttled: int
+    waited_ms: int
+    input: int
+    cached: int
+    written: int
+    written_for_an_hour: int
+    output: int
+    typed_cost: float  # by the price that was set when the request was made
+    median_ms: int  # of the successes
+
+    @property
+    def usage(self) -> Usage:
+        """The token counts."""
+        return Usage(self.input, self.cached, self.written, self.output)
+
+
+_KEY_LENGTH = Row._fields.index("requests")
+_FIELD_TYPES: list[type] = [str] * (_KEY_LENGTH - 1) + [int] * (len(Row._fields) - _KEY_LENGTH + 1)
+_FIELD_TYPES[Row._fields.index("typed_cost")] = float
+
+
+def encode_line(record: Record) -> bytes:
+    """Returns a record's line. It starts with its line break, to stand clear of a torn one."""
+    fields = {"v": LINE_VERSION, **record._asdict(), "usage": record.usage._asdict()}
+    for name, default in Record._field_defaults.items():
+        if fields[name] == default:
+            del fields[name]
+    return b"\n" + json.dumps(fields, separators=(",", ":")).encode()
+
+
+def parse_line(line: bytes) -> Row | None:
+    """Returns the row for a line of the log, or None if the line is damaged."""
+    try:
+        fields = json.loads(line)
+        if fields.pop("v") != LINE_VERSION:
+            return None
+        fields["usage"] = Usage(**fields["usage"])
+        return checked(row_of(Record(**fields)))
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, OSError):
+        return None
+
+
+def row_of(record: Record) -> Row:
+    """Returns the row for one request."""
+    usage = record.usage
+    return Row(
+        day=_day_of_minute(record.time // 60),
+        resource=record.resource,
+        deployment=record.deployment,
+        model=record.model,
+        project=record.project,
+        session=record.session,
+        prompt_class=prices.size_class(usage.input),
+        requests=int(record.status != WAIT_ONLY),
+        successes=int(record.status == 200),
+        failures=int(record.status not in (200, CLIENT_LEFT, WAIT_ONLY)),
+        throttled=int(record.status == 429),
+        waited_ms=record.waited_ms,
+        input=usage.input,
+        cached=usage.cached,
+        written=usage.written,
+        written_for_an_hour=record.written_for_an_hour,
+        output=usage.output,
+        typed_cost=float(record.typed_cost),
+        median_ms=record.milliseconds,
+    )
+
+
+def checked(row: Row) -> Row:
+    """Returns a row that was read from a file, or raises TypeError."""
+    if list(map(type, row)) != _FIELD_TYPES:
+        raise TypeError("a damaged row")
+    return row
+
+
+def local_day(seconds: float) -> str:
+    """Returns the local date of a moment."""
+    return time.strftime("%Y-%m-%d", time.localtime(seconds))
+
+
+@functools.lru_cache(maxsize=4096)
+def _day_of_minute(minute: int) -> str:
+    return local_day(60 * minute)
+
+
+def add_up(rows: Sequence[Row]) -> Row:
+    """Returns one row for several, with the first one's names."""
+    if len(rows) == 1:
+        return rows[0]
+    columns = list(zip(*rows))
+    sums = [sum(column) for column in columns[_KEY_LENGTH:-1]]
+    return Row._make([*rows[0][:_KEY_LENGTH], *sums, _median_ms(rows)])
+
+
+def merge_equal(rows: Iterable[Row]) -> list[Row]:
+    """Returns one row for each kind of request."""
+    groups: dict[tuple[object, ...], list[Row]] = {}
+    for row in rows:
+        groups.setdefault(row[:_KEY_LENGTH], []).append(row)
+    return [add_up(group) for group in groups.values()]
+
+
+def reduce_to(rows: list[Row], most: int) -> list[Row]:
+    """Returns about `most` rows with the same totals. The smallest lose their names first."""
+    rows = merge_equal(rows)
+    for blank in (_without_session, _without_project):
+        if len(rows) > most:
+            rows.sort(key=lambda row: row.input + row.output, reverse=True)
+            kept = most * 3 // 4  # the rest is room for the merged rows
+            rows = merge_equal([*rows[:kept], *map(blank, rows[kept:])])
+    return rows
+
+
+def _without_session(row: Row) -> Row:
+    return row._replace(session=OTHERS) if row.session else row
+
+
+def _without_project(row: Row) -> Row:
+    return _without_session(row._replace(project=OTHERS))
+
+
+def _median_ms(rows: Sequence[Row]) -> int:
+    """It is exact for single requests, and close for rows that were added up before."""
+    position = sum(row.successes for row in rows) // 2
+    for milliseconds, count in sorted((row.median_ms, row.successes) for row in rows):
+        position -= count
+        if position < 0:
+            return milliseconds
+    return 0
