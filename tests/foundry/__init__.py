@@ -1,6 +1,7 @@
-"""A strict stand-in for an Azure AI Foundry resource, written from vendors' documents and public bug reports.
+"""A strict stand-in for an Azure AI Foundry resource.
 
-It refuses what Azure is known to refuse and answers with scripted turns. It is not Azure.
+It is written from vendors' documents and public bug reports. It refuses what Azure is known to
+refuse and answers with scripted turns. It is not Azure.
 """
 
 from .az import FakeAz

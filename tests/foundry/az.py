@@ -9,28 +9,31 @@ from pathlib import Path
 
 
 def claims_of(token: str) -> dict:
+    """Returns the claims in a token, or an empty dict if it is not a token."""
     try:
-        return json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
+        payload = token.split(".")[1]
+        return json.loads(base64.urlsafe_b64decode(payload + "=="))
     except (IndexError, ValueError):
         return {}
 
 
 def make_token(audience: str, tenant: str, lifetime: float) -> str:
+    """Returns a new, unsigned token that expires after `lifetime` seconds."""
     claims = {
         "aud": audience,
         "tid": tenant,
         "exp": int(time.time() + lifetime),
         "jti": uuid.uuid4().hex,
+        "oid": "44444444-4444-4444-8444-444444444444",
+        "upn": "user@example.test",
     }
-    claims |= {"oid": "44444444-4444-4444-8444-444444444444", "upn": "user@example.test"}
-    return (
-        "eyJhbGciOiJub25lIn0."
-        + base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip("=")
-        + ".simulated"
-    )
+    encoded = base64.urlsafe_b64encode(json.dumps(claims).encode())
+    payload = encoded.decode().rstrip("=")
+    return f"eyJhbGciOiJub25lIn0.{payload}.simulated"
 
 
 def subscription(identifier: str, tenant: str) -> dict:
+    """Returns one entry of `az account list`."""
     return {
         "id": identifier,
         "name": f"Team {identifier[-2:]}",
@@ -40,11 +43,16 @@ def subscription(identifier: str, tenant: str) -> dict:
 
 
 class FakeAz:
+    """Installs the stand-in in a folder, and controls it through files there."""
+
     def __init__(self, folder: Path, **state: object):
-        self.folder, self.state = (
-            folder,
-            {"lifetime": 3600, "delay": 0, "error": None, "expired": []},
-        )
+        self.folder = folder
+        self.state = {
+            "lifetime": 3600,  # of each token, in seconds
+            "delay": 0,  # seconds before each answer
+            "error": None,  # a message with which az fails
+            "expired": [],  # tenants whose sign-in has expired
+        }
         folder.mkdir(parents=True, exist_ok=True)
         command = f'"{sys._base_executable}" -IS "{__file__}" "{folder}"'
         (folder / "az.cmd").write_text(f"@{command} %*\n")
@@ -54,53 +62,59 @@ class FakeAz:
         self.set(**state)
 
     def set(self, **state: object) -> None:
+        """Changes how az behaves from its next run on."""
         self.state |= state
         (self.folder / "az.new").write_text(json.dumps(self.state))
         (self.folder / "az.new").replace(self.folder / "az.json")  # an az may be starting just now
 
     @property
     def token_calls(self) -> list[list[str]]:
-        calls = map(json.loads, (self.folder / "az.calls").read_text().splitlines())
+        """The arguments of each run that asked for a token."""
+        lines = (self.folder / "az.calls").read_text().splitlines()
+        calls = [json.loads(line) for line in lines]
         return [call for call in calls if "get-access-token" in call]
 
 
-def answer(state: dict, args: list[str]) -> object:
-    args = [
-        piece for arg in args for piece in (arg.split("=", 1) if arg.startswith("--") else [arg])
-    ]
+def _split_options(args: list[str]) -> list[str]:
+    """Turns each `--name=value` into two words."""
+    words = []
+    for arg in args:
+        if arg.startswith("--"):
+            words += arg.split("=", 1)
+        else:
+            words.append(arg)
+    return words
 
-    def option(*names: str) -> str:
-        return next((args[at + 1] for at, arg in enumerate(args) if arg in names), "")
 
-    def asked(words: str) -> bool:
-        return args[: len(words.split())] == words.split()
+def _option(words: list[str], *names: str) -> str:
+    for at, word in enumerate(words):
+        if word in names:
+            return words[at + 1]
+    return ""
 
-    subscriptions = state["subscriptions"]
-    wanted = option("--subscription", "-s")
-    if state["error"] and asked("account list"):
-        print('WARNING: Please run "az login" to access your accounts.', file=sys.stderr)
-        return []
-    if state["error"]:
-        sys.exit(state["error"])
-    if asked("account list"):
-        return subscriptions
-    if not asked("account get-access-token"):
-        sys.exit(f"ERROR: '{' '.join(args[:2])}' is misspelled or not recognized by the system.")
-    chosen = next(
-        (found for found in subscriptions if wanted in ("", found["id"], found["name"])), None
+
+def _find_subscription(subscriptions: list[dict], wanted: str) -> dict:
+    for candidate in subscriptions:
+        if wanted in ("", candidate["id"], candidate["name"]):
+            return candidate
+    sys.exit(
+        f"ERROR: Subscription '{wanted}' not found. Check the spelling and casing and try again."
     )
-    if chosen is None:
-        sys.exit(
-            f"ERROR: Subscription '{wanted}' not found. Check the spelling and casing and try again."
-        )
-    if option("--tenant", "-t") and wanted:
+
+
+def _get_access_token(state: dict, words: list[str]) -> dict:
+    wanted_subscription = _option(words, "--subscription", "-s")
+    wanted_tenant = _option(words, "--tenant", "-t")
+    chosen = _find_subscription(state["subscriptions"], wanted_subscription)
+    if wanted_tenant and wanted_subscription:
         sys.exit("ERROR: Please specify only one of subscription and tenant, not both")
-    tenant = option("--tenant", "-t") or chosen["tenantId"]
+    tenant = wanted_tenant or chosen["tenantId"]
     if tenant in state["expired"]:
         sys.exit(
-            f'ERROR: AADSTS70043: The refresh token has expired.\nRun:\naz logout\naz login --tenant "{tenant}"'
+            "ERROR: AADSTS70043: The refresh token has expired.\n"
+            f'Run:\naz logout\naz login --tenant "{tenant}"'
         )
-    token = make_token(option("--resource"), tenant, state["lifetime"])
+    token = make_token(_option(words, "--resource"), tenant, state["lifetime"])
     return {
         "accessToken": token,
         "expires_on": claims_of(token)["exp"],
@@ -109,11 +123,32 @@ def answer(state: dict, args: list[str]) -> object:
     }
 
 
-if __name__ == "__main__":
-    home, arguments = Path(sys.argv[1]), sys.argv[2:]
+def answer(state: dict, args: list[str]) -> object:
+    """Returns what az prints as JSON for these arguments, or exits with az's error."""
+    words = _split_options(args)
+    command = " ".join(words[:2])
+    if state["error"] and command == "account list":
+        print('WARNING: Please run "az login" to access your accounts.', file=sys.stderr)
+        return []
+    if state["error"]:
+        sys.exit(state["error"])
+    if command == "account list":
+        return state["subscriptions"]
+    if command == "account get-access-token":
+        return _get_access_token(state, words)
+    sys.exit(f"ERROR: '{command}' is misspelled or not recognized by the system.")
+
+
+def _main() -> None:
+    home = Path(sys.argv[1])
+    arguments = sys.argv[2:]
     with (home / "az.calls").open("a") as log:
         print(json.dumps(arguments), file=log)
-    current = json.loads((home / "az.json").read_text())
+    state = json.loads((home / "az.json").read_text())
     sys.stdin.read()  # the real one can stop at a prompt, and would eat a parent's protocol stream
-    time.sleep(current["delay"])
-    print(json.dumps(answer(current, arguments)))
+    time.sleep(state["delay"])
+    print(json.dumps(answer(state, arguments)))
+
+
+if __name__ == "__main__":
+    _main()

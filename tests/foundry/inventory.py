@@ -1,4 +1,4 @@
-"""Resource Manager's lists. Each starts with an empty page, and a token sees its own tenant alone."""
+"""A stand-in for the lists of Azure Resource Manager."""
 
 from __future__ import annotations
 
@@ -7,14 +7,18 @@ import time
 from .az import claims_of, subscription
 from .model import SUBSCRIPTION, TENANT, Deployment
 
+_ACCOUNTS = "providers/Microsoft.CognitiveServices/accounts"
+
 
 class Inventory:
+    """Resources and their deployments. A token sees only those of its own tenant."""
+
     def __init__(self, deployments: dict[str, Deployment]):
         self.subscriptions: dict[str, dict] = {}
-        self.lists: dict[str, list[dict]] = {}
-        self.forbidden: set[str] = set()
-        self.delay = 0.0
-        self.waiting: list[str] = []
+        self.lists: dict[str, list[dict]] = {}  # by URL path
+        self.forbidden: set[str] = set()  # subscriptions that answer 403
+        self.delay = 0.0  # seconds before each page
+        self.waiting: list[str] = []  # the requests that are in that delay now
         self.most_at_once = 0
         self.resource_id = self.add("sim", deployments)
 
@@ -25,73 +29,54 @@ class Inventory:
         owner: str = SUBSCRIPTION,
         tenant: str = TENANT,
     ) -> str:
+        """Adds a resource, beside a Speech resource that has no models, and returns its id."""
         self.subscriptions[owner] = subscription(owner, tenant)
-        resource = f"/subscriptions/{owner}/resourceGroups/ai/providers/Microsoft.CognitiveServices/accounts/{name}"
-        properties = {"endpoint": f"https://{name}.cognitiveservices.azure.com/"}
-        self.lists.setdefault(
-            f"/subscriptions/{owner}/providers/Microsoft.CognitiveServices/accounts", []
-        ).extend(
-            [
-                {
-                    "id": f"{resource}-speech",
-                    "name": "speech",
-                    "kind": "SpeechServices",
-                    "properties": {},
-                },
-                {
-                    "id": resource,
-                    "name": name,
-                    "kind": "AIServices",
-                    "location": "swedencentral",
-                    "properties": properties,
-                },
-            ]
-        )
+        resource = f"/subscriptions/{owner}/resourceGroups/ai/{_ACCOUNTS}/{name}"
+        speech = {
+            "id": f"{resource}-speech",
+            "name": "speech",
+            "kind": "SpeechServices",
+            "properties": {},
+        }
+        account = {
+            "id": resource,
+            "name": name,
+            "kind": "AIServices",
+            "location": "swedencentral",
+            "properties": {"endpoint": f"https://{name}.cognitiveservices.azure.com/"},
+        }
+        accounts = self.lists.setdefault(f"/subscriptions/{owner}/{_ACCOUNTS}", [])
+        accounts.extend([speech, account])
         self.lists[f"{resource}/deployments"] = [_listed(*each) for each in deployments.items()]
         return resource
 
     def page(self, target: str, authorization: str) -> tuple[int, dict]:
+        """Returns the status and body for a GET. Each list starts with an empty page."""
         self.waiting.append(target)
         self.most_at_once = max(self.most_at_once, len(self.waiting))
         time.sleep(self.delay)
         self.waiting.remove(target)
-        path, claims, owner = (
-            target.partition("?")[0],
-            claims_of(authorization),
-            target.split("/")[2],
-        )
-        if (
-            "management" not in claims.get("aud", "")
-            or claims["tid"] != self.subscriptions[owner]["tenantId"]
-        ):
-            return 401, {
-                "error": {
-                    "code": "InvalidAuthenticationToken",
-                    "message": "Wrong audience or issuer.",
-                }
-            }
+
+        path = target.partition("?")[0]
+        owner = target.split("/")[2]
+        claims = claims_of(authorization)
+        is_for_management = "management" in claims.get("aud", "")
+        if not is_for_management or claims["tid"] != self.subscriptions[owner]["tenantId"]:
+            error = {"code": "InvalidAuthenticationToken", "message": "Wrong audience or issuer."}
+            return 401, {"error": error}
         if owner in self.forbidden:
-            return 403, {
-                "error": {
-                    "code": "AuthorizationFailed",
-                    "message": "The client does not have authorization.",
-                }
-            }
+            message = "The client does not have authorization."
+            return 403, {"error": {"code": "AuthorizationFailed", "message": message}}
         if "page=2" in target:
             return 200, {"value": self.lists[path]}
         return 200, {"value": [], "nextLink": f"https://management.azure.com{target}&page=2"}
 
 
 def _listed(name: str, deployment: Deployment) -> dict:
+    quota = float(deployment.tokens_per_minute or 1e6)
     properties = {
         "model": {"format": deployment.format, "name": deployment.model, "version": "1"},
-        "rateLimits": [
-            {
-                "key": "token",
-                "count": float(deployment.tokens_per_minute or 1e6),
-                "renewalPeriod": 60.0,
-            }
-        ],
+        "rateLimits": [{"key": "token", "count": quota, "renewalPeriod": 60.0}],
         "provisioningState": "Succeeded",
     }
     return {"name": name, "properties": properties}
