@@ -1,3 +1,5 @@
+"""The fixtures that all tests share, and the profiles for Hypothesis."""
+
 import subprocess
 
 import pytest
@@ -26,21 +28,24 @@ settings.load_profile("quick")
 
 @pytest.fixture(scope="session")
 def new_lab(tmp_path_factory):
-    folder, authority = tmp_path_factory.mktemp("built"), trustme.CA()
-    subprocess.run(
-        [PYTHON, ROOT / "zipapp" / "build.py", folder / "afclaude.pyz"],
-        check=True,
-        capture_output=True,
-    )
-    authority.cert_pem.write_to_path(str(folder / "authority.pem"))
+    """A function that makes a Lab. The archive and the certificates are built only once."""
+    folder = tmp_path_factory.mktemp("built")
+    archive = folder / "afclaude.pyz"
+    subprocess.run([PYTHON, ROOT / "zipapp" / "build.py", archive], check=True, capture_output=True)
+    authority = trustme.CA()
+    authority_file = folder / "authority.pem"
+    authority.cert_pem.write_to_path(str(authority_file))
     tls = serving(authority, *HOSTS)
-    return lambda: Lab(
-        tmp_path_factory.mktemp("lab"), folder / "afclaude.pyz", tls, folder / "authority.pem"
-    )
+
+    def make_lab():
+        return Lab(tmp_path_factory.mktemp("lab"), archive, tls, authority_file)
+
+    return make_lab
 
 
 @pytest.fixture
 def lab(new_lab):
+    """A Lab for this test alone."""
     made = new_lab()
     yield made
     made.close()
@@ -48,12 +53,16 @@ def lab(new_lab):
 
 @pytest.fixture
 def foundry(lab):
+    """The simulator of this test's Lab."""
     return lab.foundry
 
 
 @pytest.fixture(scope="session")
 def gateway(new_lab):
-    """One gateway with every deployment, for tests that change no setting. Its simulator is `gateway.foundry`."""
+    """One gateway with every deployment, shared by tests that change no setting.
+
+    Its simulator is `gateway.foundry`.
+    """
     made = new_lab()
     served = made.serve(config={"Endpoint": made.foundry.url, **EVERY_MODEL})
     served.foundry = made.foundry

@@ -28,48 +28,46 @@ OK = Turn(Text("OK"))
 def request(
     dialect: str, body: dict, headers: dict | None = None, recall: ReasoningCache | None = None
 ) -> ClientRequest:
+    """Returns a client's request. Its model is "asked", unless the body names another."""
     body = {"model": "asked", **body}
-    return ClientRequest(
-        dialect,
-        body,
-        json.dumps(body).encode(),
-        headers or {},
-        "0f" * 12,
-        1,
-        recall or ReasoningCache(),
-    )
+    raw = json.dumps(body).encode()
+    request_id = "0f" * 12
+    created = 1
+    recall = recall or ReasoningCache()
+    return ClientRequest(dialect, body, raw, headers or {}, request_id, created, recall)
 
 
 def messages(*turns: object, **fields: object) -> dict:
-    return {
-        "max_tokens": 1000,
-        "messages": [user(each) if isinstance(each, str) else each for each in turns],
-        **fields,
-    }
+    """Returns a Messages body. A turn that is a string becomes a user's message."""
+    history = [user(turn) if isinstance(turn, str) else turn for turn in turns]
+    return {"max_tokens": 1000, "messages": history, **fields}
 
 
 def planned(
     body: dict, route: str, dialect: str = "messages", known: tuple = (), **headers: str
 ) -> bridge.Plan:
-    return bridge.plan(
-        request(dialect, body, headers), bridge.Destination(route, "deployed", "issuer"), known
-    )
+    """Returns the plan for sending a body in `dialect` to a deployment on `route`."""
+    destination = bridge.Destination(route, "deployed", "issuer")
+    return bridge.plan(request(dialect, body, headers), destination, known)
 
 
 def frames(events: list[dict], route: str, newline: str = "\n") -> bytes:
-    data = [json.dumps(event, ensure_ascii=False) for event in events] + ["[DONE]"] * (
-        route == "chat"
-    )
-    return "".join(f"data: {each}{newline * 2}" for each in data).encode()
+    """Returns events as the bytes of a route's stream."""
+    payloads = [json.dumps(event, ensure_ascii=False) for event in events]
+    if route == "chat":
+        payloads.append("[DONE]")
+    return "".join(f"data: {payload}{newline}{newline}" for payload in payloads).encode()
 
 
 def through(plan: bridge.Plan, *pieces: bytes) -> bytes:
     """Returns what the client gets for the pieces of a stream."""
-    return b"".join(map(plan.reply.feed, pieces)) + plan.reply.close()
+    output = [plan.reply.feed(piece) for piece in pieces]
+    output.append(plan.reply.close())
+    return b"".join(output)
 
 
 def unexplained(status: int = 400) -> Refusal:
-    """A refusal that names no cause."""
+    """Returns a refusal that names no cause."""
     return Refusal(status, {"error": {"message": "There was an issue with your request."}})
 
 
@@ -85,12 +83,14 @@ class CannedResponse(AbstractContextManager):
         pass
 
     def expect_end(self):
-        pass
+        """Does nothing, since there is no connection to keep."""
 
     async def read(self) -> bytes:
+        """Returns the whole body."""
         return b"".join(self.pieces)
 
     async def read_pieces(self, take) -> bool:
+        """Hands pieces to `take` until it returns true, and returns whether it did."""
         while self.pieces:
             if take(self.pieces.pop(0)):
                 return True
@@ -117,9 +117,8 @@ class Desk:
             "AFClaude__Home": os.path.join(os.devnull, "home"),  # nothing is stored
         }
         self.dispatcher = Dispatcher(loader.load(None, environment | variables), client=self)
-        self.known = self.dispatcher.deployments.capabilities_of(
-            self.dispatcher.settings.models[self.name][0]
-        )
+        target = self.dispatcher.settings.models[self.name][0]
+        self.known = self.dispatcher.deployments.capabilities_of(target)
 
     @property
     def seen(self) -> Seen:
@@ -128,14 +127,23 @@ class Desk:
 
     @property
     def refusals(self) -> int:
+        """How many requests the deployment has refused."""
         return sum(seen.status != 200 for seen in self.history)
 
     @property
     def adjustments(self) -> list:
-        return [adjustment for learned in self.known.adjustments.values() for adjustment in learned]
+        """What the gateway has learned about the deployment, on all routes."""
+        return list(itertools.chain.from_iterable(self.known.adjustments.values()))
 
     def refuse_when(self, condition, refusal: Refusal | None = None) -> None:
-        self.rules.append(lambda seen: (refusal or unexplained()) if condition(seen) else None)
+        """Refuses each request for which `condition(seen)` is true, by default with no reason."""
+
+        def rule(seen: Seen) -> Refusal | None:
+            if condition(seen):
+                return refusal or unexplained()
+            return None
+
+        self.rules.append(rule)
 
     def deliver(self, asked: ClientRequest) -> Seen:
         """Serves a request, and returns what the deployment accepted."""
@@ -143,41 +151,57 @@ class Desk:
         return self.seen
 
     def ask(self, *turns: object, headers: dict | None = None, **fields: object) -> Seen:
+        """Serves a Messages request, and returns what the deployment accepted."""
         return self.deliver(request("messages", messages(*turns, **fields), headers))
 
     def exchange(
         self, asked: ClientRequest, turn: Turn = OK, cuts: tuple = (), newline: str = "\n"
     ) -> bytes:
         """Serves a request with a scripted turn, and returns the bytes for the client."""
-        self.turn, self.cuts, self.newline = turn, cuts, newline
+        self.turn = turn
+        self.cuts = cuts
+        self.newline = newline
         sink = ResponseSink()
         last = asyncio.run(self.dispatcher.serve(asked, sink))
         return b"".join([*sink.pieces, last])
 
     async def send(self, origin, method, path, headers, data, **options) -> CannedResponse:
+        """Answers a request of the attempt loop, as the HTTP client would."""
         seen = Seen(ROUTES[path], self.name, headers, json.loads(data), data, self.deployment.model)
         self.history.append(seen)
         try:
             self._check(seen)
         except Refusal as refusal:
-            is_hidden = self.hides_reasons and refusal.status in (400, 404, 422)
-            shown = unexplained() if is_hidden else refusal
-            seen.status = shown.status
-            body = shown.body if isinstance(shown.body, bytes) else json.dumps(shown.body).encode()
-            return CannedResponse(shown.status, [body], shown.headers)
-        seen.status = 200
-        whole, events = getattr(replies, seen.route)(self.turn, seen, f"sealed{self.name}")
-        if not seen.body.get("stream"):
-            return CannedResponse(200, [json.dumps(whole).encode()], {})
-        stream = frames(events, seen.route, self.newline)
-        edges = [0, *sorted(cut % len(stream) for cut in self.cuts), len(stream)]
-        pieces = [stream[start:end] for start, end in itertools.pairwise(edges)]
-        return CannedResponse(200, pieces, {"content-type": "text/event-stream"})
+            return self._refuse(seen, refusal)
+        return self._accept(seen)
 
     def _check(self, seen: Seen) -> None:
         if seen.route not in self.deployment.routes:
             raise front_door(404, "api_not_supported", "Requested API is currently not supported")
         for rule in self.rules:
-            if refusal := rule(seen):
+            refusal = rule(seen)
+            if refusal:
                 raise refusal
-        getattr(rules, f"check_{seen.route}")(seen, self.deployment, f"sealed{self.name}")
+        check_request = getattr(rules, f"check_{seen.route}")
+        check_request(seen, self.deployment, f"sealed{self.name}")
+
+    def _refuse(self, seen: Seen, refusal: Refusal) -> CannedResponse:
+        if self.hides_reasons and refusal.status in (400, 404, 422):
+            refusal = unexplained()
+        seen.status = refusal.status
+        body = refusal.body
+        if not isinstance(body, bytes):
+            body = json.dumps(body).encode()
+        return CannedResponse(refusal.status, [body], refusal.headers)
+
+    def _accept(self, seen: Seen) -> CannedResponse:
+        seen.status = 200
+        build_reply = getattr(replies, seen.route)
+        whole, events = build_reply(self.turn, seen, f"sealed{self.name}")
+        if not seen.body.get("stream"):
+            return CannedResponse(200, [json.dumps(whole).encode()], {})
+        stream = frames(events, seen.route, self.newline)
+        cuts = sorted(cut % len(stream) for cut in self.cuts)
+        edges = [0, *cuts, len(stream)]
+        pieces = [stream[start:end] for start, end in itertools.pairwise(edges)]
+        return CannedResponse(200, pieces, {"content-type": "text/event-stream"})

@@ -6,14 +6,18 @@ import json
 from typing import NamedTuple
 
 import openai
-from wire import events_in, fold
+from wire import events_in, fold, of_type
 
 
 class Picture(NamedTuple):
+    """A PNG image, in base64."""
+
     data: str
 
 
 class Used(NamedTuple):
+    """A tool call and its result."""
+
     id: str
     name: str
     arguments: dict
@@ -21,96 +25,96 @@ class Used(NamedTuple):
 
 
 class Round(NamedTuple):
+    """One turn of the assistant, and what follows it."""
+
     said: str  # by the assistant
     calls: list[Used]
     asked: list  # by the user, afterwards
 
 
 class Talk(NamedTuple):
+    """A conversation, in no particular dialect."""
+
     system: str
-    tools: dict[str, dict]
-    opening: list
+    tools: dict[str, dict]  # each name's schema
+    opening: list  # the user's first text and pictures
     rounds: list[Round]
 
 
 class Heard(NamedTuple):
+    """A reply, in no particular dialect."""
+
     text: str
     thought: str
     calls: list[tuple[str, dict]]
     stop: str  # done, length or filter
-    usage: tuple[int, int, int]
+    usage: tuple[int, int, int]  # input in all, of which cached, output
+
+
+def _picture_part(picture: Picture, dialect: str) -> dict:
+    if dialect == "messages":
+        source = {"type": "base64", "media_type": "image/png", "data": picture.data}
+        return {"type": "image", "source": source}
+    url = f"data:image/png;base64,{picture.data}"
+    if dialect == "chat":
+        return {"type": "image_url", "image_url": {"url": url}}
+    return {"type": "input_image", "image_url": url}
 
 
 def _parts(content: list, dialect: str) -> list[dict]:
-    def picture(data: str) -> dict:
-        url = f"data:image/png;base64,{data}"
-        return {
-            "messages": {
-                "type": "image",
-                "source": {"type": "base64", "media_type": "image/png", "data": data},
-            },
-            "chat": {"type": "image_url", "image_url": {"url": url}},
-            "responses": {"type": "input_image", "image_url": url},
-        }[dialect]
-
-    kind = "input_text" if dialect == "responses" else "text"
-    return [
-        picture(each.data) if isinstance(each, Picture) else {"type": kind, "text": each}
-        for each in content
-    ]
+    text_type = "input_text" if dialect == "responses" else "text"
+    parts = []
+    for each in content:
+        if isinstance(each, Picture):
+            parts.append(_picture_part(each, dialect))
+        else:
+            parts.append({"type": text_type, "text": each})
+    return parts
 
 
 def as_messages(talk: Talk) -> dict:
+    """Returns a conversation as a Messages body."""
     turns = [{"role": "user", "content": _parts(talk.opening, "messages")}]
     for said, calls, asked in talk.rounds:
-        uses = [
-            {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments}
-            for call in calls
-        ]
-        results = [
-            {
-                "type": "tool_result",
-                "tool_use_id": call.id,
-                "content": _parts(call.result, "messages"),
-            }
-            for call in calls
-        ]
-        turns.append(
-            {"role": "assistant", "content": _parts([said] if said else [], "messages") + uses}
-        )
+        blocks = []
+        if said:
+            blocks.append({"type": "text", "text": said})
+        results = []
+        for call in calls:
+            blocks.append(
+                {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments}
+            )
+            content = _parts(call.result, "messages")
+            results.append({"type": "tool_result", "tool_use_id": call.id, "content": content})
+        turns.append({"role": "assistant", "content": blocks})
         turns.append({"role": "user", "content": results + _parts(asked, "messages")})
     tools = [{"name": name, "input_schema": schema} for name, schema in talk.tools.items()]
     return {"max_tokens": 4000, "system": talk.system, "tools": tools, "messages": turns}
 
 
+def _chat_call(call: Used) -> dict:
+    function = {"name": call.name, "arguments": json.dumps(call.arguments)}
+    return {"id": call.id, "type": "function", "function": function}
+
+
 def as_chat(talk: Talk) -> dict:
+    """Returns a conversation as a Chat Completions body."""
     turns = [
         {"role": "system", "content": talk.system},
         {"role": "user", "content": _parts(talk.opening, "chat")},
     ]
     for said, calls, asked in talk.rounds:
-        uses = [
-            {
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.name, "arguments": json.dumps(call.arguments)},
-            }
-            for call in calls
-        ]
-        turns.append(
-            {"role": "assistant", "content": said or None} | ({"tool_calls": uses} if uses else {})
-        )
-        pictures = [
-            each for call in calls for each in call.result if isinstance(each, Picture)
-        ]  # a tool message has no room
+        message = {"role": "assistant", "content": said or None}
+        if calls:
+            message["tool_calls"] = [_chat_call(call) for call in calls]
+        turns.append(message)
+        pictures = []  # a tool message cannot hold them, so the user's next one does
         for call in calls:
+            pictures += [each for each in call.result if isinstance(each, Picture)]
             words = "".join(each for each in call.result if not isinstance(each, Picture))
             turns.append({"role": "tool", "tool_call_id": call.id, "content": words})
-        turns += (
-            [{"role": "user", "content": _parts(pictures + asked, "chat")}]
-            if pictures + asked
-            else []
-        )
+        if pictures or asked:
+            turns.append({"role": "user", "content": _parts(pictures + asked, "chat")})
     tools = [
         {"type": "function", "function": {"name": name, "parameters": schema}}
         for name, schema in talk.tools.items()
@@ -119,31 +123,24 @@ def as_chat(talk: Talk) -> dict:
 
 
 def as_responses(talk: Talk) -> dict:
+    """Returns a conversation as a Responses body."""
     items = [{"role": "user", "content": _parts(talk.opening, "responses")}]
     for said, calls, asked in talk.rounds:
-        items += (
-            [{"role": "assistant", "content": [{"type": "output_text", "text": said}]}]
-            if said
-            else []
-        )
-        items += [
-            {
+        if said:
+            items.append({"role": "assistant", "content": [{"type": "output_text", "text": said}]})
+        for call in calls:
+            item = {
                 "type": "function_call",
-                "call_id": c.id,
-                "name": c.name,
-                "arguments": json.dumps(c.arguments),
+                "call_id": call.id,
+                "name": call.name,
+                "arguments": json.dumps(call.arguments),
             }
-            for c in calls
-        ]
-        items += [
-            {
-                "type": "function_call_output",
-                "call_id": c.id,
-                "output": _parts(c.result, "responses"),
-            }
-            for c in calls
-        ]
-        items += [{"role": "user", "content": _parts(asked, "responses")}] if asked else []
+            items.append(item)
+        for call in calls:
+            output = _parts(call.result, "responses")
+            items.append({"type": "function_call_output", "call_id": call.id, "output": output})
+        if asked:
+            items.append({"role": "user", "content": _parts(asked, "responses")})
     tools = [
         {"type": "function", "name": name, "parameters": schema, "strict": False}
         for name, schema in talk.tools.items()
@@ -152,25 +149,51 @@ def as_responses(talk: Talk) -> dict:
 
 
 def written(talk: Talk, dialect: str, stream: bool = False) -> dict:
-    body = {"messages": as_messages, "chat": as_chat, "responses": as_responses}[dialect](talk)
-    options = {"stream_options": {"include_usage": True}} if dialect == "chat" else {}
-    return body | ({"stream": True, **options} if stream else {})
+    """Returns a conversation as a request body in any dialect."""
+    writers = {"messages": as_messages, "chat": as_chat, "responses": as_responses}
+    body = writers[dialect](talk)
+    if stream:
+        body["stream"] = True
+        if dialect == "chat":
+            body["stream_options"] = {"include_usage": True}
+    return body
+
+
+def _add_call_fragment(calls: list[dict], fragment: dict) -> None:
+    if fragment["index"] == len(calls):
+        assert fragment["id"]
+        calls.append({"function": {"name": fragment["function"]["name"], "arguments": ""}})
+    function = calls[fragment["index"]]["function"]
+    function["arguments"] += fragment["function"]["arguments"]
 
 
 def _fold_chat(events: list[dict]) -> dict:
-    message, calls, finishes = {"content": "", "reasoning_content": ""}, [], []
-    for choice in (choice for event in events for choice in event["choices"]):
-        assert not finishes, "a choice follows the finish reason"
-        finishes += [choice["finish_reason"]] if choice["finish_reason"] else []
-        for key in message:
-            message[key] += choice["delta"].get(key) or ""
-        for fragment in choice["delta"].get("tool_calls", []):
-            if fragment["index"] == len(calls):
-                assert fragment["id"]
-                calls.append({"function": {"name": fragment["function"]["name"], "arguments": ""}})
-            calls[fragment["index"]]["function"]["arguments"] += fragment["function"]["arguments"]
-    choice = {"message": message | {"tool_calls": calls}, "finish_reason": finishes[0]}
+    message = {"content": "", "reasoning_content": "", "tool_calls": []}
+    finish_reason = None
+    for event in events:
+        for choice in event["choices"]:
+            assert not finish_reason, "a choice follows the finish reason"
+            finish_reason = choice["finish_reason"]
+            for key in ("content", "reasoning_content"):
+                message[key] += choice["delta"].get(key) or ""
+            for fragment in choice["delta"].get("tool_calls", []):
+                _add_call_fragment(message["tool_calls"], fragment)
+    assert finish_reason, "the stream has no finish reason"
+    choice = {"message": message, "finish_reason": finish_reason}
     return {"choices": [choice], "usage": events[-1]["usage"]}
+
+
+def _check_item_events(item: dict, events: list[dict]) -> None:
+    """Checks that an output item's events open it, spell it and close it."""
+    assert events[0]["type"] == "response.output_item.added"
+    assert events[-1]["item"] == item
+    parts = item.get("content") or item.get("summary") or []
+    whole = item.get("arguments") or "".join(part["text"] for part in parts)
+    streamed = "".join(event.get("delta", "") for event in events)
+    if "arguments" in item:
+        assert streamed in (whole, "")  # arguments may come in the closing events alone
+    else:
+        assert streamed == whole
 
 
 def _fold_responses(events: list[dict]) -> dict:
@@ -179,74 +202,63 @@ def _fold_responses(events: list[dict]) -> dict:
     final = events[-1]["response"]
     assert events[-1]["type"] == f"response.{final['status']}"
     for at, item in enumerate(final["output"]):
-        own = [event for event in events if event.get("output_index") == at]
-        assert own[0]["type"] == "response.output_item.added" and own[-1]["item"] == item
-        whole = item.get("arguments") or "".join(
-            part["text"] for part in item.get("content") or item.get("summary") or []
-        )
-        assert "".join(event.get("delta", "") for event in own) in (
-            whole,
-            "" if "arguments" in item else whole,
-        )
+        own_events = [event for event in events if event.get("output_index") == at]
+        _check_item_events(item, own_events)
     return final
 
 
-def heard(data: bytes, dialect: str, stream: bool) -> Heard:
-    folder = {"messages": fold, "chat": _fold_chat, "responses": _fold_responses}[dialect]
-    body = folder(list(events_in(data.splitlines()))) if stream else json.loads(data)
+def _read_messages(body: dict) -> Heard:
+    text = "".join(block.get("text", "") for block in body["content"])
+    thought = "".join(block.get("thinking", "") for block in body["content"])
+    calls = [(block["name"], block["input"]) for block in of_type(body, "tool_use")]
+    normal_end = "tool_use" if calls else "end_turn"
+    stops = {normal_end: "done", "max_tokens": "length", "refusal": "filter"}
     usage = body["usage"]
-    if dialect == "messages":
-        text, thought = (
-            "".join(block.get(key, "") for block in body["content"]) for key in ("text", "thinking")
-        )
-        calls = [
-            (block["name"], block["input"])
-            for block in body["content"]
-            if block["type"] == "tool_use"
-        ]
-        stop = {
-            "tool_use" if calls else "end_turn": "done",
-            "max_tokens": "length",
-            "refusal": "filter",
-        }[body["stop_reason"]]
-        cached = usage["cache_read_input_tokens"]
-        return Heard(
-            text,
-            thought,
-            calls,
-            stop,
-            (usage["input_tokens"] + cached, cached, usage["output_tokens"]),
-        )
-    if dialect == "chat":
-        assert not stream or data.rstrip().endswith(b"[DONE]")
-        message, reason = body["choices"][0]["message"], body["choices"][0]["finish_reason"]
-        calls = [
-            (each["function"]["name"], json.loads(each["function"]["arguments"]))
-            for each in message.get("tool_calls", [])
-        ]
-        stop = {
-            "tool_calls" if calls else "stop": "done",
-            "length": "length",
-            "content_filter": "filter",
-        }[reason]
-        cached = (usage["prompt_tokens_details"] or {}).get("cached_tokens", 0)
-        counts = usage["prompt_tokens"], cached, usage["completion_tokens"]
-        return Heard(
-            message["content"] or "", message.get("reasoning_content", ""), calls, stop, counts
-        )
+    cached = usage["cache_read_input_tokens"]
+    counts = (usage["input_tokens"] + cached, cached, usage["output_tokens"])
+    return Heard(text, thought, calls, stops[body["stop_reason"]], counts)
+
+
+def _read_chat(body: dict) -> Heard:
+    choice = body["choices"][0]
+    message = choice["message"]
+    text = message["content"] or ""
+    thought = message.get("reasoning_content", "")
+    functions = [call["function"] for call in message.get("tool_calls", [])]
+    calls = [(function["name"], json.loads(function["arguments"])) for function in functions]
+    normal_end = "tool_calls" if calls else "stop"
+    stops = {normal_end: "done", "length": "length", "content_filter": "filter"}
+    usage = body["usage"]
+    details = usage["prompt_tokens_details"] or {}
+    counts = (usage["prompt_tokens"], details.get("cached_tokens", 0), usage["completion_tokens"])
+    return Heard(text, thought, calls, stops[choice["finish_reason"]], counts)
+
+
+def _read_responses(body: dict) -> Heard:
     text = openai.types.responses.Response.construct(**body).output_text
-    thought = "".join(part["text"] for item in body["output"] for part in item.get("summary", []))
-    calls = [
-        (item["name"], json.loads(item["arguments"]))
-        for item in body["output"]
-        if item["type"] == "function_call"
-    ]
-    stop = {None: "done", "max_output_tokens": "length", "content_filter": "filter"}[
-        (body["incomplete_details"] or {}).get("reason")
-    ]
-    counts = (
-        usage["input_tokens"],
-        usage["input_tokens_details"]["cached_tokens"],
-        usage["output_tokens"],
-    )
-    return Heard(text, thought, calls, stop, counts)
+    thought = ""
+    calls = []
+    for item in body["output"]:
+        thought += "".join(part["text"] for part in item.get("summary", []))
+        if item["type"] == "function_call":
+            calls.append((item["name"], json.loads(item["arguments"])))
+    stops = {None: "done", "max_output_tokens": "length", "content_filter": "filter"}
+    incomplete = body["incomplete_details"] or {}
+    usage = body["usage"]
+    cached = usage["input_tokens_details"]["cached_tokens"]
+    counts = (usage["input_tokens"], cached, usage["output_tokens"])
+    return Heard(text, thought, calls, stops[incomplete.get("reason")], counts)
+
+
+def heard(data: bytes, dialect: str, stream: bool) -> Heard:
+    """Reads a reply in any dialect, and fails if a stream breaks that dialect's rules."""
+    folders = {"messages": fold, "chat": _fold_chat, "responses": _fold_responses}
+    readers = {"messages": _read_messages, "chat": _read_chat, "responses": _read_responses}
+    if stream:
+        events = list(events_in(data.splitlines()))
+        body = folders[dialect](events)
+        if dialect == "chat":
+            assert data.rstrip().endswith(b"[DONE]")
+    else:
+        body = json.loads(data)
+    return readers[dialect](body)

@@ -1,4 +1,6 @@
-"""Coverage-guided fuzzing, outside CI: python tests/fuzz.py http|sse|rpc|translator -max_total_time=600
+"""Coverage-guided fuzzing, outside CI.
+
+    python tests/fuzz.py http|sse|rpc|translator -max_total_time=600
 
 Any input may be refused with a GatewayError. Every other exception is a find.
 """
@@ -36,7 +38,10 @@ from wire import PDF, THINK, tool
 
 HTTP = [
     b"POST /v1/messages HTTP/1.1\r\nhost: a\r\ncontent-length: 2\r\n\r\n{}",
-    b"POST / HTTP/1.1\r\nhost: a\r\ntransfer-encoding: chunked\r\n\r\n2;x\r\n{}\r\n0\r\nt: v\r\n\r\n",
+    (
+        b"POST / HTTP/1.1\r\nhost: a\r\ntransfer-encoding: chunked\r\n\r\n"
+        b"2;x\r\n{}\r\n0\r\nt: v\r\n\r\n"
+    ),
     b"HTTP/1.1 200 OK\r\ncontent-encoding: deflate\r\n\r\nx\x9c\xab\xae\x05\x00\x01u\x00\xf9",
 ]
 TALK = Talk(
@@ -76,58 +81,67 @@ RPC = {
     "params": CALL | {"requestId": 1, "clientInfo": {"name": "c"}},
 }
 ODD = [None, True, 0, -1, 1.5, 10**30, "", "\ud800", [], {}, [[]], [{}], [None], {"type": []}]
-WORDS = """text image document tool_use tool_result thinking redacted_thinking web_search_tool_result
-    web_search_20250305 function custom namespace reasoning message function_call custom_tool_call tool_search_call
-    tool_search_output additional_tools input_file file url error assistant system tool initialize tools/list
-    server/discover notifications/cancelled anyOf $ref pattern properties required signature content usage index id
+WORDS = """text image document tool_use tool_result thinking redacted_thinking
+    web_search_tool_result web_search_20250305 function custom namespace reasoning message
+    function_call custom_tool_call tool_search_call tool_search_output additional_tools input_file
+    file url error assistant system tool initialize tools/list server/discover
+    notifications/cancelled anyOf $ref pattern properties required signature content usage index id
     name type""".split()
+_INTERNAL_ERROR = -32603  # in JSON-RPC
+
+
+def _places_in(document):
+    """Returns each dict or list in a document, paired with each of its keys or indexes."""
+    places = []
+    todo = [document]
+    while todo:
+        node = todo.pop()
+        keys = node if isinstance(node, dict) else range(len(node))
+        for key in keys:
+            places.append((node, key))
+            if isinstance(node[key], (dict, list)):
+                todo.append(node[key])
+    return places
 
 
 def damaged(document, source):
-    """JSON with a few nodes replaced, removed or added. Bytes mutated at random would seldom be JSON at all."""
+    """Returns JSON with a few nodes replaced, removed or added.
+
+    Bytes mutated at random would seldom be JSON at all.
+    """
     document = copy.deepcopy(document)
     for _ in range(source.ConsumeIntInRange(0, 5)):
-        places, todo = [], [document]
-        while todo:
-            node = todo.pop()
-            places += [
-                (node, key) for key in (node if isinstance(node, dict) else range(len(node)))
-            ]
-            todo += [
-                each
-                for each in (node.values() if isinstance(node, dict) else node)
-                if isinstance(each, (dict, list))
-            ]
+        places = _places_in(document)
         if not places:
             break
-        (node, key), (other, other_key) = (
-            source.PickValueInList(places),
-            source.PickValueInList(places),
-        )
-        choices = source.PickValueInList(
-            [ODD, WORDS, [other[other_key]], [source.ConsumeUnicode(4)]]
-        )
-        value, action = (
-            copy.deepcopy(source.PickValueInList(choices)),
-            source.ConsumeIntInRange(0, 3),
-        )
+        node, key = source.PickValueInList(places)
+        other, other_key = source.PickValueInList(places)
+        pools = [ODD, WORDS, [other[other_key]], [source.ConsumeUnicode(4)]]
+        pool = source.PickValueInList(pools)
+        value = copy.deepcopy(source.PickValueInList(pool))
+        action = source.ConsumeIntInRange(0, 3)
         if action == 0:
             del node[key]
+        elif action == 1 and isinstance(node, dict):
+            node[source.PickValueInList(WORDS)] = value
         else:
-            node[
-                source.PickValueInList(WORDS) if action == 1 and isinstance(node, dict) else key
-            ] = value
+            node[key] = value
     return document
 
 
 def http(data):
+    """Fuzzes the HTTP parser, which must read the same whole and in small pieces."""
+
     def read(step, requests):
-        parser, head, body = Parser(requests), None, b""
+        parser = Parser(requests)
+        head = None
+        body = b""
         with contextlib.suppress(GatewayError):
             for at in range(0, len(data), step):
                 parser.feed(data[at : at + step])
                 head = head or parser.next_head()
-                body += parser.next_body_piece() if head and not parser.done else b""
+                if head and not parser.done:
+                    body += parser.next_body_piece()
                 if head and parser.done:
                     return head, body
         return None
@@ -137,33 +151,30 @@ def http(data):
 
 
 def stream(data):
+    """Fuzzes the splitting of streams, and the translation of damaged replies."""
+
     def events(step):
         splitter = sse.FrameSplitter()
-        found = [
-            frame
-            for at in range(0, len(data), step)
-            for frame in splitter.feed(data[at : at + step])
-        ]
-        return [each for each in map(sse.data_of, found) if each]
+        found = []
+        for at in range(0, len(data), step):
+            found += splitter.feed(data[at : at + step])
+        payloads = [sse.data_of(frame) for frame in found]
+        return [payload for payload in payloads if payload]
 
     assert events(len(data) or 1) == events(3)
+
     source = atheris.FuzzedDataProvider(data)
-    client, route, streamed = (
-        source.PickValueInList(list(DIALECTS)),
-        source.PickValueInList(list(DIALECTS)),
-        source.ConsumeBool(),
-    )
-    plan = bridge.plan(
-        request(client, written(TALK, client, streamed) | OPTIONS[client]),
-        bridge.Destination(route, "d", "i"),
-    )
-    search = [Search("q", "u")] * (route == "responses")
-    turn = Turn(
-        Thought("t"), *search, Text("words", "commentary"), Call("f", {"k": 1}), Call("f", {})
-    )
-    whole, sent = getattr(replies, route)(
-        turn, Seen(route, "d", {}, plan.draft.body, b""), "sealed"
-    )
+    client = source.PickValueInList(list(DIALECTS))
+    route = source.PickValueInList(list(DIALECTS))
+    streamed = source.ConsumeBool()
+    body = written(TALK, client, streamed) | OPTIONS[client]
+    plan = bridge.plan(request(client, body), bridge.Destination(route, "d", "i"))
+    parts = [Thought("t")]
+    if route == "responses":
+        parts.append(Search("q", "u"))
+    parts += [Text("words", "commentary"), Call("f", {"k": 1}), Call("f", {})]
+    build_reply = getattr(replies, route)
+    whole, sent = build_reply(Turn(*parts), Seen(route, "d", {}, plan.draft.body, b""), "sealed")
     try:
         if plan.draft.body.get("stream"):
             through(plan, frames_of(damaged(sent, source), route))
@@ -174,17 +185,18 @@ def stream(data):
 
 
 def frames_of(events, route):
-    return b"".join(b"data: %s\n\n" % json.dumps(event).encode() for event in events) + frames(
-        [], route
-    )
+    """Returns events as a stream in ASCII, since a lone surrogate has no UTF-8."""
+    data = b"".join(b"data: %s\n\n" % json.dumps(event).encode() for event in events)
+    ending = frames([], route)
+    return data + ending
 
 
 def translator(data):
+    """Fuzzes the translation of damaged requests, and their repair after damaged refusals."""
     source = atheris.FuzzedDataProvider(data)
-    client, to = (
-        source.PickValueInList(list(DIALECTS)),
-        bridge.Destination(source.PickValueInList(list(DIALECTS)), "d", "i"),
-    )
+    client = source.PickValueInList(list(DIALECTS))
+    route = source.PickValueInList(list(DIALECTS))
+    to = bridge.Destination(route, "d", "i")
     body = damaged(written(TALK, client, True) | OPTIONS[client], source)
     try:
         bridge.check(client, body)
@@ -194,32 +206,41 @@ def translator(data):
         asked = request(client, body)
         bridge.count_tokens(asked)
         draft = bridge.plan(asked, to).draft
-        refusal = damaged({"error": source.PickValueInList(WORDINGS)[1]}, source)
+        _, wording, _, _ = source.PickValueInList(WORDINGS)
+        refusal = damaged({"error": wording}, source)
         error = parse_error_response(400, json.dumps(refusal).encode())
         render_error(error, client)
         bridge.plan(asked, to, bridge.repair(error, draft, to, []))
 
 
 def rpc(data):
+    """Fuzzes the MCP session, which must never answer with an internal error."""
+
     async def converse():
         answers = []
         session = Session(Tool(None), answers.append)
         session.receive(data)
-        session.receive(json.dumps(damaged(RPC, atheris.FuzzedDataProvider(data))).encode())
+        message = damaged(RPC, atheris.FuzzedDataProvider(data))
+        session.receive(json.dumps(message).encode())
         await asyncio.gather(*session.calls.values(), return_exceptions=True)
-        assert all(answer.get("error", {}).get("code") != -32603 for answer in answers), answers
+        codes = [answer.get("error", {}).get("code") for answer in answers]
+        assert _INTERNAL_ERROR not in codes, answers
 
     asyncio.run(converse())
 
 
-if __name__ == "__main__":
-    target = {"http": http, "sse": stream, "rpc": rpc, "translator": translator}[sys.argv[1]]
+def _main():
+    targets = {"http": http, "sse": stream, "rpc": rpc, "translator": translator}
+    target = targets[sys.argv[1]]
+    samples = [*HTTP, b"event: a\r\ndata: b\r\n\r\n", json.dumps(RPC).encode()]
     with tempfile.TemporaryDirectory() as folder:
         os.environ.clear()  # with no settings, the MCP tool can call nobody
         os.environ["AFCLAUDE__HOME"] = folder
-        for at, sample in enumerate(
-            [*HTTP, b"event: a\r\ndata: b\r\n\r\n", json.dumps(RPC).encode()]
-        ):
+        for at, sample in enumerate(samples):
             Path(folder, str(at)).write_bytes(sample)
         atheris.Setup([sys.argv[0], folder, "-max_len=400", "-timeout=10", *sys.argv[2:]], target)
         atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    _main()

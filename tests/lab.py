@@ -19,39 +19,45 @@ from foundry import FakeAz, Foundry, Tunnel
 from wire import Gateway
 
 ROOT = Path(__file__).parent.parent
-PYTHON = os.environ.get(
-    "AFCLAUDE_PYTHON", sys._base_executable
-)  # the interpreter that runs the product
+# The interpreter that runs the product.
+PYTHON = os.environ.get("AFCLAUDE_PYTHON", sys._base_executable)
 CLIENTS = Path(os.environ.get("AFCLAUDE_CLIENTS", ROOT / ".tools" / "clients")) / "node_modules"
 WINDOWS = os.name == "nt"
-EVERY_MODEL = {
-    "Models": {
-        name: name for name in ("amber", "basalt", "cedar", "delta", "ember", "flint", "grove")
-    }
+_DEPLOYMENTS = ("amber", "basalt", "cedar", "delta", "ember", "flint", "grove")
+EVERY_MODEL = {"Models": {name: name for name in _DEPLOYMENTS}}
+_CLIENT_PATTERNS = {
+    "claude": "@anthropic-ai/claude-code-*/claude",
+    "codex": "@openai/codex-*/vendor/*/bin/codex",
 }
 
 posix_only = pytest.mark.skipif(WINDOWS, reason="needs POSIX signals, terminals or permissions")
 
 
 def missing(what: str) -> None:
-    """CI installs every outside program, so there a missing one is a failure."""
-    (pytest.fail if os.environ.get("AFCLAUDE_REQUIRE_TOOLS") else pytest.skip)(
-        f"{what} is not installed; see docs/development.md"
-    )
+    """Skips the test for a missing program, or fails it in CI, which installs them all."""
+    message = f"{what} is not installed; see docs/development.md"
+    if os.environ.get("AFCLAUDE_REQUIRE_TOOLS"):
+        pytest.fail(message)
+    pytest.skip(message)
 
 
 def program(name: str) -> str:
-    return shutil.which(name, path=os.pathsep.join([os.environ["PATH"], "/usr/sbin"])) or missing(
-        name
-    )
+    """Returns the path of an outside program, or ends the test if it is missing."""
+    search_path = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
+    path = shutil.which(name, path=search_path)
+    if path is None:
+        missing(name)
+    return path
 
 
 def free_port() -> int:
+    """Returns a loopback port on which nothing listens just now."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
 
 
 def wait_for(condition, seconds: float = 60) -> None:
+    """Waits until `condition()` is true, and fails the test if that takes too long."""
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "timed out"
@@ -59,87 +65,128 @@ def wait_for(condition, seconds: float = 60) -> None:
 
 
 def listening(port: int) -> bool:
+    """Returns whether a loopback port accepts connections."""
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def said(done: subprocess.CompletedProcess, code: int = 0) -> str:
-    """What a command told the user, with its wrapped lines joined."""
+    """Checks a command's exit code, and returns its output with wrapped lines joined."""
     text = done.stdout + done.stderr
-    assert done.returncode == code and "Traceback" not in text, text
+    assert done.returncode == code, text
+    assert "Traceback" not in text, text
     return " ".join(text.split())
 
 
 def serving(authority, *hosts: str) -> ssl.SSLContext:
+    """Returns a server's TLS context, with a certificate for the hosts from the authority."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert(*hosts).configure_cert(context)
     return context
 
 
+def _kill_with_children(process: subprocess.Popen) -> None:
+    if process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            for child in psutil.Process(process.pid).children(recursive=True):
+                child.kill()
+    with process:  # closes its pipes and waits for it
+        process.kill()
+
+
 class Lab:
+    """A temporary home, a simulator and a fake az, and the processes that a test starts there."""
+
     def __init__(self, folder: Path, archive: Path, tls: ssl.SSLContext, authority: Path):
-        self.folder, self.archive, self.authority, self.tls = folder, archive, authority, tls
+        self.folder = folder
+        self.archive = archive
+        self.authority = authority
+        self.tls = tls
         self.command = [PYTHON, "-S", str(archive)]  # -S: the standard library and nothing else
-        self.home, self.work, self.bin = folder / "home", folder / "work", folder / "bin"
+        self.with_extras = [sys.executable, str(archive)]
+        self.home = folder / "home"
+        self.work = folder / "work"
+        self.bin = folder / "bin"
         self.data = self.home / "afclaude"
         self.work.mkdir()
         self.home.mkdir()
         self.processes: list[subprocess.Popen] = []
         self.servers: list = []
-        self.with_extras = [sys.executable, str(archive)]
         self.foundry = self.another_foundry()
-        self.az = FakeAz(
-            self.bin, subscriptions=list(self.foundry.inventory.subscriptions.values())
-        )
+        subscriptions = list(self.foundry.inventory.subscriptions.values())
+        self.az = FakeAz(self.bin, subscriptions=subscriptions)
 
     def env(self, deployment: str | None = None, **extra: str | None) -> dict[str, str]:
-        """Built from nothing, so that no variable or setting of the caller's reaches the product or a client."""
+        """Returns the variables for a process. An extra that is None removes its variable.
+
+        They are built from nothing, so that no setting of the caller's reaches the product or a
+        client.
+        """
         env = {
             "HOME": str(self.home),
             "PATH": os.pathsep.join([str(self.bin), "/usr/bin", "/bin"]),
             "LANG": "C.UTF-8",
+            "SSL_CERT_FILE": str(self.authority),
+            "AFClaude__Home": str(self.data),
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_MAX_RETRIES": "1",
         }
-        env |= {"SSL_CERT_FILE": str(self.authority), "AFClaude__Home": str(self.data)}
-        env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "CLAUDE_CODE_MAX_RETRIES": "1"}
         if WINDOWS:
-            env |= {name: os.environ[name] for name in ("SYSTEMROOT", "COMSPEC")} | {
-                "PYTHONUTF8": "1"
+            libraries = Path(PYTHON).parent / "Library" / "bin"
+            env |= {
+                "SYSTEMROOT": os.environ["SYSTEMROOT"],
+                "COMSPEC": os.environ["COMSPEC"],
+                "PYTHONUTF8": "1",
+                "USERPROFILE": str(self.home),
+                "APPDATA": str(self.home),
+                "TEMP": str(self.home),
+                "PATH": os.pathsep.join([str(self.bin), str(libraries)]),
             }
-            env |= dict.fromkeys(("USERPROFILE", "APPDATA", "TEMP"), str(self.home))
-            env["PATH"] = os.pathsep.join(
-                [str(self.bin), str(Path(PYTHON).parent / "Library" / "bin")]
-            )
         if deployment:
             env |= {"Foundry__Endpoint": self.foundry.url, "Foundry__Deployment": deployment}
-        return {name: value for name, value in (env | extra).items() if value is not None}
+        env |= extra
+        return {name: value for name, value in env.items() if value is not None}
 
     def azure(self) -> dict[str, str]:
-        """Variables under which Azure's real host names lead to the simulator."""
+        """Returns variables under which Azure's real host names lead to the simulator."""
         self.az.set(subscriptions=list(self.foundry.inventory.subscriptions.values()))
         return {"HTTPS_PROXY": f"http://127.0.0.1:{self.tunnel().port}"}
 
     def run(
         self, *args: str, deployment: str | None = None, **env: str | None
     ) -> subprocess.CompletedProcess:
+        """Runs afclaude with these arguments, to its end."""
         return self.run_any([*self.command, *args], self.env(deployment, **env))
 
     def run_any(
         self, command: list, env: dict[str, str], feed: str = ""
     ) -> subprocess.CompletedProcess:
-        options = {"capture_output": True, "encoding": "utf-8", "errors": "replace", "timeout": 240}
-        return subprocess.run(command, env=env, cwd=self.work, input=feed, **options)
+        """Runs any command to its end, with `feed` as its input."""
+        return subprocess.run(
+            command,
+            env=env,
+            cwd=self.work,
+            input=feed,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=240,
+        )
 
     def start(self, command: list, env: dict[str, str], **options: object) -> subprocess.Popen:
+        """Starts a command in the background. `close` ends it."""
         with (self.folder / "stderr").open("ab") as log:
             options = {"stdin": subprocess.DEVNULL, "stderr": log} | options
-            self.processes.append(
-                subprocess.Popen(command, env=env, cwd=self.work, start_new_session=True, **options)
+            process = subprocess.Popen(
+                command, env=env, cwd=self.work, start_new_session=True, **options
             )
-        return self.processes[-1]
+        self.processes.append(process)
+        return process
 
     def listen(
         self, command: list, env: dict[str, str], port: int, **options: object
     ) -> subprocess.Popen:
+        """Starts a server, and waits until it listens on the port."""
         process = self.start(command, env, **options)
         wait_for(lambda: listening(port) or process.poll() is not None)
         assert process.poll() is None, self.log
@@ -148,58 +195,60 @@ class Lab:
     def serve(
         self, deployment: str | None = None, config: dict | None = None, **env: str | None
     ) -> Gateway:
+        """Starts `afclaude --http`, and returns a client for it."""
         port = free_port()
         command = [*self.command, *self.configured(config), "--http", "--port", str(port)]
-        return Gateway(
-            port, deployment or "any", self.listen(command, self.env(deployment, **env), port)
-        )
+        process = self.listen(command, self.env(deployment, **env), port)
+        return Gateway(port, deployment or "any", process)
 
     @property
     def log(self) -> str:
-        return " ".join((self.folder / "stderr").read_text(errors="replace").split())
+        """What the background processes wrote to stderr, with wrapped lines joined."""
+        text = (self.folder / "stderr").read_text(errors="replace")
+        return " ".join(text.split())
 
     def configured(self, config: dict | None) -> list[str]:
+        """Writes a config file, and returns the arguments that name it."""
         if config is None:
             return []
-        (self.folder / "config.json").write_text(json.dumps(config))
-        return ["--config", str(self.folder / "config.json")]
+        path = self.folder / "config.json"
+        path.write_text(json.dumps(config))
+        return ["--config", str(path)]
 
     def another_foundry(self, tls: ssl.SSLContext | None = None) -> Foundry:
-        self.servers.append(Foundry(tls or self.tls))
-        return self.servers[-1]
+        """Starts one more simulated resource."""
+        foundry = Foundry(tls or self.tls)
+        self.servers.append(foundry)
+        return foundry
 
     def tunnel(self, credentials: str | None = None, scheme: str = "Basic") -> Tunnel:
-        self.servers.append(Tunnel(self.foundry, credentials, scheme))
-        return self.servers[-1]
+        """Starts a proxy that leads to the simulator."""
+        tunnel = Tunnel(self.foundry, credentials, scheme)
+        self.servers.append(tunnel)
+        return tunnel
 
     def real_client(self, name: str) -> Path:
-        pattern = {
-            "claude": "@anthropic-ai/claude-code-*/claude",
-            "codex": "@openai/codex-*/vendor/*/bin/codex",
-        }[name]
-        (self.bin / name).symlink_to(min(CLIENTS.glob(pattern), default=None) or missing(name))
-        return self.bin / name
+        """Puts the real `claude` or `codex` on the PATH, or ends the test if it is missing."""
+        found = sorted(CLIENTS.glob(_CLIENT_PATTERNS[name]))
+        if not found:
+            missing(name)
+        link = self.bin / name
+        link.symlink_to(found[0])
+        return link
 
     def stand_in(self, name: str, code: str) -> None:
+        """Puts a program on the lab's PATH that runs this Python code."""
         script = self.bin / f"{name}.py"
-        script.write_text(
-            f"import json, os, signal, sys, time, urllib.error, urllib.request\n{code}\n"
-        )
+        imports = "import json, os, signal, sys, time, urllib.error, urllib.request"
+        script.write_text(f"{imports}\n{code}\n")
         (self.bin / f"{name}.cmd").write_text(f'@"{PYTHON}" "{script}" %*\n')
         (self.bin / name).write_text(f'#!/bin/sh\nexec "{PYTHON}" "{script}" "$@"\n')
         (self.bin / name).chmod(0o755)
 
     def close(self) -> None:
+        """Ends every process and server that the lab started."""
         for process in self.processes:
-            with contextlib.suppress(psutil.Error):
-                for each in (
-                    psutil.Process(process.pid).children(recursive=True)
-                    if process.poll() is None
-                    else ()
-                ):
-                    each.kill()
-            with process:
-                process.kill()
+            _kill_with_children(process)
         for server in self.servers:
             server.shutdown()
             server.server_close()
