@@ -74,7 +74,8 @@ def test_mcp_reads_no_file_from_a_home_or_root_folder(tmp_path, monkeypatch, fol
 
 def test_launch_clears_every_provider_variable_also_in_its_settings_file(lab):
     lab.stand_in("claude", "print(json.dumps([dict(os.environ), json.load(open(sys.argv[2]))]))")
-    environment, settings = json.loads(lab.run("launch", deployment="amber", **USERS_SHELL).stdout)
+    done = lab.run("launch", deployment="amber", **USERS_SHELL)
+    environment, settings = json.loads(done.stdout)
     assert set(environment).isdisjoint(PROVIDER_VARIABLES)
     assert {settings["env"][name] for name in PROVIDER_VARIABLES} == {""}
 
@@ -82,7 +83,8 @@ def test_launch_clears_every_provider_variable_also_in_its_settings_file(lab):
 def test_exec_clears_every_provider_variable(lab):
     lab.stand_in("program", "print(dict(os.environ))")
     told = said(lab.run("exec", "program", deployment="amber", **USERS_SHELL))
-    assert "OPENAI_BASE_URL" in told and "from-the-shell" not in told
+    assert "OPENAI_BASE_URL" in told
+    assert "from-the-shell" not in told
 
 
 def test_one_request_causes_no_more_than_the_limit_of_attempts():
@@ -96,7 +98,8 @@ def test_nothing_is_repaired_or_sent_again_after_output_has_begun(lab, foundry):
     refusal = {"type": "invalid_request_error", "message": "Unsupported parameter: 'temperature'."}
     prompt = foundry.script(Turn(Text("word " * 20), fails=refusal, silence=0.5))
     answer = lab.serve("ember").post(prompt, temperature=0.5, stream=True)
-    assert answer.events[-1]["type"] == "error" and len(foundry.accepted(prompt)) == 1
+    assert answer.events[-1]["type"] == "error"
+    assert len(foundry.accepted(prompt)) == 1
 
 
 def test_an_adjustment_for_one_requests_own_mistake_is_not_saved():
@@ -137,7 +140,8 @@ def test_a_request_that_may_have_been_processed_is_not_sent_again(lab, monkeypat
     gateway = lab.serve("cedar")
     gateway.ask("hi")
     requests = drop_the_next_request(monkeypatch, after_seconds=client._STALE_WITHIN_SECONDS + 0.5)
-    assert gateway.post("hi").status == 502 and len(requests) == 1
+    assert gateway.post("hi").status == 502
+    assert len(requests) == 1
 
 
 def test_a_cut_off_call_is_held_back_until_the_stop_reason_comes():
@@ -145,7 +149,8 @@ def test_a_cut_off_call_is_held_back_until_the_stop_reason_comes():
     reply = planned(messages("a", tools=[tool()], stream=True), "responses").reply
     early = reply.feed(frames([{"type": "response.output_item.done", "item": call}], "responses"))
     ending = {"type": "response.incomplete", "response": {"status": "incomplete"}}
-    assert b"tool_use" not in early + reply.feed(frames([ending], "responses"))
+    late = reply.feed(frames([ending], "responses"))
+    assert b"tool_use" not in early + late
 
 
 def test_a_token_in_use_is_renewed_in_the_background(lab, monkeypatch):

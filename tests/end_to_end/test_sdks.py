@@ -15,12 +15,15 @@ FUNCTION = {"name": "lookup", "parameters": tool()["input_schema"], "strict": Fa
 
 
 def tool_loop(gateway):
-    calls = Turn(
-        Thought("hmm"), Call("lookup", {"key": "é"}), Call("lookup", {"key": "b"}), interleave=True
-    )
-    return gateway.foundry.script(
-        lambda seen: Turn(Text(" ".join(seen.results))) if seen.results else calls
-    )
+    """Returns a prompt for which the model makes two calls, and then repeats their results."""
+
+    def model(seen):
+        if seen.results:
+            return Turn(Text(" ".join(seen.results)))
+        calls = [Call("lookup", {"key": "é"}), Call("lookup", {"key": "b"})]
+        return Turn(Thought("hmm"), *calls, interleave=True)
+
+    return gateway.foundry.script(model)
 
 
 @each_route
@@ -41,14 +44,14 @@ def test_a_messages_tool_loop(gateway, model, stream):
 
     history = [user(tool_loop(gateway))]
     first = ask(history)
-    answers = [
-        result(block.id, f"is-{block.input['key']}")
-        for block in first.content
-        if block.type == "tool_use"
-    ]
+    calls = [block for block in first.content if block.type == "tool_use"]
+    answers = [result(call.id, f"is-{call.input['key']}") for call in calls]
     second = ask([*history, {"role": "assistant", "content": first.content}, user(*answers)])
-    assert (first.model, first.stop_reason, second.stop_reason) == (model, "tool_use", "end_turn")
-    assert "is-é" in second.content[0].text and "is-b" in second.content[0].text
+    assert first.model == model
+    assert first.stop_reason == "tool_use"
+    assert second.stop_reason == "end_turn"
+    assert "is-é" in second.content[0].text
+    assert "is-b" in second.content[0].text
 
 
 @each_route
@@ -67,21 +70,13 @@ def test_a_chat_tool_loop(gateway, model, stream):
 
     history = [{"role": "user", "content": tool_loop(gateway)}]
     first = ask(history)
-    history.append(
-        {
-            "role": "assistant",
-            "tool_calls": [call.model_dump() for call in first.message.tool_calls],
-        }
-    )
-    for call in first.message.tool_calls:
-        history.append(
-            {
-                "role": "tool",
-                "tool_call_id": call.id,
-                "content": "is-" + json.loads(call.function.arguments)["key"],
-            }
-        )
-    assert first.finish_reason == "tool_calls" and "is-é" in ask(history).message.content
+    assert first.finish_reason == "tool_calls"
+    calls = first.message.tool_calls
+    history.append({"role": "assistant", "tool_calls": [call.model_dump() for call in calls]})
+    for call in calls:
+        key = json.loads(call.function.arguments)["key"]
+        history.append({"role": "tool", "tool_call_id": call.id, "content": f"is-{key}"})
+    assert "is-é" in ask(history).message.content
 
 
 @each_route
@@ -93,8 +88,8 @@ def test_a_responses_tool_loop(gateway, model, stream):
             "input": history,
             "tools": [{"type": "function", **FUNCTION}],
             "store": False,
+            "include": ["reasoning.encrypted_content"],
         }
-        options["include"] = ["reasoning.encrypted_content"]
         if not stream:
             return gateway.openai.responses.create(**options)
         with gateway.openai.responses.stream(**options) as events:
@@ -103,83 +98,68 @@ def test_a_responses_tool_loop(gateway, model, stream):
     history = [{"role": "user", "content": tool_loop(gateway)}]
     output = ask(history).output
     history += [item.model_dump(exclude_none=True, exclude={"parsed_arguments"}) for item in output]
-    for call in output[1:]:
-        history.append(
-            {
-                "type": "function_call_output",
-                "call_id": call.call_id,
-                "output": "is-" + json.loads(call.arguments)["key"],
-            }
-        )
+    for call in output[1:]:  # the first item is the reasoning
+        key = json.loads(call.arguments)["key"]
+        answer = {"type": "function_call_output", "call_id": call.call_id, "output": f"is-{key}"}
+        history.append(answer)
     assert "is-é" in ask(history).output_text
 
 
 def test_chat_moves_to_responses_to_keep_its_effort_beside_tools(gateway):
-    prompt, tools = (
-        gateway.foundry.script(Turn(Text("done"))),
-        [{"type": "function", "function": FUNCTION}],
-    )
+    prompt = gateway.foundry.script(Turn(Text("done")))
+    tools = [{"type": "function", "function": FUNCTION}]
     for _ in range(2):
         gateway.openai.chat.completions.create(
             model="cedar", messages=[user(prompt)], tools=tools, reasoning_effort="high"
         )
-    assert [
-        (seen.route, seen.body["reasoning"]["effort"]) for seen in gateway.foundry.accepted(prompt)
-    ] == [("responses", "high")] * 2
+    accepted = gateway.foundry.accepted(prompt)
+    assert len(accepted) == 2
+    for seen in accepted:
+        assert seen.route == "responses"
+        assert seen.body["reasoning"]["effort"] == "high"
 
 
 def test_models_embeddings_and_token_counts(gateway):
-    assert [model.id for model in gateway.openai.models.list()] == [
-        model.id for model in gateway.anthropic.models.list()
-    ]
+    listed_for_openai = [model.id for model in gateway.openai.models.list()]
+    listed_for_anthropic = [model.id for model in gateway.anthropic.models.list()]
+    assert listed_for_openai == listed_for_anthropic
     assert gateway.openai.models.retrieve("Cedar").id == "cedar"
     with pytest.raises(openai.NotFoundError):
         gateway.openai.models.retrieve("absent")
-    assert gateway.openai.embeddings.create(model="grove", input="a").data[0].embedding == [
-        0.25,
-        -0.5,
-    ]
-    assert (
-        gateway.anthropic.messages.count_tokens(model="amber", messages=[user("a")]).input_tokens
-        == 4321
-    )
-    assert (
-        0
-        < gateway.anthropic.messages.count_tokens(model="cedar", messages=[user("a")]).input_tokens
-        < 100
-    )
+
+    embeddings = gateway.openai.embeddings.create(model="grove", input="a")
+    assert embeddings.data[0].embedding == [0.25, -0.5]
+
+    counted = gateway.anthropic.messages.count_tokens(model="amber", messages=[user("a")])
+    assert counted.input_tokens == 4321
+    estimated = gateway.anthropic.messages.count_tokens(model="cedar", messages=[user("a")])
+    assert 0 < estimated.input_tokens < 100
 
 
 @each_route
 def test_throttling_keeps_its_status_wait_and_request_id(gateway, model):
-    prompt = gateway.foundry.script(
-        Refusal(429, {"error": {"message": "Slow down."}}, {"retry-after-ms": "6500"})
-    )
+    throttled = Refusal(429, {"error": {"message": "Slow down."}}, {"retry-after-ms": "6500"})
+    prompt = gateway.foundry.script(throttled)
     with pytest.raises(anthropic.RateLimitError, match="Slow down") as first:
         gateway.anthropic.messages.create(model=model, max_tokens=100, messages=[user(prompt)])
     with pytest.raises(openai.RateLimitError, match="Slow down") as second:
         gateway.openai.responses.create(model=model, input=prompt, stream=True)
     for error in (first.value, second.value):
-        assert (error.response.headers["retry-after"], error.request_id) == ("7", "sim-request-id")
+        assert error.response.headers["retry-after"] == "7"
+        assert error.request_id == "sim-request-id"
 
 
 @each_route
 def test_a_broken_stream_raises_in_each_sdk(gateway, model):
     prompt = gateway.foundry.script(Turn(Text("a" * 200), cut=True))
+    history = [user(prompt)]
+    options = {"model": model, "stream": True}
     with pytest.raises(anthropic.APIError, match="ended before"):
-        list(
-            gateway.anthropic.messages.create(
-                model=model, max_tokens=100, messages=[user(prompt)], stream=True
-            )
-        )
+        list(gateway.anthropic.messages.create(max_tokens=100, messages=history, **options))
     with pytest.raises(openai.APIError, match="ended before"):
-        list(
-            gateway.openai.chat.completions.create(
-                model=model, messages=[user(prompt)], stream=True
-            )
-        )
+        list(gateway.openai.chat.completions.create(messages=history, **options))
     with pytest.raises(openai.APIError, match="ended before"):
-        list(gateway.openai.responses.create(model=model, input=prompt, stream=True))
+        list(gateway.openai.responses.create(input=prompt, **options))
 
 
 @each_route

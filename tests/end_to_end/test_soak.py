@@ -30,29 +30,31 @@ def model(seen):
         return front_door(429, "RateLimitReached", f"Slow down, {mark}.", {"Retry-After": "1"})
     if fate == "reset":
         raise ConnectionResetError
-    return Turn(
-        Text(f"<{mark}>" * 20), cut=fate == "cut", silence={"stall": 0.2, "leaves": 30}.get(fate, 0)
-    )
+    silence = {"stall": 0.2, "leaves": 30}.get(fate, 0)
+    return Turn(Text(f"<{mark}>" * 20), cut=fate == "cut", silence=silence)
 
 
 def one_request(gateway, number):
+    """Sends the request that the number decides, checks how it ends, and returns its fate."""
     dice = random.Random(number)
-    fate, dialect = dice.choice(FATES), dice.choice(DIALECTS)
+    fate = dice.choice(FATES)
+    dialect = dice.choice(DIALECTS)
     stream = fate in ("cut", "leaves") or dice.random() < 0.5
     body = written(Talk("Rules.", {}, [f"soak {number} {fate}"], []), dialect, stream)
-    with gateway.open(
-        PATHS[dialect], body | {"model": dice.choice(["amber", "cedar", "flint"])}, timeout=120
-    ) as response:
+    body["model"] = dice.choice(["amber", "cedar", "flint"])
+    with gateway.open(PATHS[dialect], body, timeout=120) as response:
         data = response.read(1) if fate == "leaves" else response.read()
-    assert response.status == {"throttled": 429, "reset": 502}.get(fate, 200), data
+
+    expected_status = {"throttled": 429, "reset": 502}.get(fate, 200)
+    assert response.status == expected_status, data
     if fate in ("plain", "stall"):
         assert heard(data, dialect, stream).text == f"<{number}>" * 20
-    elif fate != "leaves":
-        assert {
-            "cut": "ended before",
-            "reset": "closed the connection",
-            "throttled": f"Slow down, {number}.",
-        }[fate] in data.decode()
+    elif fate == "cut":
+        assert "ended before" in data.decode()
+    elif fate == "reset":
+        assert "closed the connection" in data.decode()
+    elif fate == "throttled":
+        assert f"Slow down, {number}." in data.decode()
     return fate
 
 
@@ -62,19 +64,20 @@ def test_each_request_ends_in_its_own_answer_or_a_clear_error_and_nothing_leaks(
     foundry.scripts["soak "] = [model]
     lab.az.set(lifetime=20)
     gateway = lab.serve(config={"Endpoint": foundry.url, **EVERY_MODEL})
-    process, fates, memory, descriptors = psutil.Process(gateway.process.pid), Counter(), [], []
+    process = psutil.Process(gateway.process.pid)
+    fates = Counter()
+    megabytes = []
+    descriptors = []
     with ThreadPoolExecutor(16) as pool:
         for quarter in range(4):
-            fates.update(
-                pool.map(lambda number: one_request(gateway, number), range(quarter, REQUESTS, 4))
-            )
+            numbers = range(quarter, REQUESTS, 4)
+            fates.update(pool.map(lambda number: one_request(gateway, number), numbers))
             foundry.seen.clear()
             wait_for(lambda: process.num_fds() <= limits.IDLE_SOCKETS_PER_HOST + 10)
-            memory.append(round(process.memory_info().rss / 1e6, 1))
+            megabytes.append(round(process.memory_info().rss / 1e6, 1))
             descriptors.append(process.num_fds())
-    print(
-        f"{dict(fates)}, {len(lab.az.token_calls)} tokens, MB {memory}, descriptors {descriptors}"
-    )
-    assert (
-        fates.total() == REQUESTS and memory[-1] < memory[0] + 8 and "Internal error" not in lab.log
-    )
+    tokens = len(lab.az.token_calls)
+    print(f"{dict(fates)}, {tokens} tokens, MB {megabytes}, descriptors {descriptors}")
+    assert fates.total() == REQUESTS
+    assert megabytes[-1] < megabytes[0] + 8
+    assert "Internal error" not in lab.log

@@ -15,25 +15,23 @@ from wire import THINK, Gateway, assistant, events_in, fold, result, text_of, to
 
 
 def nginx_as_documented(lab, copies):
-    port, documented = (
-        free_port(),
-        re.search(r"```nginx\n(.*?)```", (ROOT / "docs/networks.md").read_text("utf-8"), re.S)[1],
+    """Starts nginx in front of two gateways, with the docs' example on free ports and no TLS."""
+    port = free_port()
+    page = (ROOT / "docs/networks.md").read_text("utf-8")
+    example = re.search(r"```nginx\n(.*?)```", page, re.S)[1]
+    example = re.sub(r" *ssl_certificate.*\n", "", example)
+    example = example.replace("443 ssl", f"127.0.0.1:{port}")
+    ports = {":5277": copies[0].port, ":5278": copies[1].port}
+    example = re.sub(r":527[78]", lambda found: f":{ports[found[0]]}", example)
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    folders = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
+    (lab.folder / "nginx.conf").write_text(
+        "user root;"  # one process that starts as root would hand its folders to another user
+        "daemon off; master_process off; pid pid; events {} "
+        f"http {{ access_log off; {folders} {example} }}"
     )
-    documented = re.sub(r" *ssl_certificate.*\n", "", documented).replace(
-        "443 ssl", f"127.0.0.1:{port}"
-    )
-    documented = re.sub(
-        r":527([78])", lambda found: f":{copies[int(found[1]) - 7].port}", documented
-    )
-    folders = "".join(
-        f"{name}_temp_path {name};" for name in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    )
-    whole = f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {folders} {documented} }}"
-    # One process that starts as root would hand its folders to another user.
-    (lab.folder / "nginx.conf").write_text("user root;" + whole)
-    lab.listen(
-        [program("nginx"), "-e", "stderr", "-p", lab.folder, "-c", "nginx.conf"], lab.env(), port
-    )
+    command = [program("nginx"), "-e", "stderr", "-p", lab.folder, "-c", "nginx.conf"]
+    lab.listen(command, lab.env(), port)
     return Gateway(port, "cedar")
 
 
@@ -47,37 +45,42 @@ def test_two_copies_serve_one_conversation_in_turns_and_drain(lab, foundry):
         content = front.ask(*history, tools=[tool()], **THINK)["content"]
         history += [assistant(*content), user(result(content[-1]["id"]))]
     turns = foundry.accepted(prompt)
-    tokens = [seen.headers["authorization"] for seen in turns]
-    assert (
-        tokens[0] == tokens[2] != tokens[1] == tokens[3] and len(turns[-1].parts("reasoning")) == 3
-    )
+    tokens = [seen.headers["authorization"] for seen in turns]  # each copy has its own
+    assert tokens[0] == tokens[2]
+    assert tokens[1] == tokens[3]
+    assert tokens[0] != tokens[1]
+    assert len(turns[-1].parts("reasoning")) == 3
 
     gate = threading.Event()
-    with front.open(
-        "/v1/messages", front.body(foundry.script(Turn(Text("a" * 200), gate=gate)), stream=True)
-    ) as response:
-        copies[0].process.terminate()
-        wait_for(lambda: not listening(copies[0].port))
-        assert [text_of(front.ask("hi")) for _ in range(2)] == ["OK", "OK"] and copies[
-            0
-        ].process.poll() is None
+    slow_prompt = foundry.script(Turn(Text("a" * 200), gate=gate))
+    draining = copies[0]
+    with front.open("/v1/messages", front.body(slow_prompt, stream=True)) as response:
+        draining.process.terminate()
+        wait_for(lambda: not listening(draining.port))
+        for _ in range(2):
+            assert text_of(front.ask("hi")) == "OK"
+        assert draining.process.poll() is None
         gate.set()
-        assert text_of(fold(list(events_in(response)))) == "a" * 200
-    assert copies[0].process.wait(60) == 0
+        message = fold(list(events_in(response)))
+        assert text_of(message) == "a" * 200
+    assert draining.process.wait(60) == 0
 
 
 class IdentityEndpoint(BaseHTTPRequestHandler):
+    """Stands in for App Service's identity endpoint."""
+
     def do_GET(self):
         (resource,) = parse_qs(urlsplit(self.path).query)["resource"]
         token = {
             "access_token": make_token(resource, TENANT, 3600),
             "expires_on": str(int(time.time()) + 3600),
             "resource": resource,
+            "token_type": "Bearer",
         }
         self.send_response(200 if self.headers["x-identity-header"] == "shared" else 400)
         self.send_header("content-type", "application/json")
         self.end_headers()
-        self.wfile.write(json.dumps(token | {"token_type": "Bearer"}).encode())
+        self.wfile.write(json.dumps(token).encode())
 
 
 def test_a_managed_identity(lab):
@@ -91,4 +94,5 @@ def test_a_managed_identity(lab):
     }
     assert "pip install azure-identity" in lab.serve("cedar", **env).post("hi").error_message
     lab.command = lab.with_extras
-    assert text_of(lab.serve("cedar", **env).ask("hi")) == "OK" and lab.az.token_calls == []
+    assert text_of(lab.serve("cedar", **env).ask("hi")) == "OK"
+    assert lab.az.token_calls == []

@@ -1,4 +1,7 @@
-"""The archive on Windows Python, under Wine, in folders with spaces and accents and with a cp1252 console."""
+"""The archive on Windows Python, under Wine.
+
+Its folders have spaces and accents in their names, and its console is cp1252.
+"""
 
 import json
 import os
@@ -19,14 +22,14 @@ pytestmark = [
     pytest.mark.xdist_group("wine"),
 ]
 WINDOWS_PYTHON = Path(os.environ.get("AFCLAUDE_WINDOWS_PYTHON", ROOT / ".tools" / "winpy"))
-PIPES = dict.fromkeys(
-    ("stdin", "stdout", "stderr"), subprocess.PIPE
-)  # Wine gives a Unix file no usable handle
+# Wine gives a Unix file no usable handle.
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 AWKWARD = ['{"a":"b c"}', "x&y", "%PATH%", "two\nlines", "é漢", "ends\\", ""]
 CLAUDE = """
 import json, os, sys, urllib.request
 body = json.dumps({"max_tokens": 99, "messages": [{"role": "user", "content": "hi"}]}).encode()
-headers = {"content-type": "application/json", "authorization": "Bearer " + os.environ["ANTHROPIC_AUTH_TOKEN"]}
+token = os.environ["ANTHROPIC_AUTH_TOKEN"]
+headers = {"content-type": "application/json", "authorization": "Bearer " + token}
 request = urllib.request.Request(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", body, headers)
 reply = json.load(urllib.request.urlopen(request))
 print(json.dumps([sys.argv[1:], reply["content"][0]["text"]]))
@@ -35,12 +38,14 @@ sys.exit(7)
 
 
 def drive(path):
+    """Returns a Unix path as Wine's programs see it."""
     return "Z:" + str(path).replace("/", "\\")
 
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
-    wine, folder = program("wine"), tmp_path_factory.mktemp("wine")
+    wine = program("wine")
+    folder = tmp_path_factory.mktemp("wine")
     if not (WINDOWS_PYTHON / "python.exe").exists():
         missing("Windows Python")
     env = {
@@ -59,8 +64,12 @@ def prefix(tmp_path_factory):
 
 
 class Laptop:
+    """A Windows machine. The batch files that are planted in its current folder must never run."""
+
     def __init__(self, lab, prefix):
-        self.lab, self.prefix, self.programs = lab, prefix, lab.folder / "Program Files (é)"
+        self.lab = lab
+        self.prefix = prefix
+        self.programs = lab.folder / "Program Files (é)"
         self.programs.mkdir()
         archive = shutil.copy(lab.archive, self.programs)
         self.command = [program("wine"), str(WINDOWS_PYTHON / "python.exe"), "-S", drive(archive)]
@@ -69,25 +78,25 @@ class Laptop:
             (lab.work / name).write_text("@echo planted> planted.txt\r\n")
 
     def batch(self, name, *arguments):
+        """Installs a batch file that runs Python with these arguments."""
         words = " ".join(f'"{word}"' for word in arguments)
-        (self.programs / f"{name}.cmd").write_text(
-            f'@"{drive(WINDOWS_PYTHON)}\\python.exe" -S {words} %*\r\n'
-        )
+        line = f'@"{drive(WINDOWS_PYTHON)}\\python.exe" -S {words} %*\r\n'
+        (self.programs / f"{name}.cmd").write_text(line)
         (self.programs / name).write_text("#!/bin/sh\n")  # as npm leaves one
 
     def env(self, **extra):
-        wine = {"WINEPREFIX": str(self.prefix), "WINEDEBUG": "-all", "PYTHONIOENCODING": "cp1252"}
-        wine["WINEPATH"] = ";".join(
-            map(drive, (self.programs, WINDOWS_PYTHON, WINDOWS_PYTHON / "Library/bin"))
+        folders = (self.programs, WINDOWS_PYTHON, WINDOWS_PYTHON / "Library/bin")
+        env = self.lab.env(
+            "cedar",
+            WINEPREFIX=str(self.prefix),
+            WINEDEBUG="-all",
+            PYTHONIOENCODING="cp1252",
+            WINEPATH=";".join(drive(folder) for folder in folders),
+            SSL_CERT_FILE=drive(self.lab.authority),
+            AFClaude__Home=drive(self.lab.home / "José A"),
+            **extra,
         )
-        paths = {
-            "SSL_CERT_FILE": drive(self.lab.authority),
-            "AFClaude__Home": drive(self.lab.home / "José A"),
-        }
-        return {
-            name.upper(): value
-            for name, value in self.lab.env("cedar", **wine, **paths, **extra).items()
-        }
+        return {name.upper(): value for name, value in env.items()}
 
     def run(self, *arguments, feed="", **env):
         done = self.lab.run_any([*self.command, *arguments], self.env(**env), feed)
@@ -97,7 +106,8 @@ class Laptop:
     def serve(self, **env):
         port = free_port()
         command = [*self.command, "--http", "--port", str(port)]
-        return Gateway(port, "cedar", self.lab.listen(command, self.env(**env), port, **PIPES))
+        process = self.lab.listen(command, self.env(**env), port, **PIPES)
+        return Gateway(port, "cedar", process)
 
     def install_claude(self, as_npm_does):
         script = self.programs / "node_modules" / "cli.js"
@@ -107,9 +117,8 @@ class Laptop:
         if as_npm_does:  # Python under the name node.exe stands in for Node
             shutil.copy(WINDOWS_PYTHON / "python.exe", self.programs / "node.exe")
             (self.programs / "pyvenv.cfg").write_text(f"home = {drive(WINDOWS_PYTHON)}\n")
-            (self.programs / "claude.cmd").write_text(
-                '@SET dp0=%~dp0\r\n"%_prog%"  "%dp0%\\node_modules\\cli.js" %*\r\n'
-            )
+            shim = '@SET dp0=%~dp0\r\n"%_prog%"  "%dp0%\\node_modules\\cli.js" %*\r\n'
+            (self.programs / "claude.cmd").write_text(shim)
 
 
 @pytest.fixture
@@ -122,7 +131,8 @@ def test_launch_runs_the_program_behind_the_shim_with_every_argument_intact(lapt
     done = laptop.run("launch", *AWKWARD)
     said(done, 7)
     arguments, answer = json.loads(done.stdout)
-    assert (arguments[2:], answer) == (AWKWARD, "OK")
+    assert arguments[2:] == AWKWARD
+    assert answer == "OK"
 
 
 def test_a_plain_batch_file_gets_safe_arguments_and_no_others(laptop):
@@ -135,15 +145,15 @@ def test_http_streams_and_names_a_port_that_cannot_be_bound(laptop, lab):
     prompt = lab.foundry.script(Turn(Text("é漢😀" * 20), wire="bytewise"))
     assert text_of(laptop.serve().ask(prompt)) == "é漢😀" * 20
     with socket.create_server(("127.0.0.1", 0)) as busy:
-        assert "Windows reserves" in said(
-            laptop.run("--http", "--port", str(busy.getsockname()[1])), 1
-        )
+        port = busy.getsockname()[1]
+        assert "Windows reserves" in said(laptop.run("--http", "--port", str(port)), 1)
 
 
 def test_mcp_speaks_utf8_and_az_leaves_its_input_alone(laptop, lab):
-    prompt = (
-        lab.foundry.script(lambda seen: Turn(Text(seen.history[0]["content"][0]["text"]))) + " Đé漢"
-    )
+    def echo(seen):
+        return Turn(Text(seen.history[0]["content"][0]["text"]))
+
+    prompt = lab.foundry.script(echo) + " Đé漢"
     call = {
         "jsonrpc": "2.0",
         "id": 1,
@@ -154,7 +164,8 @@ def test_mcp_speaks_utf8_and_az_leaves_its_input_alone(laptop, lab):
     process.stdin.write(json.dumps(call, ensure_ascii=False).encode() + b"\r\n")
     process.stdin.flush()
     line = process.stdout.readline()
-    assert json.loads(line)["result"]["content"][0]["text"] == prompt and b"\r" not in line
+    assert json.loads(line)["result"]["content"][0]["text"] == prompt
+    assert b"\r" not in line
     process.stdin.close()
     assert process.wait(60) == 0
 
@@ -167,26 +178,21 @@ def test_doctor_shows_a_name_that_the_console_cannot(laptop, lab):
 
 def test_a_timed_out_az_whose_child_holds_the_pipe(laptop, lab):
     lab.az.set(delay=200)
-    assert (
-        "did not answer within 2 seconds"
-        in laptop.serve(Foundry__CliTimeoutSeconds="2").post("hi").error_message
-    )
+    gateway = laptop.serve(Foundry__CliTimeoutSeconds="2")
+    assert "did not answer within 2 seconds" in gateway.post("hi").error_message
 
 
 def test_the_proxy_of_the_operating_system(laptop, lab):
     def register(name, kind, value):
         key = r"HKCU\Software\Microsoft\Windows\CurrentVersion\Internet Settings"
-        said(
-            lab.run_any(
-                [program("wine"), "reg", "add", key, "/v", name, "/t", kind, "/d", value, "/f"],
-                laptop.env(),
-            )
-        )
+        command = [program("wine"), "reg", "add", key, "/v", name, "/t", kind, "/d", value, "/f"]
+        said(lab.run_any(command, laptop.env()))
 
     proxy = lab.tunnel()
     register("ProxyServer", "REG_SZ", f"127.0.0.1:{proxy.port}")
     register("ProxyEnable", "REG_DWORD", "1")
     try:
-        assert text_of(laptop.serve().ask("hi")) == "OK" and proxy.targets
+        assert text_of(laptop.serve().ask("hi")) == "OK"
+        assert proxy.targets
     finally:
         register("ProxyEnable", "REG_DWORD", "0")

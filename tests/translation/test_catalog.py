@@ -18,4 +18,6 @@ from afclaude_translation import catalog
     ],
 )
 def test_limits_come_from_the_table_unless_azure_has_others(model, sku, window, max_output):
-    assert catalog.limits_of(model, sku)[:2] == (window, max_output)
+    found = catalog.limits_of(model, sku)
+    assert found.window == window
+    assert found.max_output == max_output

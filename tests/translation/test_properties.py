@@ -14,9 +14,8 @@ from wire import assistant, events_in, fold, result, text_of, use, user
 
 all_pairs = pytest.mark.parametrize("client, route", list(itertools.product(DIALECTS, DIALECTS)))
 WORDS = st.text(st.sampled_from('ab <>/"\\\n\r\té漢😀\u2028\x85'), max_size=12)
-ARGUMENTS = st.dictionaries(
-    WORDS, st.recursive(WORDS | st.integers() | st.none(), st.lists, max_leaves=3), max_size=2
-)
+VALUES = st.recursive(WORDS | st.integers() | st.none(), st.lists, max_leaves=3)
+ARGUMENTS = st.dictionaries(WORDS, VALUES, max_size=2)
 PLAIN = {"type": "object", "properties": {"key": {"type": "string"}}}
 ONLY_FOR_CLAUDE = [
     {"type": "object"},
@@ -28,41 +27,65 @@ ONLY_FOR_CLAUDE = [
 
 @st.composite
 def talks(draw, client):
-    """Each text, picture and call carries a mark of its own."""
+    """Draws a conversation in which each text, picture and call carries a mark of its own."""
     serial = itertools.count()
 
     def words():
         return f"mark{next(serial)}x{draw(WORDS)}"
 
-    def content(least):
-        pictures = draw(st.lists(st.booleans(), min_size=least, max_size=2))
-        return [
-            Picture(f"mark{next(serial)}xAA") if is_picture else words() for is_picture in pictures
-        ]
+    def picture():
+        return Picture(f"mark{next(serial)}xAA")
 
-    lengths = draw(
-        st.lists(st.integers(1, 120 if client == "messages" else 60), min_size=1, max_size=3)
-    )
-    schemas = st.sampled_from([PLAIN, *ONLY_FOR_CLAUDE] if client == "messages" else [PLAIN])
+    def content(least):
+        kinds = draw(st.lists(st.booleans(), min_size=least, max_size=2))
+        return [picture() if is_picture else words() for is_picture in kinds]
+
+    if client == "messages":
+        longest_name = 120
+        schemas = st.sampled_from([PLAIN, *ONLY_FOR_CLAUDE])
+    else:
+        longest_name = 60
+        schemas = st.sampled_from([PLAIN])
+    lengths = draw(st.lists(st.integers(1, longest_name), min_size=1, max_size=3))
     tools = {f"{'n' * length}_{at}": draw(schemas) for at, length in enumerate(lengths)}
 
     def call():
         call_id = draw(st.sampled_from(["call_", "fn.read:", "x" * 100])) + str(next(serial))
-        return Used(call_id, draw(st.sampled_from(list(tools))), {"key": words()}, content(0))
+        name = draw(st.sampled_from(list(tools)))
+        return Used(call_id, name, {"key": words()}, content(least=0))
 
     rounds = []
-    for count in draw(st.lists(st.integers(0, 3), min_size=1, max_size=4)):
-        said = words() if not count or draw(st.booleans()) else ""
-        rounds.append(Round(said, [call() for _ in range(count)], content(0 if count else 1)))
-    return Talk(words(), tools, content(1), rounds)
+    for call_count in draw(st.lists(st.integers(0, 3), min_size=1, max_size=4)):
+        speaks = call_count == 0 or draw(st.booleans())
+        said = words() if speaks else ""
+        calls = [call() for _ in range(call_count)]
+        asked = content(least=0 if calls else 1)
+        rounds.append(Round(said, calls, asked))
+    return Talk(words(), tools, content(least=1), rounds)
 
 
 def strings_in(node):
+    """Returns every string value at any depth, also inside a call's JSON arguments."""
+    if isinstance(node, str):
+        return [node]
+    found = []
     if isinstance(node, dict):
-        node = [json.loads(value) if key == "arguments" else value for key, value in node.items()]
-    if isinstance(node, (list, tuple)):
-        return [found for each in node for found in strings_in(each)]
-    return [node] if isinstance(node, str) else []
+        for key, value in node.items():
+            child = json.loads(value) if key == "arguments" else value
+            found += strings_in(child)
+    elif isinstance(node, (list, tuple)):
+        for child in node:
+            found += strings_in(child)
+    return found
+
+
+def without_cache_control(node):
+    if isinstance(node, list):
+        return [without_cache_control(child) for child in node]
+    if isinstance(node, dict):
+        keys = [key for key in node if key != "cache_control"]
+        return {key: without_cache_control(node[key]) for key in keys}
+    return node
 
 
 @all_pairs
@@ -73,9 +96,9 @@ def test_any_history_is_accepted_with_nothing_lost(client, route, data):
     before = copy.deepcopy(asked.body)
     seen = Desk(route).deliver(asked)
     sent = "\0".join(strings_in(seen.body))
-    assert [
-        each for each in strings_in(talk) if each.startswith("mark") and sent.count(each) != 1
-    ] == []
+    marks = [string for string in strings_in(talk) if string.startswith("mark")]
+    lost_or_repeated = [mark for mark in marks if sent.count(mark) != 1]
+    assert lost_or_repeated == []
     assert len(seen.images) == repr(talk).count("Picture(")
     assert len(seen.results) == sum(len(each.calls) for each in talk.rounds)
     assert len(seen.tools) == len(talk.tools)
@@ -85,18 +108,19 @@ def test_any_history_is_accepted_with_nothing_lost(client, route, data):
 @all_pairs
 @given(data=st.data())
 def test_adding_a_turn_never_changes_the_prefix(client, route, data):
-    def unmarked(node):
-        if isinstance(node, dict):
-            return {key: unmarked(value) for key, value in node.items() if key != "cache_control"}
-        return list(map(unmarked, node)) if isinstance(node, list) else node
+    talk = data.draw(talks(client))
+    desk = Desk(route)
 
-    talk, desk = data.draw(talks(client)), Desk(route)
-    longer = unmarked(desk.deliver(request(client, written(talk, client))).body)
-    shorter = unmarked(
-        desk.deliver(request(client, written(talk._replace(rounds=talk.rounds[:-1]), client))).body
-    )
+    def body_sent_for(rounds):
+        body = written(talk._replace(rounds=rounds), client)
+        seen = desk.deliver(request(client, body))
+        return without_cache_control(seen.body)
+
+    longer = body_sent_for(talk.rounds)
+    shorter = body_sent_for(talk.rounds[:-1])
     key = "input" if route == "responses" else "messages"
-    assert json.dumps(longer | {key: longer[key][: len(shorter[key])]}) == json.dumps(shorter)
+    prefix = longer[key][: len(shorter[key])]
+    assert json.dumps(longer | {key: prefix}) == json.dumps(shorter)
 
 
 @all_pairs
@@ -113,17 +137,19 @@ def test_adding_a_turn_never_changes_the_prefix(client, route, data):
 def test_any_stream_split_anywhere_folds_to_the_whole_reply(
     client, route, thought, text, arguments, stop, piece, interleave, cuts, newline
 ):
+    thoughts = [Thought(thought)] if thought else []
     calls = [] if stop else [Call("lookup", each) for each in arguments]
-    parts = [*([Thought(thought)] if thought else []), Text(text), *calls]
-    turn = Turn(*parts, stop=stop, piece=piece, interleave=interleave, usage=(100, 60, 7))
-    expected = Heard(
-        text, thought, [(call.name, call.arguments) for call in calls], stop or "done", (100, 60, 7)
+    usage = (100, 60, 7)
+    turn = Turn(
+        *thoughts, Text(text), *calls, stop=stop, piece=piece, interleave=interleave, usage=usage
     )
+    expected_calls = [(call.name, call.arguments) for call in calls]
+    expected = Heard(text, thought, expected_calls, stop or "done", usage)
+    talk = Talk("Rules.", {"lookup": PLAIN}, ["hi"], [])
     for stream in (False, True):
-        asked = request(
-            client, written(Talk("Rules.", {"lookup": PLAIN}, ["hi"], []), client, stream)
-        )
-        assert heard(Desk(route).exchange(asked, turn, cuts, newline), client, stream) == expected
+        asked = request(client, written(talk, client, stream))
+        reply = Desk(route).exchange(asked, turn, cuts, newline)
+        assert heard(reply, client, stream) == expected
 
 
 @pytest.mark.parametrize("route", DIALECTS)
@@ -137,16 +163,26 @@ def test_any_stream_split_anywhere_folds_to_the_whole_reply(
     )
 )
 def test_any_disorder_of_calls_and_results_is_repaired(route, steps):
-    turns, marks = [user("start")], [f"mark{at}x" for at in range(len(steps))]
+    turns = [user("start")]
+    marks = [f"mark{at}x" for at in range(len(steps))]
     for (kind, call_id), mark in zip(steps, marks):
         if kind == "call":
             turns.append(assistant(use(call_id) | {"input": {"key": mark}}))
+        elif kind == "result":
+            turns.append(user(result(call_id, mark)))
         else:
-            turns.append(
-                user(result(call_id, mark)) if kind == "result" else user(mark) | {"role": kind}
-            )
-    seen = Desk(route).deliver(request("messages", messages(*turns, "go on")))
-    assert [mark for mark in marks if seen.flat.count(mark) != 1] == []
+            turns.append(user(mark) | {"role": kind})
+    seen = Desk(route).ask(*turns, "go on")
+    lost_or_repeated = [mark for mark in marks if seen.flat.count(mark) != 1]
+    assert lost_or_repeated == []
+
+
+def up_to_the_first_stop(text, stops):
+    """Returns the shortest start of the text that ends in a stop sequence, or else all of it."""
+    for end in range(len(text) + 1):
+        if text[:end].endswith(tuple(stops)):
+            return text[:end]
+    return text
 
 
 @pytest.mark.parametrize("route", ["chat", "responses"])
@@ -158,15 +194,9 @@ def test_any_disorder_of_calls_and_results_is_repaired(route, steps):
 )
 def test_text_ends_at_the_first_stop_sequence_to_be_completed(route, text, stops, piece, cuts):
     asked = request("messages", messages("hi", stream=True, stop_sequences=stops))
-    message = fold(
-        list(
-            events_in(Desk(route).exchange(asked, Turn(Text(text), piece=piece), cuts).splitlines())
-        )
-    )
-    spoken = next(
-        (text[:end] for end in range(len(text) + 1) if text[:end].endswith(tuple(stops))), text
-    )
+    reply = Desk(route).exchange(asked, Turn(Text(text), piece=piece), cuts)
+    message = fold(list(events_in(reply.splitlines())))
+    spoken = up_to_the_first_stop(text, stops)
     assert text_of(message) + (message["stop_sequence"] or "") == spoken
-    assert message["stop_reason"] == (
-        "stop_sequence" if spoken.endswith(tuple(stops)) else "end_turn"
-    )
+    expected_reason = "stop_sequence" if spoken.endswith(tuple(stops)) else "end_turn"
+    assert message["stop_reason"] == expected_reason

@@ -24,6 +24,7 @@ THINKS_THEN_CALLS = Turn(
 
 
 def sent(*args, **options):
+    """Returns the body that would go to the deployment. The arguments are those of `planned`."""
     return planned(*args, **options).draft.body
 
 
@@ -34,11 +35,10 @@ def test_an_unchanged_request_is_forwarded_as_its_own_bytes():
 
 def test_the_clients_credentials_stay_behind():
     headers = {"authorization": "Bearer mine", "x-api-key": "mine", "anthropic-beta": "a, b"}
-    assert planned(messages("a"), "messages", **headers).headers == {
-        "anthropic-version": "2023-06-01",
-        "anthropic-beta": "a,b",
-    }
-    assert planned(messages("a"), "chat", **headers).headers == {}
+    to_claude = planned(messages("a"), "messages", **headers)
+    assert to_claude.headers == {"anthropic-version": "2023-06-01", "anthropic-beta": "a,b"}
+    to_chat = planned(messages("a"), "chat", **headers)
+    assert to_chat.headers == {}
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,8 @@ def test_the_clients_credentials_stay_behind():
 def test_fixed_policies(policy, betas):
     asked = request("messages", messages("a", surplus=1), {"anthropic-beta": "theirs"})
     plan = bridge.plan(asked, bridge.Destination("messages", "d", "i", policy, "strict"))
-    assert plan.headers.get("anthropic-beta") == betas and "surplus" not in plan.draft.body
+    assert plan.headers.get("anthropic-beta") == betas
+    assert "surplus" not in plan.draft.body
 
 
 @pytest.mark.parametrize(
@@ -65,50 +66,44 @@ def test_fixed_policies(policy, betas):
 def test_tool_choice_there_and_back(choice, on_chat, on_responses):
     body = messages("a", tools=[tool()], tool_choice=choice)
     for route, expected in (("chat", on_chat), ("responses", on_responses)):
-        assert sent(body, route)["tool_choice"] == expected
-        assert sent(sent(body, route), "messages", route)["tool_choice"] == choice
+        there = sent(body, route)
+        assert there["tool_choice"] == expected
+        back = sent(there, "messages", route)
+        assert back["tool_choice"] == choice
 
 
 @bridges
 def test_a_system_message_keeps_its_place_but_never_splits_a_call_from_its_result(route):
-    body = messages(
-        "a", assistant(use("c")), {"role": "system", "content": "Be brief."}, user(result("c"))
-    )
-    history = Desk(route).deliver(request("messages", body)).history
-    assert [item.get("role", "call") for item in history[2:]] == [
-        "tool" if route == "chat" else "call",
-        "system",
-    ]
+    system = {"role": "system", "content": "Be brief."}
+    seen = Desk(route).ask("a", assistant(use("c")), system, user(result("c")))
+    roles = [item.get("role", "call") for item in seen.history[2:]]
+    result_role = "tool" if route == "chat" else "call"  # on Responses, a result has no role
+    assert roles == [result_role, "system"]
 
 
 @bridges
 def test_the_billing_line_does_not_spoil_the_cache(route):
-    first, second = (
-        sent(
-            messages(
-                "a",
-                system=f"x-anthropic-billing-header: cch={mark};\nRules.",
-                metadata={"user_id": "u" * 170},
-            ),
-            route,
-        )
-        for mark in ("aaaaa", "bbbbb")
-    )
-    assert (
-        first == second and "Rules." in json.dumps(first) and len(first["prompt_cache_key"]) <= 64
-    )
+    def sent_with(mark):
+        system = f"x-anthropic-billing-header: cch={mark};\nRules."
+        return sent(messages("a", system=system, metadata={"user_id": "u" * 170}), route)
+
+    first = sent_with("aaaaa")
+    second = sent_with("bbbbb")
+    assert first == second
+    assert "Rules." in json.dumps(first)
+    assert len(first["prompt_cache_key"]) <= 64
 
 
 @bridges
 def test_failed_empty_and_pictured_results(route):
-    results = user(
-        result("a", "denied") | {"is_error": True}, result("b", []), result("c", [IMAGE, PDF])
-    )
-    seen = Desk(route).deliver(
-        request("messages", messages("go", assistant(use("a"), use("b"), use("c")), results))
-    )
+    calls = assistant(use("a"), use("b"), use("c"))
+    failed = result("a", "denied") | {"is_error": True}
+    empty = result("b", [])
+    pictured = result("c", [IMAGE, PDF])
+    seen = Desk(route).ask("go", calls, user(failed, empty, pictured))
     assert seen.results[:2] == ['"The tool call failed.\\n\\ndenied"', '"(no output)"']
-    assert (len(seen.images), len(seen.files)) == (1, 1)
+    assert len(seen.images) == 1
+    assert len(seen.files) == 1
 
 
 def test_a_schema_is_repaired_only_where_it_is_a_schema():
@@ -117,22 +112,22 @@ def test_a_schema_is_repaired_only_where_it_is_a_schema():
         "pattern": {"type": "string", "pattern": bad, "default": {"pattern": bad}},
         "ok": {"pattern": "^a$"},
     }
-    (offered,) = sent(
-        messages("a", tools=[tool(schema={"type": "object", "properties": properties})]),
-        "responses",
-    )["tools"]
-    assert offered["parameters"]["properties"] == properties | {
-        "pattern": {"type": "string", "default": {"pattern": bad}}
-    }
+    body = messages("a", tools=[tool(schema={"type": "object", "properties": properties})])
+    (offered,) = sent(body, "responses")["tools"]
+    expected = properties | {"pattern": {"type": "string", "default": {"pattern": bad}}}
+    assert offered["parameters"]["properties"] == expected
     assert offered["strict"] is False
 
 
 @bridges
 def test_names_that_share_their_first_64_characters_come_back_whole(route):
     names = ["n" * 70 + "a", "n" * 70 + "b"]
-    desk, asked = Desk(route), request("messages", messages("a", tools=list(map(tool, names))))
-    turn = Turn(*(Call(short, {}) for short in desk.deliver(asked).tools))
-    assert [block["name"] for block in json.loads(desk.exchange(asked, turn))["content"]] == names
+    desk = Desk(route)
+    asked = request("messages", messages("a", tools=[tool(name) for name in names]))
+    short_names = desk.deliver(asked).tools
+    calls = [Call(short_name, {}) for short_name in short_names]
+    reply = json.loads(desk.exchange(asked, Turn(*calls)))
+    assert [block["name"] for block in reply["content"]] == names
 
 
 @pytest.mark.parametrize(
@@ -140,82 +135,64 @@ def test_names_that_share_their_first_64_characters_come_back_whole(route):
     [("responses", "cedar"), ("responses", "delta"), ("messages", "amber"), ("chat", "flint")],
 )
 def test_reasoning_and_phase_return_to_their_issuer_alone(route, name):
-    first = json.loads(
-        Desk("responses").exchange(
-            request("messages", messages("a", tools=[tool()], **THINK)), THINKS_THEN_CALLS
-        )
-    )
-    desk, body = (
-        Desk(route, name),
-        messages("a", assistant(*first["content"]), user(result("call_1")), tools=[tool()]),
-    )
-    seen = desk.deliver(request("messages", body))
-    assert ["sealedcedar" in seen.flat, '"phase": "commentary"' in seen.flat] == [
-        name == "cedar"
-    ] * 2
-    assert "afclaude1" not in seen.flat and "Looking." in seen.flat
+    asked = request("messages", messages("a", tools=[tool()], **THINK))
+    first = json.loads(Desk("responses", "cedar").exchange(asked, THINKS_THEN_CALLS))
+    history = ["a", assistant(*first["content"]), user(result("call_1"))]
+    seen = Desk(route, name).ask(*history, tools=[tool()])
+    is_issuer = name == "cedar"
+    has_reasoning = "sealedcedar" in seen.flat
+    has_phase = '"phase": "commentary"' in seen.flat
+    assert has_reasoning == is_issuer
+    assert has_phase == is_issuer
+    assert "afclaude1" not in seen.flat
+    assert "Looking." in seen.flat
 
 
 def test_signatures_of_format_1_stay_readable():
+    issuer = "0123456789abcdef"
     stored = "afclaude1.0123456789abcdef.eyJpZCI6InJzXzEiLCJlbmNyeXB0ZWQiOiJnQUFBIn0="
-    assert signatures.decode_signature("0123456789abcdef", stored) == {
-        "id": "rs_1",
-        "encrypted": "gAAA",
-    }
-    assert signatures.decode_signature("0123456789abcdef", stored[:-9]) == {}
+    assert signatures.decode_signature(issuer, stored) == {"id": "rs_1", "encrypted": "gAAA"}
+    assert signatures.decode_signature(issuer, stored[:-9]) == {}
 
 
 @pytest.mark.parametrize("echoes, remembers", [(True, False), (False, True), (False, False)])
 def test_claudes_thinking_returns_from_a_chat_client_or_is_turned_off(echoes, remembers):
-    desk, recall, body = (
-        Desk("messages"),
-        ReasoningCache(),
-        CHAT | {"tools": [CHAT_TOOL], "reasoning_effort": "high"},
-    )
-    message = json.loads(desk.exchange(request("chat", body, recall=recall), THINKS_THEN_CALLS))[
-        "choices"
-    ][0]["message"]
-    message = (
-        message if echoes else {key: message[key] for key in ("role", "content", "tool_calls")}
-    )
-    history = [
-        *CHAT["messages"],
-        message,
-        {"role": "tool", "tool_call_id": "call_1", "content": "found"},
-    ]
-    seen = desk.deliver(
-        request("chat", body | {"messages": history}, recall=recall if remembers else None)
-    )
-    assert ["thinking" in seen.body, len(seen.parts("thinking")) == 1] == [echoes or remembers] * 2
+    desk = Desk("messages")
+    recall = ReasoningCache()
+    body = CHAT | {"tools": [CHAT_TOOL], "reasoning_effort": "high"}
+    reply = json.loads(desk.exchange(request("chat", body, recall=recall), THINKS_THEN_CALLS))
+    message = reply["choices"][0]["message"]
+    if not echoes:
+        message = {key: message[key] for key in ("role", "content", "tool_calls")}
+    if not remembers:
+        recall = None
+    answer = {"role": "tool", "tool_call_id": "call_1", "content": "found"}
+    history = [*CHAT["messages"], message, answer]
+    seen = desk.deliver(request("chat", body | {"messages": history}, recall=recall))
+    can_return = echoes or remembers
+    is_thinking_on = "thinking" in seen.body
+    has_the_thought = len(seen.parts("thinking")) == 1
+    assert is_thinking_on == can_return
+    assert has_the_thought == can_return
 
 
 def test_claudes_thinking_returns_from_a_responses_client():
-    desk, body = Desk("messages"), {"input": "a", "reasoning": {"effort": "high"}}
-    output = json.loads(desk.exchange(request("responses", body), THINKS_THEN_CALLS))["output"]
-    items = [
-        *CHAT["messages"],
-        *output,
-        {"type": "function_call_output", "call_id": "call_1", "output": "found"},
-    ]
-    assert (
-        desk.deliver(request("responses", body | {"input": items})).history[1]["content"][0][
-            "thinking"
-        ]
-        == "hmm"
-    )
+    desk = Desk("messages")
+    body = {"input": "a", "reasoning": {"effort": "high"}}
+    reply = json.loads(desk.exchange(request("responses", body), THINKS_THEN_CALLS))
+    answer = {"type": "function_call_output", "call_id": "call_1", "output": "found"}
+    items = [*CHAT["messages"], *reply["output"], answer]
+    seen = desk.deliver(request("responses", body | {"input": items}))
+    assert seen.history[1]["content"][0]["thinking"] == "hmm"
 
 
 def test_claude_gets_cache_breakpoints():
-    history = [
-        {"role": role, "content": "words"}
-        for role in ("system", "user", "assistant", "user", "assistant", "user")
-    ]
+    roles = ("system", "user", "assistant", "user", "assistant", "user")
+    history = [{"role": role, "content": "words"} for role in roles]
     body = sent({"messages": history}, "messages", "chat")
-    marked = [
-        "cache_control" in content[-1]
-        for content in (body["system"], *(turn["content"] for turn in body["messages"]))
-    ]
-    assert marked == [True, False, False, True, False, True]
+    assert "cache_control" in body["system"][-1]
+    marked = ["cache_control" in message["content"][-1] for message in body["messages"]]
+    assert marked == [False, False, True, False, True]
 
 
 @pytest.mark.parametrize("route", ["messages", "chat"])
@@ -226,41 +203,31 @@ def test_codexs_namespaces_and_free_form_tools(route):
         {"type": "custom", "name": "apply_patch"},
         {"type": "web_search"},
     ]
+    asked = request("responses", {"input": "a", "tools": tools})
     turn = Turn(Call("docs__find", {}), Call("apply_patch", {"input": "*** Begin\n"}))
-    found, patch = json.loads(
-        Desk(route).exchange(request("responses", {"input": "a", "tools": tools}), turn)
-    )["output"]
-    assert (found["namespace"], found["name"], patch["type"], patch["input"]) == (
-        "docs",
-        "find",
-        "custom_tool_call",
-        "*** Begin\n",
-    )
+    reply = json.loads(Desk(route).exchange(asked, turn))
+    found, patch = reply["output"]
+    assert found["namespace"] == "docs"
+    assert found["name"] == "find"
+    assert patch["type"] == "custom_tool_call"
+    assert patch["input"] == "*** Begin\n"
 
 
 def test_an_empty_namespace_description_is_filled_also_inside_the_input():
-    item = {
-        "type": "additional_tools",
-        "tools": [{"type": "namespace", "name": "ns", "description": "", "tools": []}],
-    }
-    assert (
-        sent({"input": [item]}, "responses", "responses")["input"][0]["tools"][0]["description"]
-        == "ns"
-    )
+    namespace = {"type": "namespace", "name": "ns", "description": "", "tools": []}
+    item = {"type": "additional_tools", "tools": [namespace]}
+    body = sent({"input": [item]}, "responses", "responses")
+    assert body["input"][0]["tools"][0]["description"] == "ns"
 
 
 def test_a_history_that_another_gateway_spoiled_is_repaired_for_claude():
-    body = messages(
-        "a",
-        assistant("", use("fn.read:0"), use("fn.read.0")),
-        user(result("fn.read:0"), result("fn.read.0")),
-    )
+    calls = assistant("", use("fn.read:0"), use("fn.read.0"))
+    results = user(result("fn.read:0"), result("fn.read.0"))
     desk = Desk("messages")
-    assert (
-        len({block["id"] for block in desk.deliver(request("messages", body)).parts("tool_use")})
-        == 2
-        and not desk.refusals
-    )
+    seen = desk.ask("a", calls, results)
+    call_ids = {block["id"] for block in seen.parts("tool_use")}
+    assert len(call_ids) == 2
+    assert not desk.refusals
 
 
 @pytest.mark.parametrize("route", DIALECTS)
@@ -271,13 +238,9 @@ def test_a_json_schema_reaches_every_route(route):
         "required": ["tide"],
         "additionalProperties": False,
     }
-    body = CHAT | {
-        "response_format": {
-            "type": "json_schema",
-            "json_schema": {"name": "a", "schema": schema, "strict": True},
-        }
-    }
-    assert f'"schema": {json.dumps(schema)}' in Desk(route).deliver(request("chat", body)).flat
+    wanted = {"type": "json_schema", "json_schema": {"name": "a", "schema": schema, "strict": True}}
+    seen = Desk(route).deliver(request("chat", CHAT | {"response_format": wanted}))
+    assert f'"schema": {json.dumps(schema)}' in seen.flat
 
 
 @pytest.mark.parametrize(
@@ -336,14 +299,8 @@ def test_a_root_reference_of_any_depth_is_followed():
         "$ref": "#/components/schemas/A",
         "components": {"schemas": {"A": tool()["input_schema"]}},
     }
-    assert list(
-        sent(messages("a", tools=[tool(schema=schema)]), "responses")["tools"][0]["parameters"][
-            "properties"
-        ]
-    ) == [
-        "key",
-        "page",
-    ]
+    body = sent(messages("a", tools=[tool(schema=schema)]), "responses")
+    assert list(body["tools"][0]["parameters"]["properties"]) == ["key", "page"]
 
 
 def test_an_empty_last_message_does_not_become_a_prefill():
@@ -356,15 +313,13 @@ def test_an_empty_last_message_does_not_become_a_prefill():
 
 
 def test_json_mode_on_responses_is_asked_for_in_the_input():
-    assert "JSON" in json.dumps(
-        sent(CHAT | {"response_format": {"type": "json_object"}}, "responses", "chat")["input"]
-    )
+    body = sent(CHAT | {"response_format": {"type": "json_object"}}, "responses", "chat")
+    assert "JSON" in json.dumps(body["input"])
 
 
 def test_the_token_estimate_errs_high_and_counts_tools():
     def counted(**fields):
-        return json.loads(
-            bridge.count_tokens(request("count_tokens", messages("word " * 1000, **fields)))
-        )["input_tokens"]
+        asked = request("count_tokens", messages("word " * 1000, **fields))
+        return json.loads(bridge.count_tokens(asked))["input_tokens"]
 
     assert 1000 < counted() < counted(tools=[tool()]) < 2000

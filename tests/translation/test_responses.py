@@ -24,60 +24,62 @@ THROTTLED = {
 
 
 def folded(route, events, **fields):
-    out = through(planned(messages("a", stream=True, **fields), route), frames(events, route))
+    """Returns the message that a Messages client reads from a route's events."""
+    plan = planned(messages("a", stream=True, **fields), route)
+    out = through(plan, frames(events, route))
     return fold(list(events_in(out.splitlines())))
 
 
 def chunks(*deltas, finish="stop", **last):
-    return [
-        *({"choices": [{"delta": delta}]} for delta in deltas),
-        {"choices": [{"finish_reason": finish}], **last},
-    ]
+    """Returns a Chat stream: a chunk for each delta, then a last one with the finish reason."""
+    events = [{"choices": [{"delta": delta}]} for delta in deltas]
+    events.append({"choices": [{"finish_reason": finish}], **last})
+    return events
 
 
 def events_of(route, turn):
-    return getattr(replies, route)(
-        turn, Seen(route, "d", {}, {"include": ["reasoning.encrypted_content"]}, b""), "sealed"
-    )[1]
+    """Returns the events in which the simulator streams a turn."""
+    seen = Seen(route, "d", {}, {"include": ["reasoning.encrypted_content"]}, b"")
+    build_reply = getattr(replies, route)
+    _, events = build_reply(turn, seen, "sealed")
+    return events
 
 
 @pytest.mark.parametrize("size", [1, 3, 99])
 def test_a_leading_think_section_becomes_thinking(size):
     words = "\n<think>a<b</think>\n\nIt is <think>."
-    message = folded(
-        "chat", chunks(*({"content": words[at : at + size]} for at in range(0, len(words), size)))
-    )
-    assert (of_type(message, "thinking")[0]["thinking"], text_of(message)) == (
-        "a<b",
-        "It is <think>.",
-    )
+    deltas = [{"content": words[at : at + size]} for at in range(0, len(words), size)]
+    message = folded("chat", chunks(*deltas))
+    assert of_type(message, "thinking")[0]["thinking"] == "a<b"
+    assert text_of(message) == "It is <think>."
 
 
 def test_calls_with_one_index_no_id_or_no_arguments():
     calls = [
-        {"id": "a", "function": {"name": "f", "arguments": '{"q":""}'}},
-        {"id": "b", "function": {"name": "g"}},
+        {"index": 0, "id": "a", "function": {"name": "f", "arguments": '{"q":""}'}},
+        {"index": 0, "id": "b", "function": {"name": "g"}},
+        {"index": 1, "function": {"name": "h", "arguments": {"q": 1}}},
     ]
-    calls.append({"index": 1, "function": {"name": "h", "arguments": {"q": 1}}})
-    message = folded("chat", chunks(*({"tool_calls": [{"index": 0} | call]} for call in calls)))
-    assert [(block["name"], block["input"]) for block in message["content"]] == [
-        ("f", {"q": ""}),
-        ("g", {}),
-        ("h", {"q": 1}),
-    ]
-    assert message["stop_reason"] == "tool_use" and all(block["id"] for block in message["content"])
+    deltas = [{"tool_calls": [call]} for call in calls]
+    message = folded("chat", chunks(*deltas))
+    blocks = message["content"]
+    assert [block["name"] for block in blocks] == ["f", "g", "h"]
+    assert [block["input"] for block in blocks] == [{"q": ""}, {}, {"q": 1}]
+    assert all(block["id"] for block in blocks)
+    assert message["stop_reason"] == "tool_use"
 
 
 @bridges
 @pytest.mark.parametrize("arguments", ['{"path":"a","text":"hal', ""])
 def test_a_call_that_was_cut_off_cannot_be_run(route, arguments):
     turn = Turn(Call("lookup", arguments), stop="length")
-    whole = json.loads(
-        Desk(route).exchange(request("messages", messages("a", tools=[tool()])), turn)
-    )
-    for message in (whole, folded(route, events_of(route, turn))):
+    asked = request("messages", messages("a", tools=[tool()]))
+    whole = json.loads(Desk(route).exchange(asked, turn))
+    streamed = folded(route, events_of(route, turn))
+    for message in (whole, streamed):
         assert message["stop_reason"] == "max_tokens"
-        assert [block for block in message["content"] if isinstance(block["input"], dict)] == []
+        runnable = [block for block in message["content"] if isinstance(block["input"], dict)]
+        assert runnable == []
 
 
 @pytest.mark.parametrize(
@@ -95,21 +97,20 @@ def test_a_call_that_was_cut_off_cannot_be_run(route, arguments):
     ids=["ids alone", "neither ids nor indexes", "an empty opening"],
 )
 def test_calls_are_told_apart_by_whatever_the_host_gives(fragments):
-    calls = [
-        {"id": id_, "index": index, "function": {"name": name, "arguments": text}}
-        for id_, index, name, text in fragments
-    ]
-    message = folded("chat", chunks(*({"tool_calls": [call]} for call in calls)))
+    deltas = []
+    for call_id, index, name, arguments in fragments:
+        call = {"id": call_id, "index": index, "function": {"name": name, "arguments": arguments}}
+        deltas.append({"tool_calls": [call]})
+    message = folded("chat", chunks(*deltas))
     assert [block["input"] for block in message["content"]] == [{"p": 1}, {"p": 2}]
 
 
 @pytest.mark.parametrize("reason", ["max_tokens", "model_context_window_exceeded"])
 def test_claudes_last_call_before_a_limit_cannot_be_run(reason):
     whole = json.dumps({"content": [use("c")], "stop_reason": reason}).encode()
-    assert (
-        json.loads(planned({"input": "a"}, "messages", "responses").reply.whole(whole))["output"]
-        == []
-    )
+    plan = planned({"input": "a"}, "messages", "responses")
+    response = json.loads(plan.reply.whole(whole))
+    assert response["output"] == []
 
 
 @pytest.mark.parametrize("reason", ["abort", "insufficient_system_resource"])
@@ -119,20 +120,14 @@ def test_an_aborted_reply_is_an_error(reason):
 
 
 def test_a_chat_client_is_told_the_sources_and_the_filters_result():
-    asked = request(
-        "chat",
-        written(HELLO, "chat")
-        | {"web_search_options": {"user_location": {"approximate": {"city": "Oslo"}}}},
-    )
-    desk, turn = (
-        Desk("responses"),
-        Turn(Search("tides", "https://example.test/t"), Text("Noon."), stop="filter"),
-    )
-    message = json.loads(desk.exchange(asked, turn))["choices"][0]["message"]
-    assert (
-        message["annotations"][0]["url_citation"]["url"] == "https://example.test/t"
-        and "content filter" in message["refusal"]
-    )
+    body = written(HELLO, "chat")
+    body["web_search_options"] = {"user_location": {"approximate": {"city": "Oslo"}}}
+    desk = Desk("responses")
+    turn = Turn(Search("tides", "https://example.test/t"), Text("Noon."), stop="filter")
+    reply = json.loads(desk.exchange(request("chat", body), turn))
+    message = reply["choices"][0]["message"]
+    assert message["annotations"][0]["url_citation"]["url"] == "https://example.test/t"
+    assert "content filter" in message["refusal"]
     assert desk.seen.body["tools"][0]["user_location"] == {"type": "approximate", "city": "Oslo"}
 
 
@@ -142,39 +137,33 @@ def test_cached_and_written_tokens_are_counted_once():
         "prompt_tokens_details": {"cached_tokens": 800, "cache_write_tokens": 50},
     }
     told = folded("chat", chunks({"content": "a"}, usage=usage))["usage"]
-    assert (
-        told["input_tokens"],
-        told["cache_read_input_tokens"],
-        told["cache_creation_input_tokens"],
-    ) == (150, 800, 50)
+    assert told["input_tokens"] == 150
+    assert told["cache_read_input_tokens"] == 800
+    assert told["cache_creation_input_tokens"] == 50
 
 
 @pytest.mark.parametrize("summary", [[], [{"text": "hmm"}]])
 def test_reasoning_that_is_encrypted_only_in_the_last_event_is_replayed_in_its_place(summary):
     item = {"type": "reasoning", "id": "rs_1", "summary": summary}
     answer = {"type": "message", "id": "msg_1", "content": [{"text": "a"}]}
-    events = [{"type": "response.output_item.done", "item": each} for each in (item, answer)]
-    events.append(
-        {
-            "type": "response.completed",
-            "response": {"output": [item | {"encrypted_content": "late"}, answer]},
-        }
-    )
-    history = messages("a", assistant(*folded("responses", events, **THINK)["content"]), "b")
+    final_output = [item | {"encrypted_content": "late"}, answer]
+    events = [
+        {"type": "response.output_item.done", "item": item},
+        {"type": "response.output_item.done", "item": answer},
+        {"type": "response.completed", "response": {"output": final_output}},
+    ]
+    message = folded("responses", events, **THINK)
+    history = messages("a", assistant(*message["content"]), "b")
     assert planned(history, "responses").draft.body["input"][1]["encrypted_content"] == "late"
 
 
 def test_web_search_returns_its_sources():
-    message = folded(
-        "responses",
-        events_of("responses", Turn(Search("tides", "https://example.test/t"), Text("Noon."))),
-    )
+    turn = Turn(Search("tides", "https://example.test/t"), Text("Noon."))
+    message = folded("responses", events_of("responses", turn))
     call, found, _ = message["content"]
-    assert (call["input"], found["tool_use_id"], found["content"][0]["url"]) == (
-        {"query": "tides"},
-        call["id"],
-        "https://example.test/t",
-    )
+    assert call["input"] == {"query": "tides"}
+    assert found["tool_use_id"] == call["id"]
+    assert found["content"][0]["url"] == "https://example.test/t"
     assert message["usage"]["server_tool_use"]["web_search_requests"] == 1
 
 
@@ -184,17 +173,17 @@ def test_a_late_filter_result_names_its_category():
         "content_filter_results": {"violence": {"filtered": True}, "hate": {}},
     }
     message = folded("chat", [*chunks({"content": "a"}), {"choices": [verdict]}])
-    assert (
-        message["stop_reason"] == "refusal"
-        and "(violence)" in message["stop_details"]["explanation"]
-    )
+    assert message["stop_reason"] == "refusal"
+    assert "(violence)" in message["stop_details"]["explanation"]
 
 
 @all_pairs
 def test_a_stream_without_its_finish_signal_is_an_error(client, route):
     events = events_of(route, Turn(Text("a" * 100)))
     with pytest.raises(GatewayError, match="ended before"):
-        through(planned(written(HELLO, client, True), route, client), frames(events[:12], route))
+        through(
+            planned(written(HELLO, client, stream=True), route, client), frames(events[:12], route)
+        )
 
 
 @all_pairs
@@ -218,40 +207,27 @@ def test_a_200_that_is_not_an_api_response_is_an_error(client, route, page):
     ],
 )
 def test_throttling_inside_a_200_comes_before_any_output(client, events):
-    reply = planned(written(HELLO, client, True), "responses", client).reply
-    assert (
-        reply.feed(
-            frames(
-                [{"type": "response.created", "response": {}}, {"type": "keepalive"}, *events],
-                "responses",
-            )
-        )
-        == b""
-    )
+    reply = planned(written(HELLO, client, stream=True), "responses", client).reply
+    opening = [{"type": "response.created", "response": {}}, {"type": "keepalive"}]
+    assert reply.feed(frames(opening + events, "responses")) == b""
     reply.error.take_headers({})
-    assert (reply.error.status, reply.error.wait) == (429, 17)
+    assert reply.error.status == 429
+    assert reply.error.wait == 17
 
 
 def test_claudes_stream_is_relayed_byte_for_byte_but_for_the_model():
-    data = frames(
-        events_of("messages", Turn(Text('"model": "x"'), Call("f", {"model": "y"}))),
-        "messages",
-        "\r\n",
-    )
-    out = through(
-        planned(messages("a", stream=True), "messages"),
-        *(data[at : at + 1] for at in range(len(data))),
-    )
+    turn = Turn(Text('"model": "x"'), Call("f", {"model": "y"}))
+    data = frames(events_of("messages", turn), "messages", "\r\n")
+    single_bytes = [bytes([byte]) for byte in data]
+    out = through(planned(messages("a", stream=True), "messages"), *single_bytes)
     assert out.strip() == data.replace(b'"model": ""', b'"model": "asked"').strip()
 
 
 def test_azures_filter_chunks_are_kept_from_chat_clients():
     plan = planned({"messages": [{"role": "user", "content": "a"}], "stream": True}, "chat", "chat")
-    relayed = list(
-        events_in(
-            through(plan, frames(events_of("chat", Turn(Text("hello"))), "chat")).splitlines()
-        )
-    )
+    events = events_of("chat", Turn(Text("hello")))
+    out = through(plan, frames(events, "chat"))
+    relayed = events_in(out.splitlines())
     assert [event["choices"][0]["delta"].get("content") for event in relayed] == ["", "hello", None]
 
 
@@ -260,13 +236,18 @@ def test_azures_filter_chunks_are_kept_from_chat_clients():
     [
         (
             {
-                "message": "Input tokens exceed the configured limit of 272000 tokens. Your messages resulted in 287850 tokens."
+                "message": (
+                    "Input tokens exceed the configured limit of 272000 tokens. "
+                    "Your messages resulted in 287850 tokens."
+                )
             },
             "prompt is too long: 287850 tokens > 272000 maximum",
         ),
         (
             {
-                "message": "This model's maximum prompt length is 10 but the request contains 20 tokens."
+                "message": (
+                    "This model's maximum prompt length is 10 but the request contains 20 tokens."
+                )
             },
             "20 tokens > 10 maximum",
         ),
@@ -283,10 +264,7 @@ def test_azures_filter_chunks_are_kept_from_chat_clients():
     ],
 )
 def test_errors_as_claude_code_reads_them(error, told):
-    rendered = render_error(
-        parse_error_response(400, json.dumps({"error": error}).encode()), "messages"
-    )
-    assert (
-        rendered["error"]["type"] == "invalid_request_error"
-        and told in rendered["error"]["message"]
-    )
+    parsed = parse_error_response(400, json.dumps({"error": error}).encode())
+    rendered = render_error(parsed, "messages")
+    assert rendered["error"]["type"] == "invalid_request_error"
+    assert told in rendered["error"]["message"]

@@ -21,12 +21,11 @@ def test_every_legal_sse_framing(newline, step):
         "data: é\u2028😀".encode(),
         b"",
     ]
-    stream, splitter = b"".join(line + newline for line in lines), sse.FrameSplitter()
-    frames = [
-        frame
-        for at in range(0, len(stream), step)
-        for frame in splitter.feed(stream[at : at + step])
-    ]
+    stream = b"".join(line + newline for line in lines)
+    splitter = sse.FrameSplitter()
+    frames = []
+    for at in range(0, len(stream), step):
+        frames += splitter.feed(stream[at : at + step])
     assert [sse.data_of(frame) for frame in frames] == [b"1", b"a\nb", "é\u2028😀".encode()]
 
 

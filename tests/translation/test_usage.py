@@ -11,11 +11,17 @@ from afclaude_translation import usage
     ids=["reasoning apart", "reasoning included", "cache apart"],
 )
 def test_tokens_are_counted_once_however_they_are_reported(completion, cached, expected):
-    reported = {"prompt_tokens": 100, "completion_tokens": completion, "total_tokens": 410}
-    reported["completion_tokens_details"] = {"reasoning_tokens": 300}
-    reported["prompt_tokens_details"] = {"cached_tokens": cached}
+    reported = {
+        "prompt_tokens": 100,
+        "completion_tokens": completion,
+        "total_tokens": 410,
+        "completion_tokens_details": {"reasoning_tokens": 300},
+        "prompt_tokens_details": {"cached_tokens": cached},
+    }
     counted = usage.from_openai(reported)
-    assert (counted.input, counted.output) == expected
+    expected_input, expected_output = expected
+    assert counted.input == expected_input
+    assert counted.output == expected_output
 
 
 def test_claudes_thinking_tokens_are_counted():

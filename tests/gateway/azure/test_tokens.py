@@ -13,9 +13,11 @@ def test_a_revoked_token_is_replaced_once(lab, foundry):
     gateway = lab.serve("cedar")
     gateway.ask("hi")
     foundry.revoked.add(foundry.seen[-1].headers["authorization"].removeprefix("Bearer "))
-    assert text_of(gateway.ask("hi")) == "OK" and len(lab.az.token_calls) == 2
+    assert text_of(gateway.ask("hi")) == "OK"
+    assert len(lab.az.token_calls) == 2
     foundry.audiences = ()
-    assert "refused the token" in gateway.post("hi").error_message and len(lab.az.token_calls) == 3
+    assert "refused the token" in gateway.post("hi").error_message
+    assert len(lab.az.token_calls) == 3
 
 
 def test_each_sign_in_failure_has_its_own_hint_and_needs_no_restart(lab, foundry):
@@ -34,7 +36,8 @@ def test_each_sign_in_failure_has_its_own_hint_and_needs_no_restart(lab, foundry
     assert '"Cognitive Services User"' in error_message()
     foundry.denial = front_door(403, "403", "Access denied due to Virtual Network/Firewall rules.")
     assert "VPN" in error_message()
-    foundry.denial, cedar = None, foundry.deployments.pop("cedar")
+    foundry.denial = None
+    cedar = foundry.deployments.pop("cedar")
     assert "no deployment 'cedar'" in error_message()
     foundry.deployments["cedar"] = cedar
     assert text_of(gateway.ask("hi")) == "OK"
@@ -43,27 +46,18 @@ def test_each_sign_in_failure_has_its_own_hint_and_needs_no_restart(lab, foundry
 @posix_only
 def test_az_may_be_wrapped_and_have_a_relative_folder(lab):
     (lab.work / ".azure").mkdir()
-    (lab.bin / "wrapped").write_text(
+    wrapper = lab.bin / "wrapped"
+    wrapper.write_text(
         '#!/bin/sh\necho "[INFO] hello"\ntest -d "$AZURE_CONFIG_DIR" && az "$@"\necho done\n'
     )
-    (lab.bin / "wrapped").chmod(0o755)
-    assert (
-        text_of(
-            lab.serve(
-                "cedar", AFClaude__AzPath=str(lab.bin / "wrapped"), AZURE_CONFIG_DIR=".azure"
-            ).ask("hi")
-        )
-        == "OK"
-    )
+    wrapper.chmod(0o755)
+    gateway = lab.serve("cedar", AFClaude__AzPath=str(wrapper), AZURE_CONFIG_DIR=".azure")
+    assert text_of(gateway.ask("hi")) == "OK"
 
 
 def test_a_slow_az_is_no_logout_and_a_missing_one_is_named(lab):
     lab.az.set(delay=60)
-    assert (
-        "did not answer within 0.5 seconds"
-        in lab.serve("cedar", Foundry__CliTimeoutSeconds="0.5").post("hi").error_message
-    )
-    assert (
-        "was not found"
-        in lab.serve("cedar", AFClaude__AzPath=str(lab.work / "az")).post("hi").error_message
-    )
+    impatient = lab.serve("cedar", Foundry__CliTimeoutSeconds="0.5")
+    assert "did not answer within 0.5 seconds" in impatient.post("hi").error_message
+    without_az = lab.serve("cedar", AFClaude__AzPath=str(lab.work / "az"))
+    assert "was not found" in without_az.post("hi").error_message

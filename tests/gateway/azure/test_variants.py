@@ -40,16 +40,15 @@ def test_a_project_url_works_wherever_the_role_is(lab, serve_only, api, role_on)
     paths = ("/openai/v1/responses", "/openai/v1/chat/completions")
     serve_only({role_on + path: path for path in paths}, NO_ROLE)
     settings = {"Foundry__Endpoint": f"{RESOURCE}/api/projects/p", "Foundry__Api": api}
-    assert text_of(lab.serve("cedar", **settings, **lab.azure()).ask("hi")) == "OK"
+    gateway = lab.serve("cedar", **settings, **lab.azure())
+    assert text_of(gateway.ask("hi")) == "OK"
 
 
 def test_a_role_that_is_on_neither_is_named(lab, serve_only):
     serve_only({}, NO_ROLE)
     settings = {"Foundry__Endpoint": f"{RESOURCE}/api/projects/p", "Foundry__Api": "openai"}
-    assert (
-        "no data-plane role"
-        in lab.serve("cedar", **settings, **lab.azure()).post("hi").error_message
-    )
+    gateway = lab.serve("cedar", **settings, **lab.azure())
+    assert "no data-plane role" in gateway.post("hi").error_message
 
 
 @pytest.mark.parametrize("path", ["", "/mai/v1/chat/completions"])
@@ -111,7 +110,11 @@ def test_setup_waits_for_resource_manager_but_not_for_long(lab, monkeypatch, wai
         return handler.send_json(refusal.status, refusal.body, refusal.headers)
 
     monkeypatch.setattr(Handler, "do_GET", throttled_once)
-    assert ("Too many reads" in said(lab.run("setup", "--yes", **lab.azure()), code)) == bool(code)
+    told = said(lab.run("setup", "--yes", **lab.azure()), code)
+    if code == 0:
+        assert "Too many reads" not in told
+    else:
+        assert "Too many reads" in told
 
 
 def test_launch_starts_after_a_refusal_that_it_does_not_know(lab, foundry):

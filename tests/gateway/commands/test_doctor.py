@@ -32,32 +32,34 @@ def test_doctor_walks_the_chain_and_gives_the_command_for_a_missing_role(lab, fo
         "Claude Code's settings",
     ]
     assert [check["check"] for check in json.loads(healthy.stdout)] == links
-    foundry.denial = front_door(
-        401, "PermissionDenied", "Principal does not have access to API/Operation."
+
+    no_role = "Principal does not have access to API/Operation."
+    foundry.denial = front_door(401, "PermissionDenied", no_role)
+    command = (
+        "az role assignment create --assignee 44444444-4444-4444-8444-444444444444 "
+        f'--role "Cognitive Services User" --scope "{foundry.inventory.resource_id}"'
     )
-    command = 'az role assignment create --assignee 44444444-4444-4444-8444-444444444444 --role "Cognitive Services User"'
-    assert f'{command} --scope "{foundry.inventory.resource_id}"' in said(
-        lab.run("doctor", **env), 1
-    )
+    assert command in said(lab.run("doctor", **env), 1)
+
+
+def colour_of(image):
+    """Names the colour of the first pixel in doctor's PNG."""
+    png = base64.b64decode(image["image_url"].partition(",")[2])
+    pixel = zlib.decompress(png[41:-16])[1:4]
+    red, green, _ = pixel
+    if red and green:
+        return "yellow"
+    strongest = pixel.index(max(pixel))
+    return ["red", "green", "blue"][strongest]
 
 
 def able_model(seen):
     if seen.images:
-        png = base64.b64decode(seen.images[0]["image_url"].partition(",")[2])
-        pixel = zlib.decompress(png[41:-16])[1:4]
-        return Turn(
-            Text(
-                "yellow"
-                if pixel[0] and pixel[1]
-                else ["red", "green", "blue"][pixel.index(max(pixel))]
-            )
-        )
+        return Turn(Text(colour_of(seen.images[0])))
     key = re.search(r"key (k\w+)", seen.flat)[1]
-    return (
-        Turn(Text(seen.results[0]))
-        if seen.results
-        else Turn(Thought("hmm"), Call("lookup", {"key": key}))
-    )
+    if seen.results:
+        return Turn(Text(seen.results[0]))
+    return Turn(Thought("hmm"), Call("lookup", {"key": key}))
 
 
 @pytest.mark.parametrize(
@@ -70,7 +72,9 @@ def test_doctor_deep_tells_a_model_that_drives_tools_from_one_that_bluffs(
 ):
     foundry.scripts |= {"lookup tool": [model], "Which colour": [model]}
     checks = json.loads(lab.run("doctor", "--deep", "--json", deployment="cedar").stdout)
-    trials = {check["check"]: check["ok"] for check in checks if " on " in check["check"]}
-    assert trials == dict.fromkeys(
-        ["tools on cedar", "image on cedar", "reasoning on cedar"], passes
-    )
+    deep = {check["check"]: check["ok"] for check in checks if " on " in check["check"]}
+    assert deep == {
+        "tools on cedar": passes,
+        "image on cedar": passes,
+        "reasoning on cedar": passes,
+    }

@@ -34,45 +34,37 @@ def desktop_file(lab):
 
 
 def test_install_keeps_the_rest_of_the_file_and_its_entry_works_with_a_short_path(lab):
-    path, theirs = desktop_file(lab), {"theme": "é", "mcpServers": {"other": {"command": "x"}}}
+    path = desktop_file(lab)
+    theirs = {"theme": "é", "mcpServers": {"other": {"command": "x"}}}
     path.write_text(json.dumps(theirs), encoding="utf-8-sig")
     for _ in range(2):
         said(lab.run("mcp", "install", "claude-desktop", deployment="cedar"))
     document = json.loads(path.read_bytes())
     entry = document["mcpServers"].pop("afclaude")
     assert document == theirs
-    process = started(
-        lab,
-        lab.env(PATH=lab.env()["PATH"].replace(str(lab.bin), "")) | entry["env"],
-        [entry["command"], *entry["args"]],
-    )
+
+    path_without_az = lab.env()["PATH"].replace(str(lab.bin), "")
+    env = lab.env(PATH=path_without_az) | entry["env"]
+    process = started(lab, env, [entry["command"], *entry["args"]])
     assert reply_to(process, CALL)["result"]["content"][0]["text"] == "OK"
 
 
 def test_install_saves_the_settings_in_force_and_keeps_what_the_user_added(lab):
     path = desktop_file(lab)
-    path.write_text(
-        '{"mcpServers": {"afclaude": {"env": {"HTTPS_PROXY": "mine", "Foundry__Deployment": "old"}}}}'
-    )
-    (lab.work / "afclaude.config.json").write_text(
-        '{"Endpoint": "sim.openai.azure.com", "Deployment": "found"}'
-    )
-    said(
-        lab.run(
-            "mcp", "install", "claude-desktop", AFClaude__TraceDir="", AFClaude__Mcp__Root='"src"'
-        )
-    )
-    (lab.work / "afclaude.config.json").write_text(
-        '{"Endpoint": "other.example", "Deployment": "changed"}'
-    )
+    earlier_env = {"HTTPS_PROXY": "mine", "Foundry__Deployment": "old"}
+    path.write_text(json.dumps({"mcpServers": {"afclaude": {"env": earlier_env}}}))
+    config = lab.work / "afclaude.config.json"
+    config.write_text('{"Endpoint": "sim.openai.azure.com", "Deployment": "found"}')
+    shell = {"AFClaude__TraceDir": "", "AFClaude__Mcp__Root": '"src"'}
+    said(lab.run("mcp", "install", "claude-desktop", **shell))
+    config.write_text('{"Endpoint": "other.example", "Deployment": "changed"}')
+
     entry = json.loads(path.read_bytes())["mcpServers"]["afclaude"]
-    assert (entry["env"]["HTTPS_PROXY"], entry["env"]["AFClaude__Mcp__Root"]) == (
-        "mine",
-        str(lab.work / "src"),
-    )
-    assert "AFClaude__TraceDir" not in entry["env"] and list(
-        loader.load(entry["args"][2], entry["env"]).models
-    ) == ["found"]
+    assert entry["env"]["HTTPS_PROXY"] == "mine"
+    assert entry["env"]["AFClaude__Mcp__Root"] == str(lab.work / "src")
+    assert "AFClaude__TraceDir" not in entry["env"]
+    saved = loader.load(entry["args"][2], entry["env"])
+    assert list(saved.models) == ["found"]
 
 
 @pytest.mark.parametrize("broken", ['{"mcpServers": {', '{"mcpServers": []}'])

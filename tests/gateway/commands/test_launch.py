@@ -12,9 +12,10 @@ from lab import posix_only, said
 REPORT = "print(json.dumps([sys.argv[1:], dict(os.environ), json.load(open(sys.argv[2]))]))"
 ASK = """
 body = json.dumps({"max_tokens": 99, "messages": [{"role": "user", "content": "hi"}]}).encode()
+url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
 for token in ("wrong", os.environ["OPENAI_API_KEY"]):
     headers = {"content-type": "application/json", "authorization": "Bearer " + token}
-    request = urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body, headers)
+    request = urllib.request.Request(url, body, headers)
     try:
         print(urllib.request.urlopen(request).status)
     except urllib.error.HTTPError as error:
@@ -24,17 +25,13 @@ for token in ("wrong", os.environ["OPENAI_API_KEY"]):
 
 def test_arguments_and_the_exit_code_pass_through(lab):
     lab.stand_in("claude", f"{REPORT}\nsys.exit(7)")
-    done = lab.run("launch", "--yolo", "--config", "a b", "--help", "x--yolo", deployment="amber")
+    others = ["--config", "a b", "--help", "x--yolo"]
+    done = lab.run("launch", "--yolo", *others, deployment="amber")
     assert done.returncode == 7
     arguments = json.loads(done.stdout)[0]
-    assert arguments[2:] == [
-        "--dangerously-skip-permissions",
-        "--config",
-        "a b",
-        "--help",
-        "x--yolo",
-    ]
-    assert not os.path.exists(arguments[1])
+    assert arguments[2:] == ["--dangerously-skip-permissions", *others]
+    settings_file = arguments[1]
+    assert not os.path.exists(settings_file)
 
 
 def test_claude_code_is_told_its_models_and_nothing_that_diverts_it(lab):
@@ -47,39 +44,27 @@ def test_claude_code_is_told_its_models_and_nothing_that_diverts_it(lab):
         "CLAUDE_CODE_USE_FOUNDRY": "1",
         "no_proxy": "corp.example",
     }
-    _, env, settings = json.loads(
-        lab.run("launch", "--model=delta", "--settings", "mine.json", **azure, **shell).stdout
-    )
-    names = (
-        "ANTHROPIC_MODEL",
-        "ANTHROPIC_DEFAULT_OPUS_MODEL",
-        "ANTHROPIC_DEFAULT_HAIKU_MODEL",
-        "CLAUDE_CODE_MAX_CONTEXT_TOKENS",
-    )
-    assert [env[name] for name in names] == ["delta", "amber", "basalt", "272000"]
-    assert (
-        env["NO_PROXY"] == "corp.example,127.0.0.1,localhost" and settings["env"]["MINE"] == "kept"
-    )
-    assert not {"ANTHROPIC_API_KEY", "CLAUDE_CODE_USE_FOUNDRY"} & set(
-        env
-    ) and "simulated" not in str(env)
-    assert [row["model"] for row in settings["modelPicker"]["options"]] == [
-        "amber",
-        "basalt",
-        "cedar",
-        "delta",
-        "ember",
-        "flint",
-    ]
+    done = lab.run("launch", "--model=delta", "--settings", "mine.json", **azure, **shell)
+    _, env, settings = json.loads(done.stdout)
+
+    assert env["ANTHROPIC_MODEL"] == "delta"
+    assert env["ANTHROPIC_DEFAULT_OPUS_MODEL"] == "amber"
+    assert env["ANTHROPIC_DEFAULT_HAIKU_MODEL"] == "basalt"
+    assert env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] == "272000"
+    assert env["NO_PROXY"] == "corp.example,127.0.0.1,localhost"
+    assert "ANTHROPIC_API_KEY" not in env
+    assert "CLAUDE_CODE_USE_FOUNDRY" not in env
+    assert "simulated" not in str(env)  # every token from the fake az ends in this word
+    assert settings["env"]["MINE"] == "kept"
+    offered = [row["model"] for row in settings["modelPicker"]["options"]]
+    assert offered == ["amber", "basalt", "cedar", "delta", "ember", "flint"]
 
 
 def test_exec_starts_a_gateway_that_only_the_child_can_use_and_sums_up(lab):
     lab.stand_in("program", ASK)
     done = lab.run("exec", "program", deployment="amber")
-    assert (
-        done.stdout.split() == ["401", "200"]
-        and "3 requests, 300 tokens in (0 cached), 30 out." in done.stderr
-    )
+    assert done.stdout.split() == ["401", "200"]
+    assert "3 requests, 300 tokens in (0 cached), 30 out." in done.stderr
 
 
 def test_a_deployment_that_served_last_time_is_not_asked_again(lab, foundry):
@@ -87,7 +72,8 @@ def test_a_deployment_that_served_last_time_is_not_asked_again(lab, foundry):
     said(lab.run("launch", deployment="amber"))
     foundry.seen.clear()
     said(lab.run("launch", deployment="amber"))
-    assert foundry.seen == [] and len(lab.az.token_calls) == 2
+    assert foundry.seen == []
+    assert len(lab.az.token_calls) == 2
 
 
 def test_what_is_missing_is_named_before_the_child_starts(lab):
@@ -95,10 +81,9 @@ def test_what_is_missing_is_named_before_the_child_starts(lab):
     lab.stand_in("claude", "open('started', 'w')")
     assert "no deployment 'absent'" in said(lab.run("launch", deployment="absent"), 1)
     with socket.create_server(("127.0.0.1", 0)) as busy:
-        chosen = str(busy.getsockname()[1])
-        assert "AFClaude__Launch__Port" in said(
-            lab.run("launch", deployment="amber", AFClaude__Launch__Port=chosen), 1
-        )
+        port = busy.getsockname()[1]
+        done = lab.run("launch", deployment="amber", AFClaude__Launch__Port=str(port))
+        assert "AFClaude__Launch__Port" in said(done, 1)
     lab.az.set(error="ERROR: Please run 'az login' to setup account.")
     assert "az login" in said(lab.run("launch", deployment="amber"), 1)
     assert not (lab.work / "started").exists()
@@ -121,6 +106,7 @@ def test_signals_belong_to_the_child(lab, name, send, code):
         "signal.signal(signal.SIGINT, lambda *_: sys.exit(5))\nprint(flush=True)\ntime.sleep(60)",
     )
     process = lab.start([*lab.command, "launch"], lab.env("amber"), stdout=subprocess.PIPE)
-    process.stdout.readline()
-    getattr(os, send)(process.pid, getattr(signal, name))
+    process.stdout.readline()  # the child is ready
+    send_signal = getattr(os, send)
+    send_signal(process.pid, getattr(signal, name))
     assert process.wait(60) == code

@@ -22,13 +22,8 @@ def at_a_terminal(lab, arguments, keys):
     import pty
 
     ours, theirs = pty.openpty()
-    process = lab.start(
-        [*lab.command, *arguments],
-        lab.env(**lab.azure()),
-        stdin=theirs,
-        stdout=theirs,
-        stderr=theirs,
-    )
+    command = [*lab.command, *arguments]
+    process = lab.start(command, lab.env(**lab.azure()), stdin=theirs, stdout=theirs, stderr=theirs)
     os.close(theirs)
     screen = b""
     for question, answer in keys:
@@ -47,37 +42,35 @@ def test_setup_names_models_proposes_roles_and_lists_fallbacks(lab, foundry):
     config = saved(lab)
     assert config["Roles"] == {"Default": "amber", "Sonnet": "amber", "Haiku": "basalt"}
     assert list(config["Models"]) == [*foundry.deployments, "work"]
-    assert [(each["Deployment"], each["Tenant"]) for each in config["Models"]["cedar"]] == [
-        ("cedar", TENANT),
-        ("work", TENANT),
-    ]
+    chain = config["Models"]["cedar"]
+    assert [target["Deployment"] for target in chain] == ["cedar", "work"]
+    assert [target["Tenant"] for target in chain] == [TENANT, TENANT]
+
     rows = {row["name"]: row for row in json.loads(lab.run("models", "--json").stdout)}
-    assert (rows["delta"]["model"], rows["delta"]["window"], rows["amber"]["route"]) == (
-        "gpt-5.3-codex",
-        272000,
-        "messages",
-    )
-    assert max(map(len, lab.run("models").stdout.splitlines())) <= 80
+    assert rows["delta"]["model"] == "gpt-5.3-codex"
+    assert rows["delta"]["window"] == 272000
+    assert rows["amber"]["route"] == "messages"
+    table = lab.run("models").stdout
+    assert max(len(line) for line in table.splitlines()) <= 80
 
 
 def test_discovery_is_concurrent_and_outlives_a_forbidden_subscription_and_an_expired_tenant(
     lab, foundry
 ):
-    inventory, foundry.inventory.delay = foundry.inventory, 0.5
+    inventory = foundry.inventory
+    inventory.delay = 0.5
     for number in range(30):
-        inventory.add(
-            f"r{number}", {f"d{number}": Deployment(f"m{number}", "OpenAI", ())}, f"sub-{number:02}"
-        )
+        deployments = {f"d{number}": Deployment(f"m{number}", "OpenAI", ())}
+        inventory.add(f"r{number}", deployments, f"sub-{number:02}")
     inventory.add("abroad", GPT, "sub-xx", OTHER_TENANT)
     inventory.forbidden.add("sub-07")
     lab.az.set(expired=[OTHER_TENANT])
     told = said(lab.run("setup", "--yes", **lab.azure()))
-    assert "(sub-07) was skipped" in told and f'az login --tenant "{OTHER_TENANT}"' in told
-    assert (
-        len(saved(lab)["Models"]) == 7 + 29
-        and len(lab.az.token_calls) == 2
-        and inventory.most_at_once > 1
-    )
+    assert "(sub-07) was skipped" in told
+    assert f'az login --tenant "{OTHER_TENANT}"' in told
+    assert len(saved(lab)["Models"]) == 7 + 29  # the standard ones, and the new ones but for d7
+    assert len(lab.az.token_calls) == 2
+    assert inventory.most_at_once > 1
 
 
 def test_setup_keeps_the_users_own_settings(lab):
@@ -97,16 +90,16 @@ def test_setup_again_loses_no_fallback_no_name_and_no_tenant_that_it_cannot_see(
     azure = lab.azure()
     said(lab.run("setup", "--yes", **azure))
     config = saved(lab)
-    config["Models"]["flint"].append(
-        {"Endpoint": "http://localhost:8080/v1", "Auth": "none", "Deployment": "llama"}
-    )
-    config["Models"]["small"], config["Roles"]["Haiku"] = config["Models"]["ember"], "small"
+    local = {"Endpoint": "http://localhost:8080/v1", "Auth": "none", "Deployment": "llama"}
+    config["Models"]["flint"].append(local)
+    config["Models"]["small"] = config["Models"]["ember"]
+    config["Roles"]["Haiku"] = "small"
     (lab.data / "config.json").write_text(json.dumps(config))
+
     lab.az.set(expired=[OTHER_TENANT])
-    del (
-        foundry.inventory.lists[f"{foundry.inventory.resource_id}/deployments"][-1],
-        config["Models"]["grove"],
-    )
+    listed = foundry.inventory.lists[f"{foundry.inventory.resource_id}/deployments"]
+    listed.pop()  # grove is deleted in Azure, so it alone may go
+    del config["Models"]["grove"]
     said(lab.run("setup", "--yes", **azure))
     assert saved(lab) == config
 
@@ -119,27 +112,27 @@ def test_setup_keeps_the_keys_of_another_host_from_the_new_targets(lab, name):
         "Scope": "api://gate",
         "Headers": {"key": "secret"},
     }
-    (lab.folder / name).write_text(
-        json.dumps({"Logging": {}, "foundry": gate} if name.startswith("app") else gate)
-    )
-    said(lab.run("--config", str(lab.folder / name), "setup", "--yes", **lab.azure()))
-    models = loader.load(str(lab.folder / name), {}).models
-    assert (
-        models["old"][0].headers,
-        models["amber"][0].headers,
-        models["amber"][0].sign_in.scope,
-    ) == ({"key": "secret"}, {}, "")
-    assert ("Logging" in (lab.folder / name).read_text()) == name.startswith("app")
+    is_shared = name == "appsettings.json"
+    document = {"Logging": {}, "foundry": gate} if is_shared else gate
+    path = lab.folder / name
+    path.write_text(json.dumps(document))
+    said(lab.run("--config", str(path), "setup", "--yes", **lab.azure()))
+    models = loader.load(str(path), {}).models
+    assert models["old"][0].headers == {"key": "secret"}
+    assert models["amber"][0].headers == {}
+    assert models["amber"][0].sign_in.scope == ""
+    has_logging = "Logging" in path.read_text()
+    assert has_logging == is_shared
 
 
 @posix_only
 def test_the_first_launch_needs_only_the_enter_key(lab, foundry):
     foundry.inventory.add("east", GPT | {"evil\x1b[2J": GPT["work"]})
     lab.stand_in("claude", "print('running', os.environ['ANTHROPIC_MODEL'])")
-    screen = at_a_terminal(
-        lab, ["launch"], [(b"[all]", b"9\n"), (b"[all]", b"\n"), (b"running amber", b"")]
-    )
-    assert "must be numbers from 1 to 2" in screen and "\x1b" not in screen
+    keys = [(b"[all]", b"9\n"), (b"[all]", b"\n"), (b"running amber", b"")]
+    screen = at_a_terminal(lab, ["launch"], keys)
+    assert "must be numbers from 1 to 2" in screen
+    assert "\x1b" not in screen
 
 
 @posix_only
@@ -163,4 +156,5 @@ def test_a_user_who_may_not_list_can_type(lab, foundry):
 def test_without_a_terminal_the_other_ways_are_named(lab, command):
     lab.stand_in("claude", "")
     told = said(lab.run(*command), 1)
-    assert "setup --yes" in told and "Foundry__Endpoint" in told
+    assert "setup --yes" in told
+    assert "Foundry__Endpoint" in told

@@ -13,11 +13,21 @@ CLEAN = json.dumps({"Endpoint": HOST, "Deployment": "café"}, indent=2, ensure_a
 
 @pytest.fixture
 def load(tmp_path, monkeypatch):
+    """`load(content, name, **variables)` saves a file in the current folder and loads settings.
+
+    Only `named.json` is passed as with --config. The loader has to find any other name itself.
+    """
+
     def load_settings(content=None, name="named.json", **variables):
+        if isinstance(content, dict):
+            content = json.dumps(content)
+        if isinstance(content, str):
+            content = content.encode()
+        named = None
         if content is not None:
-            content = json.dumps(content) if isinstance(content, dict) else content
-            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        named = name if content is not None and name == "named.json" else None
+            (tmp_path / name).write_bytes(content)
+            if name == "named.json":
+                named = name
         return loader.load(named, {"AFClaude__Home": str(tmp_path / "home"), **variables})
 
     monkeypatch.chdir(tmp_path)
@@ -76,7 +86,9 @@ def test_variables_in_any_case_beat_the_file_key_by_key(load):
         foundry__price__output="2",
     )
     (target,) = loaded.models[loaded.roles["Default"]]
-    assert (target.deployment, target.price.input, target.price.output) == ("b", 1, 2)
+    assert target.deployment == "b"
+    assert target.price.input == 1
+    assert target.price.output == 2
 
 
 @pytest.mark.parametrize(
@@ -88,39 +100,31 @@ def test_variables_in_any_case_beat_the_file_key_by_key(load):
     "name", ["Foundry__Models__main__ContextWindow", "Foundry__Models__main__0__ContextWindow"]
 )
 def test_a_variable_changes_one_key_of_a_model(load, written, name):
-    (target,) = load({"Endpoint": HOST, "Models": {"main": written}}, **{name: "50000"}).models[
-        "main"
-    ]
-    assert (target.deployment, target.window) == ("a", 50000)
+    loaded = load({"Endpoint": HOST, "Models": {"main": written}}, **{name: "50000"})
+    (target,) = loaded.models["main"]
+    assert target.deployment == "a"
+    assert target.window == 50000
 
 
 def test_a_file_of_format_1_with_chains_and_roles(load):
-    main = [
-        {"Deployment": "sonnet"},
-        {
-            "Endpoint": "two.openai.azure.com",
-            "Deployment": "sonnet",
-            "Tenant": "t",
-            "Api": "anthropic",
-        },
-    ]
-    loaded = load(
-        {
-            "Version": 1,
-            "Endpoint": HOST,
-            "Models": {"main": main, "small": "mini"},
-            "Roles": {"Haiku": "small"},
-        }
-    )
-    assert [each.key for each in loaded.models["main"]] == [
-        "one.services.ai.azure.com sonnet",
-        "two.services.ai.azure.com sonnet",
-    ]
-    assert [loaded.resolve(name) for name in ("SMALL", "claude-haiku-4-5", "gpt-5")] == [
-        "small",
-        "small",
-        "main",
-    ]
+    fallback = {
+        "Endpoint": "two.openai.azure.com",
+        "Deployment": "sonnet",
+        "Tenant": "t",
+        "Api": "anthropic",
+    }
+    written = {
+        "Version": 1,
+        "Endpoint": HOST,
+        "Models": {"main": [{"Deployment": "sonnet"}, fallback], "small": "mini"},
+        "Roles": {"Haiku": "small"},
+    }
+    loaded = load(written)
+    keys = [target.key for target in loaded.models["main"]]
+    assert keys == ["one.services.ai.azure.com sonnet", "two.services.ai.azure.com sonnet"]
+    assert loaded.resolve("SMALL") == "small"
+    assert loaded.resolve("claude-haiku-4-5") == "small"
+    assert loaded.resolve("gpt-5") == "main"
 
 
 def test_a_file_of_the_dotnet_afclaude(load):
@@ -187,13 +191,11 @@ def test_another_programs_appsettings_is_ignored_even_if_broken(load):
     ],
 )
 def test_any_url_that_the_portal_shows(load, pasted, messages, chat):
-    endpoint = (
-        load(Foundry__Endpoint=pasted, Foundry__Deployment="d", Foundry__Auth="none")
-        .models["d"][0]
-        .endpoint
-    )
-    addresses = [
-        f"{endpoint.origin_for(vendor)}{endpoint.path_for('', vendor, path, 'd')}"
-        for vendor, path in (("anthropic", "messages"), ("openai", "chat/completions"))
-    ]
-    assert addresses == [f"{messages}/v1/messages", f"{chat}/v1/chat/completions"]
+    loaded = load(Foundry__Endpoint=pasted, Foundry__Deployment="d", Foundry__Auth="none")
+    endpoint = loaded.models["d"][0].endpoint
+
+    def address(vendor, path):
+        return f"{endpoint.origin_for(vendor)}{endpoint.path_for('', vendor, path, 'd')}"
+
+    assert address("anthropic", "messages") == f"{messages}/v1/messages"
+    assert address("openai", "chat/completions") == f"{chat}/v1/chat/completions"

@@ -12,14 +12,21 @@ from wire import PNG
 
 
 def settings_of(lab, wait):
-    return lab.configured(
-        {"Endpoint": lab.foundry.url, **EVERY_MODEL, "AFClaude": {"Mcp": {"WaitSeconds": wait}}}
-    )
+    config = {
+        "Endpoint": lab.foundry.url,
+        **EVERY_MODEL,
+        "AFClaude": {"Mcp": {"WaitSeconds": wait}},
+    }
+    return lab.configured(config)
 
 
 class Server:
+    """afclaude's MCP server on one transport, and conversations with it."""
+
     def __init__(self, lab, transport, wait):
-        self.lab, self.foundry, arguments = lab, lab.foundry, settings_of(lab, wait)
+        self.lab = lab
+        self.foundry = lab.foundry
+        arguments = settings_of(lab, wait)
         if transport == "stdio":
             self.address = StdioServerParameters(
                 command=lab.command[0],
@@ -47,8 +54,10 @@ class Server:
 
 
 async def ask(client, progress=None, **arguments):
+    """Returns the tool's answer, after "ERROR " if it is marked as an error."""
     outcome = await client.call_tool("ask_foundry", arguments, progress_callback=progress)
-    return "ERROR " * outcome.is_error + outcome.content[0].text
+    text = outcome.content[0].text
+    return f"ERROR {text}" if outcome.is_error else text
 
 
 @pytest.fixture(scope="module", params=["stdio", "http"])
@@ -63,15 +72,17 @@ def test_one_tool_in_both_eras(server, mode):
     prompt = server.foundry.script(Turn(Text("Đé漢\u2028")))
 
     async def scenario(client):
-        return (await client.list_tools()).tools, await ask(client, prompt=prompt)
+        listed = await client.list_tools()
+        answer = await ask(client, prompt=prompt)
+        return listed.tools, answer
 
-    (tool,), answer = server.talk(scenario, mode=mode)
-    assert (tool.name, tool.input_schema["required"], answer) == (
-        "ask_foundry",
-        ["prompt"],
-        "Đé漢\u2028",
-    )
-    assert "flint" in tool.description and tool.annotations.read_only_hint
+    tools, answer = server.talk(scenario, mode=mode)
+    assert answer == "Đé漢\u2028"
+    (tool,) = tools
+    assert tool.name == "ask_foundry"
+    assert tool.input_schema["required"] == ["prompt"]
+    assert "flint" in tool.description
+    assert tool.annotations.read_only_hint
 
 
 def test_models_answer_side_by_side_and_one_failure_loses_nothing(server):
@@ -79,19 +90,18 @@ def test_models_answer_side_by_side_and_one_failure_loses_nothing(server):
 
     def model(seen):
         together.wait()
-        return (
-            Refusal(500, {"error": {"message": "No."}})
-            if seen.deployment == "ember"
-            else Turn(Text(seen.model))
-        )
+        if seen.deployment == "ember":
+            return Refusal(500, {"error": {"message": "No."}})
+        return Turn(Text(seen.model))
 
-    (answer,) = server.ask(
-        {"prompt": server.foundry.script(model), "models": ["amber", "ember", "delta"]}
-    )
-    assert (
-        answer
-        == "## amber\n\nclaude-sonnet-5-6\n\n## ember failed\n\nNo.\n\n## delta\n\ngpt-5.3-codex"
-    )
+    prompt = server.foundry.script(model)
+    (answer,) = server.ask({"prompt": prompt, "models": ["amber", "ember", "delta"]})
+    sections = [
+        "## amber\n\nclaude-sonnet-5-6",
+        "## ember failed\n\nNo.",
+        "## delta\n\ngpt-5.3-codex",
+    ]
+    assert answer == "\n\n".join(sections)
 
 
 def test_files_effort_and_system_reach_the_model(server):
@@ -113,45 +123,45 @@ def test_files_effort_and_system_reach_the_model(server):
         }
     )
     (seen,) = server.foundry.accepted(prompt)
-    assert "quince é" in seen.flat and (len(seen.images), len(seen.files)) == (1, 1)
-    assert (seen.body["reasoning"]["effort"], seen.body["instructions"]) == ("high", "Be brief.")
+    assert "quince é" in seen.flat
+    assert len(seen.images) == 1
+    assert len(seen.files) == 1
+    assert seen.body["reasoning"]["effort"] == "high"
+    assert seen.body["instructions"] == "Be brief."
 
 
 def test_a_refused_file_is_named(server):
-    secret, work = server.lab.home / "secret.txt", server.lab.work
+    secret = server.lab.home / "secret.txt"
+    work = server.lab.work
     secret.write_text("private")
     (work / "huge.txt").write_bytes(b"a" * (2**24 + 1))
     (work / "program").write_bytes(b"\x7fELF\0\0\xff")
     if not WINDOWS:
         (work / "link.txt").symlink_to(secret)
     names = [str(secret), "../home/secret.txt", "link.txt", "huge.txt", "program", "absent.txt"]
-    answers = server.ask(*({"prompt": "read", "files": [name]} for name in names))
-    assert [answer.partition(" was not read")[0] for answer in answers] == [
-        f"ERROR '{name}'" for name in names
-    ]
+    calls = [{"prompt": "read", "files": [name]} for name in names]
+    openings = [answer.partition(" was not read")[0] for answer in server.ask(*calls)]
+    assert openings == [f"ERROR '{name}'" for name in names]
 
 
 def test_a_thread_remembers_and_a_plain_question_does_not(server):
-    prompt = server.foundry.script(lambda seen: Turn(Text(str(len(seen.history)))))
-    assert server.ask(
-        *({"prompt": prompt, "thread": name} for name in ("a", "a", "b", "", "a"))
-    ) == ["1", "3", "1", "1", "5"]
+    def count_messages(seen):
+        return Turn(Text(str(len(seen.history))))
+
+    prompt = server.foundry.script(count_messages)
+    calls = [{"prompt": prompt, "thread": name} for name in ("a", "a", "b", "", "a")]
+    assert server.ask(*calls) == ["1", "3", "1", "1", "5"]
 
 
 def test_cut_off_answers_and_bad_arguments_say_so(server):
-    cut, filtered = (
-        server.foundry.script(Turn(Text("half"), stop=stop)) for stop in ("length", "filter")
-    )
-    answers = server.ask(
-        {"prompt": cut}, {"prompt": filtered}, {}, {"prompt": "a", "models": ["absent"]}
-    )
-    expected = [
-        "cut off by the output limit",
-        "cut off by a content filter",
-        "ERROR Bad arguments",
-        "ERROR There is no model",
-    ]
-    assert [words in answer for words, answer in zip(expected, answers)] == [True] * 4, answers
+    cut = server.foundry.script(Turn(Text("half"), stop="length"))
+    filtered = server.foundry.script(Turn(Text("half"), stop="filter"))
+    calls = [{"prompt": cut}, {"prompt": filtered}, {}, {"prompt": "a", "models": ["absent"]}]
+    answers = server.ask(*calls)
+    assert "cut off by the output limit" in answers[0]
+    assert "cut off by a content filter" in answers[1]
+    assert "ERROR Bad arguments" in answers[2]
+    assert "ERROR There is no model" in answers[3]
 
 
 def test_a_long_call_reports_progress_blocks_nothing_and_can_be_cancelled(server):
@@ -178,14 +188,13 @@ def test_a_slow_answer_is_collected_by_asking_again_and_billed_once(lab, foundry
     prompt = foundry.script(Turn(Text("at last"), gate=gate))
 
     async def scenario(client):
-        assert "Still working" in await ask(client, prompt=prompt)
+        answer = await ask(client, prompt=prompt)
+        assert "Still working" in answer
         wait_for(lambda: foundry.accepted(prompt))
         gate.set()
-        while "Still working" in (answer := await ask(client, prompt=prompt)):
-            pass
+        while "Still working" in answer:
+            answer = await ask(client, prompt=prompt)
         return answer
 
-    assert (
-        Server(lab, transport, 0.2).talk(scenario) == "at last"
-        and len(foundry.accepted(prompt)) == 1
-    )
+    assert Server(lab, transport, 0.2).talk(scenario) == "at last"
+    assert len(foundry.accepted(prompt)) == 1

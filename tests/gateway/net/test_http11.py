@@ -1,6 +1,7 @@
 """HTTP as bytes: whole, byte by byte, and beside h11."""
 
 import gzip
+from typing import NamedTuple
 
 import h11
 import pytest
@@ -15,92 +16,90 @@ START = b"POST / HTTP/1.1\r\nhost: a\r\n"
 CHUNKED = START + b"transfer-encoding: chunked\r\n\r\n"
 
 
+STATUS_LINES = st.sampled_from([b"HTTP/1.1 200 OK\r\n", b"HTTP/1.1 429 \r\n"])
+HEADER_LINES = st.sampled_from([b"X-A: b\r\n", b"x-a:\tc \r\n", b"Empty:\r\n", b"y: \xe9\r\n"])
+ODD_BYTES = [bytes([byte]) for byte in b"\r\n :;,\t\0+-0fx"]
+# Where to edit, how many bytes to remove there, and what to insert.
+EDITS = st.tuples(st.integers(0, 999), st.integers(0, 2), st.sampled_from([b"", *ODD_BYTES]))
+
+
+class Message(NamedTuple):
+    """A request or response as a parser read it."""
+
+    method: str
+    target: str
+    status: int
+    body: bytes
+    rest: bytes  # what follows the message
+
+
 def ours(data, step, requests=True):
-    parser, head, body = Parser(requests), None, b""
+    """Feeds our parser `step` bytes at a time. Returns None if the message is incomplete."""
+    parser = Parser(requests)
+    head = None
+    body = b""
     for at in range(0, len(data), step):
         parser.feed(data[at : at + step])
         head = head or parser.next_head()
-        body += parser.next_body_piece() if head and not parser.done else b""
+        if head and not parser.done:
+            body += parser.next_body_piece()
         if head and parser.done:
-            return (
-                head.method,
-                head.target,
-                head.status,
-                body,
-                bytes(parser.buffer) + data[at + step :],
-            )
+            rest = bytes(parser.buffer) + data[at + step :]
+            return Message(head.method, head.target, head.status, body, rest)
     return None
 
 
 def theirs(data, requests=True):
-    connection, body = h11.Connection(h11.SERVER if requests else h11.CLIENT), b""
+    """Reads a message with h11. Returns None if it is incomplete."""
+    connection = h11.Connection(h11.SERVER if requests else h11.CLIENT)
     if not requests:
         connection.send(h11.Request(method="GET", target="/", headers=[("host", "a")]))
     connection.receive_data(data)
     head = connection.next_event()
-    while head is not h11.NEED_DATA and (event := connection.next_event()) is not h11.NEED_DATA:
+    if head is h11.NEED_DATA:
+        return None
+    body = b""
+    while True:
+        event = connection.next_event()
+        if event is h11.NEED_DATA:
+            return None
         if isinstance(event, h11.EndOfMessage):
-            line = (
-                (head.method.decode(), head.target.decode(), 0)
-                if requests
-                else ("", "", head.status_code)
-            )
-            return *line, body, connection.trailing_data[0]
+            break
         body += event.data
-    return None
+    rest, _ = connection.trailing_data
+    if requests:
+        return Message(head.method.decode(), head.target.decode(), 0, body, rest)
+    return Message("", "", head.status_code, body, rest)
 
 
 @st.composite
 def exchanges(draw, requests):
+    """Draws a valid request or response, followed by the bytes `next`."""
     pieces = draw(st.lists(st.binary(min_size=1, max_size=20), max_size=3))
-    head = (
-        START if requests else draw(st.sampled_from([b"HTTP/1.1 200 OK\r\n", b"HTTP/1.1 429 \r\n"]))
-    )
-    head += b"".join(
-        draw(
-            st.lists(
-                st.sampled_from([b"X-A: b\r\n", b"x-a:\tc \r\n", b"Empty:\r\n", b"y: \xe9\r\n"]),
-                max_size=3,
-            )
-        )
-    )
-    if draw(st.booleans()):
-        return head + b"Content-Length: %d\r\n\r\n%snext" % (
-            sum(map(len, pieces)),
-            b"".join(pieces),
-        )
-    size = draw(st.sampled_from([b"%x", b"%04X", b"%x;name=value"]))
-    chunks = b"".join(size % len(piece) + b"\r\n" + piece + b"\r\n" for piece in pieces)
-    return (
-        head
-        + b"Transfer-Encoding: Chunked\r\n\r\n"
-        + chunks
-        + draw(st.sampled_from([b"0\r\n\r\n", b"0\r\nT: v\r\n\r\n"]))
-        + b"next"
-    )
+    head = START if requests else draw(STATUS_LINES)
+    head += b"".join(draw(st.lists(HEADER_LINES, max_size=3)))
+    has_length = draw(st.booleans())
+    if has_length:
+        body = b"".join(pieces)
+        return head + b"Content-Length: %d\r\n\r\n" % len(body) + body + b"next"
+    size_format = draw(st.sampled_from([b"%x", b"%04X", b"%x;name=value"]))
+    chunks = b"".join(size_format % len(piece) + b"\r\n" + piece + b"\r\n" for piece in pieces)
+    ending = draw(st.sampled_from([b"0\r\n\r\n", b"0\r\nT: v\r\n\r\n"]))
+    return head + b"Transfer-Encoding: Chunked\r\n\r\n" + chunks + ending + b"next"
 
 
 @pytest.mark.parametrize("requests", [True, False])
 @given(data=st.data(), step=st.integers(1, 200))
 def test_valid_messages_are_read_as_h11_reads_them(requests, data, step):
     message = data.draw(exchanges(requests))
-    assert ours(message, step, requests) == theirs(message, requests)
-    assert ours(message, step, requests)[-1] == b"next"
+    read = ours(message, step, requests)
+    assert read == theirs(message, requests)
+    assert read.rest == b"next"
 
 
 @settings(max_examples=10 * settings().max_examples)
 @given(
-    message=exchanges(True),
-    edits=st.lists(
-        st.tuples(
-            st.integers(0, 999),
-            st.integers(0, 2),
-            st.sampled_from([b"", *(bytes([c]) for c in b"\r\n :;,\t\0+-0fx")]),
-        ),
-        min_size=1,
-        max_size=2,
-    ),
-    step=st.integers(1, 200),
+    message=exchanges(True), edits=st.lists(EDITS, min_size=1, max_size=2), step=st.integers(1, 200)
 )
 def test_a_damaged_request_that_is_accepted_means_the_same_to_h11(message, edits, step):
     for at, removed, inserted in edits:
@@ -148,19 +147,15 @@ def test_ambiguous_or_oversized_framing_is_refused(message, status, step):
 @pytest.mark.parametrize("step", [1, 999])
 def test_gzip_is_unpacked(step):
     packed = gzip.compress(b"hello")
-    assert (
-        ours(
-            START
-            + b"content-encoding: gzip\r\ncontent-length: %d\r\n\r\n%s" % (len(packed), packed),
-            step,
-        )[3]
-        == b"hello"
-    )
+    head = START + b"content-encoding: gzip\r\ncontent-length: %d\r\n\r\n" % len(packed)
+    assert ours(head + packed, step).body == b"hello"
 
 
 @pytest.mark.parametrize("step", [1, 3, 999])
 def test_blank_lines_before_a_request_are_skipped_however_they_arrive(step):
-    assert ours(b"\r\n\r\n" + START + b"\r\n", step)[:2] == ("POST", "/")
+    read = ours(b"\r\n\r\n" + START + b"\r\n", step)
+    assert read.method == "POST"
+    assert read.target == "/"
 
 
 def test_a_header_value_cannot_start_another_header():

@@ -14,7 +14,7 @@ WHOLE = b"GET / HTTP/1.1\r\nhost: a\r\n\r\n"
 
 
 def with_server(scenario):
-    """The handler reads the body, and then never answers."""
+    """Runs a scenario against a server that reads each body, and then never answers."""
 
     async def main():
         arrivals = asyncio.Queue()
@@ -23,7 +23,8 @@ def with_server(scenario):
             arrivals.put_nowait(await exchange.read_body())
             await asyncio.Event().wait()
 
-        server, listener = Server(handler), listen("127.0.0.1", 0, "")
+        server = Server(handler)
+        listener = listen("127.0.0.1", 0, "")
         await server.start(listener)
         try:
             return await asyncio.wait_for(scenario(listener.getsockname(), arrivals), 60)

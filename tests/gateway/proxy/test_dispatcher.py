@@ -17,31 +17,35 @@ def throttled(seconds):
 def test_many_first_requests_share_one_az_call_and_one_probe(lab, foundry):
     gateway = lab.serve("amber")
     with ThreadPoolExecutor(8) as pool:
-        assert set(pool.map(lambda _: text_of(gateway.ask("hi")), range(8))) == {"OK"}
-    assert (
-        len(lab.az.token_calls) == 1
-        and [seen.route for seen in foundry.seen] == ["chat"] + ["messages"] * 9
-    )
+        answers = list(pool.map(gateway.ask, ["hi"] * 8))
+    assert {text_of(answer) for answer in answers} == {"OK"}
+    assert len(lab.az.token_calls) == 1
+    assert [seen.route for seen in foundry.seen] == ["chat"] + ["messages"] * 9
 
 
 def test_a_refusal_is_repaired_even_if_another_request_learned_its_adjustment_meanwhile(
     lab, foundry
 ):
+    gateway = lab.serve("ember")
+    is_overtaken = False
+
     def model(seen):
+        nonlocal is_overtaken
         if "temperature" not in seen.body:
             return Turn(Text("OK"))
-        if not overtaken:
-            overtaken.append(True)
+        if not is_overtaken:
+            is_overtaken = True
             gateway.ask(prompt, temperature=0.5)
         return Refusal(400, {"error": {"message": "Unsupported parameter: 'temperature'."}})
 
-    gateway, prompt, overtaken = lab.serve("ember"), foundry.script(model), []
+    prompt = foundry.script(model)
     assert text_of(gateway.ask(prompt, temperature=0.5)) == "OK"
 
 
 @pytest.mark.parametrize("denial", [NO_ROLE, throttled(1)])
 def test_a_refused_probe_is_not_taken_for_an_answer(lab, foundry, denial):
-    gateway, foundry.denial = lab.serve("amber"), denial
+    gateway = lab.serve("amber")
+    foundry.denial = denial
     assert gateway.post("hi").status in (403, 429)
     foundry.denial = None
     foundry.seen.clear()

@@ -14,12 +14,14 @@ def throttled(seconds):
 
 
 def two_regions(lab, first="cedar", second="amber", url=None):
+    """Returns a gateway whose model has two targets, and the simulator of the second."""
     other = lab.another_foundry()
     chain = [
         {"Endpoint": url or lab.foundry.url, "Deployment": first},
         {"Endpoint": other.url, "Deployment": second},
     ]
-    return lab.serve(config={"Models": {"main": chain}}), other
+    gateway = lab.serve(config={"Models": {"main": chain}})
+    return gateway, other
 
 
 @pytest.mark.parametrize(
@@ -35,20 +37,22 @@ def test_a_failing_target_is_skipped_during_its_cooldown(lab, foundry, failure):
     gateway, other = two_regions(lab)
     prompt = foundry.script(failure)
     assert [text_of(gateway.ask(prompt)) for _ in range(3)] == ["OK"] * 3
-    assert (
-        sum(prompt in seen.flat for seen in foundry.seen) == 1 and len(other.accepted(prompt)) == 3
-    )
+    assert sum(prompt in seen.flat for seen in foundry.seen) == 1
+    assert len(other.accepted(prompt)) == 3
     assert "Failed over from cedar" in lab.log
 
 
 def test_failover_past_a_dead_host(lab):
-    assert text_of(two_regions(lab, url=f"https://localhost:{free_port()}")[0].ask("hi")) == "OK"
+    gateway, _ = two_regions(lab, url=f"https://localhost:{free_port()}")
+    assert text_of(gateway.ask("hi")) == "OK"
 
 
 def test_a_fallback_that_denies_access_blocks_no_other(lab, foundry):
     hosts = [foundry, lab.another_foundry(), lab.another_foundry()]
-    gateway = lab.serve(config={"Models": {"cedar": [{"Endpoint": host.url} for host in hosts]}})
-    hosts[0].denial = hosts[1].denial = NO_ROLE
+    chain = [{"Endpoint": host.url} for host in hosts]
+    gateway = lab.serve(config={"Models": {"cedar": chain}})
+    hosts[0].denial = NO_ROLE
+    hosts[1].denial = NO_ROLE
     assert gateway.post("hi").status == 403
     hosts[0].denial = throttled(30)
     assert text_of(gateway.ask("hi")) == "OK"
@@ -59,25 +63,21 @@ def test_a_conversation_stays_where_its_cache_is_while_new_ones_go_back(lab, fou
     prompt = foundry.script(throttled(0), Turn(Text("back")))
     for conversation in ("one", "one", "two"):
         gateway.post(prompt, headers={"x-claude-code-session-id": conversation})
-    assert (len(other.accepted(prompt)), len(foundry.accepted(prompt))) == (2, 1)
+    assert len(other.accepted(prompt)) == 2
+    assert len(foundry.accepted(prompt)) == 1
 
 
 def test_no_failover_after_output_or_on_the_requests_own_mistake(lab, foundry):
     gateway, other = two_regions(lab)
-    assert (
-        gateway.post(foundry.script(Refusal(400, {"error": {"message": "No."}}))).error_message
-        == "No."
-    )
-    assert (
-        gateway.post(foundry.script(Turn(Text("a" * 200), cut=True)), stream=True).events[-1][
-            "type"
-        ]
-        == "error"
-    )
+    mistaken = foundry.script(Refusal(400, {"error": {"message": "No."}}))
+    assert gateway.post(mistaken).error_message == "No."
+    cut = foundry.script(Turn(Text("a" * 200), cut=True))
+    assert gateway.post(cut, stream=True).events[-1]["type"] == "error"
     assert other.seen == []
 
 
 def test_when_all_are_throttled_the_shortest_wait_is_given(lab, foundry):
     gateway, other = two_regions(lab)
-    foundry.denial, other.denial = throttled(9), throttled(40)
+    foundry.denial = throttled(9)
+    other.denial = throttled(40)
     assert gateway.post("hi").headers["retry-after"] == "9"

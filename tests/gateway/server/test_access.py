@@ -15,6 +15,7 @@ from afclaude_translation import limits
 
 
 def raw(gateway, data):
+    """Sends bytes to the gateway, and returns the start of its response."""
     with socket.create_connection(("127.0.0.1", gateway.port), 60) as connection:
         connection.sendall(data)
         return connection.recv(65536)
@@ -33,7 +34,8 @@ def raw(gateway, data):
 )
 def test_a_web_page_is_refused_before_routing(gateway, path, headers):
     answer = gateway.call(path, headers=headers)
-    assert answer.status == 403 and "access-control-allow-origin" not in answer.headers
+    assert answer.status == 403
+    assert "access-control-allow-origin" not in answer.headers
 
 
 def test_a_form_post_is_refused(gateway):
@@ -42,27 +44,21 @@ def test_a_form_post_is_refused(gateway):
 
 def test_a_token_guards_all_but_the_root(lab):
     gateway = lab.serve("cedar", AFClaude__Http__Token="secret")
-    offers = [
-        {},
-        {"x-api-key": "wrong"},
-        {"x-api-key": "é"},
-        {"x-api-key": "secret"},
-        {"authorization": "Bearer secret"},
-    ]
-    assert [gateway.call("/v1/models", headers=headers).status for headers in offers] == [
-        401,
-        401,
-        401,
-        200,
-        200,
-    ]
+
+    def status_for(headers):
+        return gateway.call("/v1/models", headers=headers).status
+
+    assert status_for({}) == 401
+    assert status_for({"x-api-key": "wrong"}) == 401
+    assert status_for({"x-api-key": "é"}) == 401
+    assert status_for({"x-api-key": "secret"}) == 200
+    assert status_for({"authorization": "Bearer secret"}) == 200
     assert gateway.call("/").status == 200
 
 
 def test_beyond_loopback_a_token_is_required(lab):
-    assert "AFClaude__Http__Token" in said(
-        lab.run("--http", "--urls", "http://0.0.0.0:0", deployment="cedar"), 1
-    )
+    done = lab.run("--http", "--urls", "http://0.0.0.0:0", deployment="cedar")
+    assert "AFClaude__Http__Token" in said(done, 1)
 
 
 @pytest.mark.parametrize(
@@ -71,31 +67,32 @@ def test_beyond_loopback_a_token_is_required(lab):
     ids=len,
 )
 def test_a_bad_body_is_refused_in_the_callers_dialect(gateway, body):
-    first, second = gateway.call("/v1/messages", body), gateway.call("/v1/chat/completions", body)
-    assert (first.status, first.json["type"], second.status, list(second.json)) == (
-        400,
-        "error",
-        400,
-        ["error"],
-    )
+    on_messages = gateway.call("/v1/messages", body)
+    assert on_messages.status == 400
+    assert on_messages.json["type"] == "error"
+    on_chat = gateway.call("/v1/chat/completions", body)
+    assert on_chat.status == 400
+    assert list(on_chat.json) == ["error"]
 
 
 def test_chunked_bodies_and_expect_continue(gateway):
-    body = json.dumps(gateway.body("hi")).encode()
-    head = b"POST /v1/messages HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\ntransfer-encoding: chunked\r\n"
-    assert raw(gateway, head + b"expect: 100-continue\r\n\r\n").startswith(b"HTTP/1.1 100")
-    assert raw(gateway, head + b"\r\n%x\r\n%s\r\n0\r\n\r\n" % (len(body), body)).startswith(
-        b"HTTP/1.1 200"
+    head = (
+        b"POST /v1/messages HTTP/1.1\r\n"
+        b"host: localhost\r\n"
+        b"content-type: application/json\r\n"
+        b"transfer-encoding: chunked\r\n"
     )
+    assert raw(gateway, head + b"expect: 100-continue\r\n\r\n").startswith(b"HTTP/1.1 100")
+    body = json.dumps(gateway.body("hi")).encode()
+    chunks = b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body)
+    assert raw(gateway, head + b"\r\n" + chunks).startswith(b"HTTP/1.1 200")
 
 
 def test_a_redirect_is_not_followed(lab, foundry):
     elsewhere = lab.another_foundry()
     prompt = foundry.script(Refusal(307, {}, {"location": elsewhere.url + "openai/v1/responses"}))
-    assert (
-        "Redirects are not followed" in lab.serve("cedar").post(prompt).error_message
-        and not elsewhere.connections
-    )
+    assert "Redirects are not followed" in lab.serve("cedar").post(prompt).error_message
+    assert not elsewhere.connections
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap needs prlimit")
@@ -104,30 +101,23 @@ def test_limits_hold_under_a_memory_cap(lab, foundry):
     gateway = lab.serve("cedar")
     gateway.ask("hi")
     process = psutil.Process(gateway.process.pid)
-    process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + 400 * limits.MB,) * 2)
+    cap = process.memory_info().vms + 400 * limits.MB
+    process.rlimit(psutil.RLIMIT_AS, (cap, cap))
     assert text_of(gateway.ask("a" * 32 * limits.MB)) == "OK"
-    assert (
-        gateway.call(
-            "/v1/messages", gzip.compress(bytes(500 * limits.MB), 1), {"content-encoding": "gzip"}
-        ).status
-        == 413
-    )
-    assert (
-        raw(
-            gateway,
-            b"POST /v1/messages HTTP/1.1\r\nhost: localhost\r\ncontent-length: 9999999999\r\n\r\n",
-        )[9:12]
-        == b"413"
-    )
-    assert raw(gateway, b"GET / HTTP/1.1\r\nx: " + b"a" * limits.MB)[9:12] == b"431"
-    assert (
-        "too many"
-        in gateway.call("/v1/messages", b'{"a":[' + b"[]," * 15 * limits.MB + b"[]]}").error_message
-    )
-    assert (
-        "32 MB"
-        in gateway.post(
-            foundry.script(Turn(Text("a" * 33 * limits.MB), piece=10**9)), stream=True
-        ).error_message
-    )
+
+    packed = gzip.compress(bytes(500 * limits.MB), 1)
+    assert gateway.call("/v1/messages", packed, {"content-encoding": "gzip"}).status == 413
+
+    huge_body = b"POST /v1/messages HTTP/1.1\r\nhost: localhost\r\ncontent-length: 9999999999\r\n"
+    assert raw(gateway, huge_body + b"\r\n").startswith(b"HTTP/1.1 413")
+
+    huge_head = b"GET / HTTP/1.1\r\nx: " + b"a" * limits.MB
+    assert raw(gateway, huge_head).startswith(b"HTTP/1.1 431")
+
+    many_values = b'{"a":[' + b"[]," * 15 * limits.MB + b"[]]}"
+    assert "too many" in gateway.call("/v1/messages", many_values).error_message
+
+    huge_event = foundry.script(Turn(Text("a" * 33 * limits.MB), piece=10**9))
+    assert "32 MB" in gateway.post(huge_event, stream=True).error_message
+
     assert text_of(gateway.ask("hi")) == "OK"

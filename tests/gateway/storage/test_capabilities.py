@@ -12,12 +12,12 @@ from afclaude_translation.jsonutil import digest
 
 
 def test_routes_and_adjustments_outlive_the_process(lab, foundry):
+    def is_saved():
+        paths = lab.data.glob("learned/*.json")
+        return any(b"reasoning_effort" in path.read_bytes() for path in paths)
+
     lab.serve("flint").ask("hi", **THINK)
-    wait_for(
-        lambda: any(
-            b"reasoning_effort" in path.read_bytes() for path in lab.data.glob("learned/*.json")
-        )
-    )
+    wait_for(is_saved)
     foundry.seen.clear()
     lab.serve("flint").ask("hi", **THINK)
     assert [seen.status for seen in foundry.seen] == [200]
@@ -25,6 +25,7 @@ def test_routes_and_adjustments_outlive_the_process(lab, foundry):
 
 
 def stored_adjustments(folder, adjustment, age=0):
+    """Stores an adjustment that is `age` seconds old, and describes those that are read back."""
     path = folder / "learned" / f"{digest('host d', 16)}.json"
     path.parent.mkdir()
     facts = {
@@ -34,16 +35,17 @@ def stored_adjustments(folder, adjustment, age=0):
         "api": "openai",
         "model": "gpt-4o",
         "closed": [],
+        "proven": True,
+        "lessons": {"chat": [adjustment]},
     }
-    path.write_text(json.dumps(facts | {"proven": True, "lessons": {"chat": [adjustment]}}))
+    path.write_text(json.dumps(facts))
     known = CapabilityCache(folder).get("host d")
     return [str(each) for each in known.adjustments.get("chat", [])]
 
 
 def test_adjustments_of_format_1_stay_readable(tmp_path):
-    assert stored_adjustments(tmp_path, {"action": "cap", "subject": "", "value": 16384}) == [
-        "lowered the output limit to 16384"
-    ]
+    adjustment = {"action": "cap", "subject": "", "value": 16384}
+    assert stored_adjustments(tmp_path, adjustment) == ["lowered the output limit to 16384"]
 
 
 @pytest.mark.parametrize(

@@ -19,21 +19,21 @@ def test_usage_of_format_1_stays_readable_around_a_torn_line(tmp_path):
 
 @posix_only
 def test_traces_hold_four_legs_and_nothing_written_is_public_or_has_a_token(lab, foundry):
-    lab.serve("cedar", Foundry__Api="responses", AFClaude__TraceDir=str(lab.data / "trace")).ask(
-        "quince", tools=[tool()]
-    )
-    wait_for(lambda: len(list(lab.data.glob("trace/2*"))) == 4)
+    trace = lab.data / "trace"
+    gateway = lab.serve("cedar", Foundry__Api="responses", AFClaude__TraceDir=str(trace))
+    gateway.ask("quince", tools=[tool()])
+    wait_for(lambda: len(list(trace.glob("2*"))) == 4)
+    endings = [path.name.split("-")[5] for path in sorted(trace.glob("2*"))]
+    legs = [ending.split(".")[0] for ending in endings]
+    assert legs == ["in", "up", "back", "out"]
+
     token = foundry.seen[-1].headers["authorization"].split(".")[1].encode()
-    assert [
-        path.name.split("-")[5].split(".")[0] for path in sorted(lab.data.glob("trace/2*"))
-    ] == ["in", "up", "back", "out"]
     for path in (lab.data, *lab.data.rglob("[!.]*")):
+        assert path.stat().st_mode & 0o077 == 0
         data = path.read_bytes() if path.is_file() else b""
-        assert (
-            path.stat().st_mode & 0o077 == 0
-            and token not in data
-            and (b"quince" not in data or "trace" in path.parts)
-        )
+        assert token not in data
+        if "trace" not in path.parts:
+            assert b"quince" not in data
 
 
 def test_a_home_that_cannot_be_written_stops_nothing(lab):

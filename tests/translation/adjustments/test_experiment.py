@@ -66,6 +66,7 @@ OPTIONAL = {
 
 
 def features_of(seen):
+    """Returns the optional fields and betas that a request holds."""
     flags = seen.headers.get("anthropic-beta", "").split(",")
     return {name for name in OPTIONAL[seen.route] if f'"{name}":' in seen.flat or name in flags}
 
@@ -89,7 +90,9 @@ def test_it_settles_on_a_request_that_lacks_only_what_is_refused(route, data):
     asked = request(route, RICH_REQUESTS[route], BETAS)
     seen = settle(desk, lambda: desk.deliver(asked))
     assert features_of(seen) == set(OPTIONAL[route]) - refused
-    assert all("Rules." in each.flat and list(each.tools) == ["lookup"] for each in desk.history)
+    for attempt in desk.history:
+        assert "Rules." in attempt.flat
+        assert list(attempt.tools) == ["lookup"]
 
 
 @pytest.mark.parametrize(
@@ -108,16 +111,21 @@ def test_the_route_and_the_request_are_found_with_every_reason_hidden(name, rout
     desk.hides_reasons = True
     fields = {"tools": [tool()], "temperature": 0.2, "max_tokens": 32000, **THINK}
     seen = settle(desk, lambda: desk.ask("hi", **fields))
-    assert (seen.route, seen.output_limit) == (route, limit)
-    assert ("temperature" in seen.body) == (name not in ("cedar", "delta"))
-    assert ("effort" in seen.flat) == desk.deployment.reasons
+    assert seen.route == route
+    assert seen.output_limit == limit
+    has_temperature = "temperature" in seen.body
+    takes_temperature = name not in ("cedar", "delta")
+    assert has_temperature == takes_temperature
+    has_effort = "effort" in seen.flat
+    assert has_effort == desk.deployment.reasons
 
 
 def test_a_limit_is_both_renamed_and_lowered_rather_than_left_out():
     desk = Desk("chat")
     desk.hides_reasons = True
     desk.deployment.output_cap = 4096
-    assert settle(desk, lambda: desk.ask("hi", max_tokens=128_000)).body["max_tokens"] == 4096
+    seen = settle(desk, lambda: desk.ask("hi", max_tokens=128_000))
+    assert seen.body["max_tokens"] == 4096
 
 
 def test_an_effort_moves_to_the_nearest_level():
@@ -142,7 +150,8 @@ def test_another_form_of_the_history_is_a_candidate(is_refused, monkeypatch):
     desk.refuse_when(is_refused)
     history = ["go", assistant(use("toolu_0123456789")), user(result("toolu_0123456789"), "more")]
     seen = settle(desk, lambda: desk.ask(*history, tools=[tool()], temperature=0.5))
-    assert len(desk.adjustments) == 1 and seen.body["temperature"] == 0.5
+    assert len(desk.adjustments) == 1
+    assert seen.body["temperature"] == 0.5
 
 
 @each_route
@@ -167,9 +176,13 @@ def test_a_hopeless_request_keeps_its_question_and_gets_the_first_refusal(route)
         desk.ask(*history, system="Rules.", tools=[tool()], output_config=answer_format, top_p=0.5)
     assert 1 < len(desk.history) <= limits.ATTEMPTS
     for seen in desk.history:
-        assert "Rules." in seen.flat and "Earlier." in seen.flat and seen.images and seen.tools
+        assert "Rules." in seen.flat
+        assert "Earlier." in seen.flat
+        assert seen.images
+        assert seen.tools
         assert '"type": "json_schema"' in seen.flat
-    assert not desk.adjustments and not desk.known.suspects
+    assert not desk.adjustments
+    assert not desk.known.suspects
 
 
 @pytest.mark.parametrize(
@@ -186,7 +199,8 @@ def test_a_filtered_prompt_is_sent_once(body):
     desk.refuse_when(lambda seen: True, Refusal(400, body))
     with pytest.raises(GatewayError) as refusal:
         desk.ask("hi", temperature=0.5)
-    assert refusal.value.is_filtered and len(desk.history) == 1
+    assert refusal.value.is_filtered
+    assert len(desk.history) == 1
 
 
 def test_throttling_is_no_evidence_and_the_clients_retry_goes_on_from_it():
@@ -200,7 +214,8 @@ def test_throttling_is_no_evidence_and_the_clients_retry_goes_on_from_it():
             break
         except GatewayError as error:
             assert error.status == 429
-    assert desk.seen.status == 200 and desk.adjustments == []
+    assert desk.seen.status == 200
+    assert desk.adjustments == []
 
 
 def test_a_prompt_far_past_the_window_is_too_long_at_once():
@@ -208,7 +223,8 @@ def test_a_prompt_far_past_the_window_is_too_long_at_once():
     desk.refuse_when(lambda seen: True)
     with pytest.raises(GatewayError) as refusal:
         desk.ask("word " * 4000)
-    assert refusal.value.overflow and len(desk.history) == 1
+    assert refusal.value.overflow
+    assert len(desk.history) == 1
 
 
 def test_the_wording_of_an_error_does_not_close_a_route_that_answers():

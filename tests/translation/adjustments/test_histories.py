@@ -22,9 +22,12 @@ def image(number):
 
 
 def looking_at(*attachments):
+    """Returns a history in which each attachment is the result of one tool call."""
     history = ["Look."]
     for number, attachment in enumerate(attachments):
-        history += [assistant(use(f"c{number}")), user(result(f"c{number}", [attachment]))]
+        call_id = f"c{number}"
+        history.append(assistant(use(call_id)))
+        history.append(user(result(call_id, [attachment])))
     return history
 
 
@@ -41,8 +44,11 @@ def test_only_the_oldest_images_give_way_to_a_limit(route, words, caplog):
     desk = Desk(route)
     desk.refuse_when(lambda seen: len(seen.images) > 2, openai_error(words))
     seen = desk.ask(*looking_at(image(0), image(1), image(2)))
-    assert ["AAA0" in seen.flat, "AAA1" in seen.flat, "AAA2" in seen.flat] == [False, True, True]
-    assert seen.flat.count("was left out here") == 1 and "replaced earlier images" in caplog.text
+    assert "AAA0" not in seen.flat
+    assert "AAA1" in seen.flat
+    assert "AAA2" in seen.flat
+    assert seen.flat.count("was left out here") == 1
+    assert "replaced earlier images" in caplog.text
 
 
 @each_route
@@ -77,7 +83,8 @@ def test_a_tool_result_that_is_too_long_is_cut():
     )
     desk.refuse_when(lambda seen: "x" * 2001 in seen.flat, openai_error(words))
     seen = desk.ask("go", assistant(use("c")), user(result("c", "x" * 5000)))
-    assert len(seen.history[2]["output"]) == 2000 and "was left out" in seen.history[2]["output"]
+    assert len(seen.history[2]["output"]) == 2000
+    assert "was left out" in seen.history[2]["output"]
 
 
 def test_too_many_messages_make_the_client_compact():
@@ -92,26 +99,26 @@ def test_too_many_messages_make_the_client_compact():
 def test_blank_text_between_claudes_thoughts_goes_back_unchanged(client):
     desk = Desk("messages")
     turn = Turn(Thought("a"), Text("\n\n"), Thought("b"), Text("Looking."), Call("lookup", {}, "c"))
-    first = {
+    first_bodies = {
         "messages": messages("hi", tools=[tool()], **THINK),
         "chat": {"messages": [user("hi")], "tools": CHAT_TOOLS, "reasoning_effort": "high"},
         "responses": {
             "input": [{"role": "user", "content": "hi"}],
             "reasoning": {"effort": "high"},
         },
-    }[client]
+    }
+    first = first_bodies[client]
     reply = json.loads(desk.exchange(request(client, first), turn))
     if client == "messages":
         more = [assistant(*reply["content"]), user(result("c"))]
     elif client == "chat":
-        more = [
-            reply["choices"][0]["message"],
-            {"role": "tool", "tool_call_id": "c", "content": "x"},
-        ]
+        message = reply["choices"][0]["message"]
+        more = [message, {"role": "tool", "tool_call_id": "c", "content": "x"}]
     else:
         more = [*reply["output"], {"type": "function_call_output", "call_id": "c", "output": "x"}]
     key = "input" if client == "responses" else "messages"
-    seen = desk.deliver(request(client, first | {key: first[key] + more}))
+    second = first | {key: first[key] + more}
+    seen = desk.deliver(request(client, second))
     sent = [block.get("text") or block.get("thinking") for block in seen.history[1]["content"]]
     assert sent == ["a", "\n\n", "b", "Looking.", None]
 
@@ -141,7 +148,8 @@ def test_kimis_call_ids_come_back_in_their_own_form(monkeypatch):
     reply = desk.exchange(request("messages", messages(*history)), Turn(Call("lookup", {}, own)))
     assert desk.seen.history[2]["tool_call_id"] == own
     next_id = json.loads(reply)["content"][0]["id"]
-    assert next_id != own and next_id.startswith(own[:-1])
+    assert next_id != own
+    assert next_id.startswith(own[:-1])
 
 
 @pytest.mark.parametrize("route", DIALECTS)
@@ -152,17 +160,21 @@ def test_an_agents_message_and_a_hosted_call_reach_any_model(route):
     task = {"type": "agent_message", "author": "/root", "content": "Count the quinces."}
     hosted = {"type": "image_generation_call", "revised_prompt": "A pear.", "result": "BYTES"}
     seen = desk.deliver(request("responses", {"input": [user("go"), hosted, task]}))
-    assert "Count the quinces." in seen.flat and "A pear." in seen.flat and "BYTES" not in seen.flat
+    assert "Count the quinces." in seen.flat
+    assert "A pear." in seen.flat
+    assert "BYTES" not in seen.flat
 
 
 @each_route
 def test_a_summary_replaces_the_history_on_any_deployment(route):
     body = {"input": [{"role": "user", "content": "Find it."}, {"type": "compaction_trigger"}]}
     asked = request("responses", compaction.summary_request(body))
-    events = list(events_in(Desk("chat").exchange(asked, Turn(Text("It is quince."))).splitlines()))
+    stream = Desk("chat").exchange(asked, Turn(Text("It is quince.")))
+    events = list(events_in(stream.splitlines()))
     item = compaction.compaction_item(events[-1]["response"])
     seen = Desk(route).deliver(request("responses", {"input": [item]}))
-    assert "It is quince." in seen.flat and "afclaude1" not in seen.flat
+    assert "It is quince." in seen.flat
+    assert "afclaude1" not in seen.flat
 
 
 @each_route
@@ -170,9 +182,8 @@ def test_a_history_that_another_deployment_compacted_goes_on(route):
     desk = Desk(route)
     unreadable = Refusal(400, {"error": {"message": "No.", "code": "invalid_encrypted_content"}})
     desk.refuse_when(lambda seen: seen.parts("compaction"), unreadable)
-    seen = desk.deliver(
-        request("responses", {"input": [{"type": "compaction", "encrypted_content": "x"}]})
-    )
+    item = {"type": "compaction", "encrypted_content": "x"}
+    seen = desk.deliver(request("responses", {"input": [item]}))
     assert "cannot be read here" in seen.flat
 
 
