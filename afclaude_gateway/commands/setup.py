@@ -7,7 +7,6 @@ import asyncio
 import json
 import os
 import sys
-import time
 
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import JSON
@@ -98,7 +97,7 @@ async def _choose_discovered(
         if not chosen:
             return None
     searched = {resource.endpoint.identity for resource in resources}
-    search = generate.Search(searched, offers, chosen, may_cross, time.strftime("%Y-%m-%d"))
+    search = generate.Search(searched, offers, chosen, may_cross)
     return generate.update(section, search)
 
 

@@ -112,7 +112,5 @@ def _chart(days: list[Summary]) -> str:
     for day, count in zip(days, tokens):
         bar = "#" * math.ceil(count * _BAR_WIDTH / max(*tokens, 1))
         estimate = summaries.format_estimate(day)
-        lines.append(
-            f"{terminal.printable(day.name)}  {estimate:>10}  {terminal.abbreviate(count):>7}  {bar}"
-        )
+        lines.append(f"{day.name}  {estimate:>10}  {terminal.abbreviate(count):>7}  {bar}")
     return "\n".join(lines)

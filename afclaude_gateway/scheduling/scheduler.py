@@ -58,6 +58,7 @@ class Ticket:
         self.name = (demand.conversation, demand.opening, demand.prompt_tokens)  # as on a retry
         self.number = number  # lower ones are served first
         self.arrived_at = now
+        self.was_turned_away = False
         self.home: str | None = None  # the target that has the conversation's cache
         self.deadline: float | None = None  # for waiting inside the gateway
         self.refusals: Counter[str] = Counter()
@@ -74,7 +75,7 @@ class Scheduler:
         self._targets: dict[str, TargetState] = {}
         self._homes: dict[Hashable, tuple[str, float]] = {}
         self._numbers = itertools.count()
-        self._turned_away: dict[Hashable, tuple[int, float]] = {}  # its number, and its arrival
+        self._turned_away: dict[Hashable, Ticket] = {}
         self._oversized_at: dict[Hashable, float] = {}
 
     def state_of(self, candidate: Candidate, now: float) -> TargetState:
@@ -93,10 +94,11 @@ class Scheduler:
             state = self.state_of(candidate, now)
             state.quota.configured = candidate.tokens_per_minute
             state.queue.pop(ticket.name, None)
-        number, arrived_at = self._turned_away.pop(ticket.name, (ticket.number, now))
-        if now - arrived_at < CACHE_SECONDS:
-            ticket.number = number
-            ticket.arrived_at = arrived_at
+        earlier = self._turned_away.pop(ticket.name, None)
+        if earlier and now - earlier.arrived_at < CACHE_SECONDS:
+            ticket.number = earlier.number
+            ticket.arrived_at = earlier.arrived_at
+            ticket.was_turned_away = True
         return ticket
 
     def decide(self, ticket: Ticket, now: float) -> Decision:
@@ -244,13 +246,17 @@ class Scheduler:
         return Decision(Action.WAIT, option.candidate.key, option.wait or _STEP_ASIDE_SECONDS)
 
     def _turn_away(self, ticket: Ticket, option: Option, now: float) -> Decision:
-        """The request keeps its place, or a stream of smaller ones could keep it out for good."""
+        """The request keeps its number. From the second time on, its tokens are held for it too.
+
+        Smaller requests could otherwise keep it out for good. Holding them at once would make
+        everybody behind it wait too long as well.
+        """
         away_seconds = min(option.wait, LONGEST_CLIENT_WAIT_SECONDS) * _CLIENT_JITTER
         held_until = now + away_seconds + _CLIENT_GRACE_SECONDS
         state = self._targets[option.candidate.key]
-        if option.fits and state.quota.limit(now):
+        if ticket.was_turned_away and option.fits and state.quota.limit(now):
             remember(state.queue, ticket.name, Place(ticket.number, option.charge, held_until))
-        remember(self._turned_away, ticket.name, (ticket.number, ticket.arrived_at))
+        remember(self._turned_away, ticket.name, ticket)
         return Decision(Action.TURN_AWAY, option.candidate.key, option.wait)
 
     def _leave_queue(self, ticket: Ticket) -> None:

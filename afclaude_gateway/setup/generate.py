@@ -22,7 +22,6 @@ class Search(NamedTuple):
     offers: list[Offer]
     chosen: list[Offer]
     may_cross_boundaries: bool
-    today: str
 
 
 def default_choice(section: Section, offers: list[Offer]) -> list[Offer]:
@@ -168,7 +167,7 @@ def _propose_roles(section: Section, search: Search, offers: dict[str, Offer]) -
         if offer and offer.api != "embeddings":
             heads[name] = offer
     names = sorted(heads, key=lambda name: heads[name].merit, reverse=True)
-    suitable = [name for name in names if _is_suitable(heads[name], search.today)] or names
+    suitable = [name for name in names if not heads[name].is_tiny] or names
     proposed = catalog.propose_roles({name: heads[name].deployment.model for name in suitable})
     default = heads.get(section.roles.get("Default") or proposed.get("Default", ""))
     if default is None or search.may_cross_boundaries:
@@ -176,10 +175,6 @@ def _propose_roles(section: Section, search: Search, offers: dict[str, Offer]) -
     # Claude Code sends parts of one conversation to the other roles.
     within = [name for name in suitable if default.boundary.contains(heads[name].boundary)]
     return catalog.propose_roles({name: heads[name].deployment.model for name in within})
-
-
-def _is_suitable(offer: Offer, today: str) -> bool:
-    return not offer.is_tiny and not (offer.retires and offer.retires <= today)
 
 
 def _unused_name(section: Section, target: JSON) -> str:
