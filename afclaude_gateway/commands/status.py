@@ -6,6 +6,7 @@ import argparse
 import json
 import math
 import time
+from urllib.parse import urlsplit
 
 from afclaude_translation.jsonutil import JSON, without
 
@@ -55,13 +56,19 @@ def _format_gateway(gateway: JSON) -> str:
         state = target["state"]
         if target["ready_in_seconds"]:
             state += f" {target['ready_in_seconds']} s"
-        where = target["region"] or target["endpoint"].partition("://")[2].partition(".")[0]
+        where = target["region"] or _short_host(target["endpoint"])
         rows.append([target["deployment"], where, target["model"] or "?", state, _quota_of(target)])
         if target["adjustments"]:
             note = f"For {target['deployment']}, {'; '.join(target['adjustments'])}."
             notes.append(terminal.wrap(note, indent="  "))
     title = f"{gateway['command']}, on {gateway['url']}, process {gateway['pid']}"
     return "\n".join([terminal.printable(title), terminal.table(rows), *notes])
+
+
+def _short_host(endpoint: str) -> str:
+    """Returns the name of an Azure resource, or any other host in full."""
+    host = urlsplit(endpoint).netloc
+    return host.partition(".")[0] if ".azure." in host else host
 
 
 def _quota_of(target: JSON) -> str:

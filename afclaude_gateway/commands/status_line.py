@@ -47,7 +47,8 @@ def format_line(session: sessions.Session, asked_model: str, now: float) -> str:
         parts.append(f"waiting {math.ceil(session['waiting_until'] - now)} s for quota")
     elif answer and answer["waited_seconds"]:
         parts.append(f"waited {answer['waited_seconds']} s for quota")
-    if session["budget_share"]:
+    today = time.strftime("%Y-%m-%d", time.localtime(now))
+    if session["budget_share"] and session["budget_day"] == today:
         parts.append(f"{session['budget_share']:.0%} of today's budget")
     return " | ".join(parts)
 

@@ -45,7 +45,7 @@ class Outcome(NamedTuple):
     written_for_an_hour: int = 0
     seconds_waited: float = 0  # for quota
     region: str = ""  # as the response named it
-    failed_over_from: str = ""
+    failed_over_from: Target | None = None
 
 
 class Accounting:
@@ -113,13 +113,13 @@ class Accounting:
         if session_id and not request.headers.get("x-claude-code-agent-id"):
             self.last_session = session_id
         if "x-claude-code-session-id" in request.headers and row.input:
-            self._add_to_session(request, target, outcome, cost)
+            self._add_to_session(request, target, outcome, cost, row.day)
         if row.day != self._tidied_on:
             self._tidied_on = row.day
             asyncio.get_running_loop().run_in_executor(None, self._tidy)
 
     def _add_to_session(
-        self, request: ClientRequest, target: Target, outcome: Outcome, cost: float | None
+        self, request: ClientRequest, target: Target, outcome: Outcome, cost: float | None, day: str
     ) -> None:
         session_id = _session_of(request)
         session = sessions.read(self._sessions_home, session_id)
@@ -130,14 +130,15 @@ class Accounting:
         session["waiting_until"] = 0
         budget = self._deployments.settings.app.daily_budget_usd
         session["budget_share"] = self._budget.share_spent(budget)
+        session["budget_day"] = day
         if not request.agent:
             answers = session["answers"]
             asked = request.model[:_MAX_NAME_LENGTH]
             answers.pop(asked, None)
             answers[asked] = {
                 "model": self._deployments.model_of(target) or target.deployment,
-                "place": outcome.region or target.region or target.deployment,
-                "failed_over_from": outcome.failed_over_from,
+                "place": outcome.region or _place_of(target),
+                "failed_over_from": _name_beside(outcome.failed_over_from, target),
                 "waited_seconds": round(outcome.seconds_waited),
             }
             session["answers"] = dict(list(answers.items())[-_MAX_MODELS_IN_SESSION:])
@@ -160,6 +161,23 @@ class Accounting:
             registry.running_gateways(self._sessions_home)  # removes killed gateways' entries
         except OSError as error:
             logging.warning("Old records could not be tidied: %s.", error.strerror)
+
+
+def _place_of(target: Target) -> str:
+    """Returns a short name for where a target runs: its region, its resource or its host."""
+    resource = target.endpoint.resource.partition(".")[0]
+    return target.region or resource or str(target.endpoint.origin)
+
+
+def _name_beside(failed: Target | None, answering: Target) -> str:
+    """Returns what tells a target that was passed over from the one that answered."""
+    if failed is None:
+        return ""
+    if _place_of(failed) != _place_of(answering):
+        return _place_of(failed)
+    if failed.deployment != answering.deployment:
+        return failed.deployment
+    return str(failed.endpoint.origin).partition(".")[0]
 
 
 def _session_of(request: ClientRequest) -> str:

@@ -27,7 +27,7 @@ class Budget:
         self._refreshed_at = float("-inf")
 
     def add(self, row: Row, cost: float | None, limit: float | None) -> None:
-        """Counts a request."""
+        """Counts a request, and gives any warning that is due."""
         self._turn_to(row.day)
         self._spent += cost or 0
         if limit is None:
@@ -55,7 +55,8 @@ class Budget:
         if time.monotonic() - self._refreshed_at >= _REFRESH_SECONDS:
             self._refreshed_at = time.monotonic()
             for row in self._usage_log.read_others(day):
-                self.add(row, pricing.best_cost(row), limit)
+                if row.day == day:  # its writer may be in another time zone
+                    self.add(row, pricing.best_cost(row), limit)
         if self._spent >= limit:
             # Claude Code shows a 403 at once.
             raise GatewayError(

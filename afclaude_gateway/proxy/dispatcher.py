@@ -305,9 +305,7 @@ class Dispatcher:
             written_for_an_hour=channel.pipeline.written_for_an_hour,
             seconds_waited=job.seconds_waited,
             region=(channel.headers or {}).get("x-ms-region", ""),
-            failed_over_from=(failed.region or failed.deployment)
-            if is_fallback or passed_over
-            else "",
+            failed_over_from=failed if is_fallback or passed_over else None,
         )
         job.seconds_waited = 0
         self.accounting.record(job.request, target, outcome)

@@ -15,13 +15,14 @@ from ..system import files
 
 TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
+    from collections.abc import Mapping
     from typing import TypedDict
 
     class Answer(TypedDict):
         """Who last answered for one of the session's models."""
 
         model: str
-        place: str  # the region, or else the deployment
+        place: str  # the region, or else the resource
         failed_over_from: str
         waited_seconds: int
 
@@ -35,12 +36,14 @@ if TYPE_CHECKING:
         cached: int
         waiting_until: float
         budget_share: float  # of the day's budget, once that deserves a warning
+        budget_day: str  # the local day of that share
         answers: dict[str, Answer]  # by the name that was asked for, the latest last
 
 
 _VERSION = 1
 _MAX_FILES = 1000
 _MAX_AGE_SECONDS = 30 * 86400  # as long as Claude Code keeps a transcript
+_SAMPLE_ANSWER: Answer = {"model": "", "place": "", "failed_over_from": "", "waited_seconds": 0}
 _PLAIN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
 
@@ -59,13 +62,18 @@ def read(home: Path, session_id: str) -> Session:
         "cached": 0,
         "waiting_until": 0.0,
         "budget_share": 0.0,
+        "budget_day": "",
         "answers": {},
     }
-    with contextlib.suppress(OSError, ValueError, TypeError, LookupError):
+    try:
         stored: Session = json.loads(_path(home, session_id).read_bytes())
-        if stored["v"] == _VERSION and stored.keys() == empty.keys():
-            return stored
-    return empty
+    except (OSError, ValueError):
+        return empty
+    if not _has_form_of(stored, empty) or stored["v"] != _VERSION:
+        return empty
+    if not all(_has_form_of(answer, _SAMPLE_ANSWER) for answer in stored["answers"].values()):
+        return empty
+    return stored
 
 
 def write(home: Path, session_id: str, session: Session) -> None:
@@ -81,6 +89,17 @@ def delete_old(home: Path) -> None:
         for position, (changed_at, path) in enumerate(sorted(dated, reverse=True)):
             if position >= _MAX_FILES or changed_at < time.time() - _MAX_AGE_SECONDS:
                 path.unlink()
+
+
+def _has_form_of(stored: object, sample: Mapping[str, object]) -> bool:
+    """Returns whether stored JSON has the sample's keys, and values of the same types."""
+    if not isinstance(stored, dict) or stored.keys() != sample.keys():
+        return False
+    for key, value in sample.items():
+        expected = (int, float) if isinstance(value, float) else type(value)
+        if not isinstance(stored[key], expected):
+            return False
+    return True
 
 
 def _path(home: Path, session_id: str) -> Path:

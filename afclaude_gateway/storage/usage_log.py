@@ -8,6 +8,7 @@ crash can spoil one line at most. Once a day is well over, its files are added u
 from __future__ import annotations
 
 import contextlib
+import datetime
 import json
 import logging
 import os
@@ -20,7 +21,7 @@ from afclaude_translation import limits
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import encode
 
-from ..system import files, locks
+from ..system import files, locks, terminal
 from . import usage_rows
 from .usage_rows import Record, Row, local_day
 
@@ -28,10 +29,12 @@ _TOTALS_VERSION = 1
 _DAY_SECONDS = 86400
 _DAY_LENGTH = len("2026-01-01")
 _READ_LOCK_SECONDS = 60
+_TIME_ZONE_MARGIN = datetime.timedelta(days=2)  # between a file's name and its rows' days
+_MAX_SOURCES_KEPT = 20
 
 
 class History(NamedTuple):
-    """All recorded usage."""
+    """The recorded usage of a period."""
 
     rows: list[Row]
     warnings: list[str]  # of what is missing from it
@@ -40,6 +43,7 @@ class History(NamedTuple):
 class _Totals(NamedTuple):
     sources: list[str]
     rows: list[Row]
+    unreadable_lines: int
 
 
 class UsageLog:
@@ -78,26 +82,39 @@ class UsageLog:
                 if usage_rows.parse_line(data.rpartition(b"\n")[2]) is None:
                     data = data[: max(data.rfind(b"\n"), 0)]  # that line may still be on its way
                 sizes[path.name] = start + len(data)
-                yield from _parse_lines(data)
+                yield from filter(None, _parse_lines(data))
 
-    def read(self) -> History:
-        """Returns everything. Old files are added up first, so that the next reading is quick."""
+    def read(self, since: str = "0000", until: str = "9999") -> History:
+        """Returns the usage of some local days, both ends included.
+
+        Old files are added up first, so that the next reading is quick.
+        """
         history = History([], [])
         if not self._folder.is_dir():
             return history
         with locks.holding(self._folder / "lock", _READ_LOCK_SECONDS) as is_locked:
             if is_locked:
                 self._compact()
+            unreadable_lines = 0
             for day, paths in sorted(self._files_by_day().items()):
+                if not _is_near(day, since, until):
+                    continue
                 try:
-                    history.rows.extend(self._read_day(day, paths))
+                    totals = self._read_day(day, paths)
                 except (OSError, GatewayError) as error:
-                    history.warnings.append(f"The totals lack {day}: {error}")
-        with contextlib.suppress(OSError):
-            last_day = (self._folder / "deleted-until").read_text("ascii", "replace")
+                    # It has no full path, since it may go into a report for somebody else.
+                    reason = f"{error.strerror}." if isinstance(error, OSError) else error
+                    history.warnings.append(f"The totals lack {day}: {reason}")
+                    continue
+                history.rows.extend(row for row in totals.rows if since <= row.day <= until)
+                unreadable_lines += totals.unreadable_lines
+        if unreadable_lines:
+            records = terminal.pluralize(unreadable_lines, "record")
+            history.warnings.append(f"The totals lack {records} that could not be read.")
+        if since <= (last_day := self._last_deleted_day()):
             history.warnings.append(
                 f"Usage is kept for {limits.USAGE_DAYS} days. "
-                f"Records until {last_day[:_DAY_LENGTH]} have been deleted."
+                f"Records until {last_day} have been deleted."
             )
         return history
 
@@ -115,32 +132,55 @@ class UsageLog:
         for day, paths in sorted(self._files_by_day().items()):
             with contextlib.suppress(OSError, GatewayError):
                 if day < first_kept:
-                    files.replace(self._folder / "deleted-until", day.encode())
-                    self._totals_path(day).unlink(missing_ok=True)
+                    self._delete_day(day, paths)
                 elif day < first_open and paths:
-                    self._write_totals(day, paths)
-                else:
-                    continue
-                for path in paths:
-                    path.unlink()
+                    self._add_up_day(day, paths)
+
+    def _delete_day(self, day: str, paths: list[Path]) -> None:
+        if day > self._last_deleted_day():
+            files.replace(self._folder / "deleted-until", day.encode())
+        for path in (self._totals_path(day), *paths):
+            path.unlink(missing_ok=True)
+
+    def _last_deleted_day(self) -> str:
+        try:
+            return (self._folder / "deleted-until").read_text("ascii", "replace")[:_DAY_LENGTH]
+        except OSError:
+            return ""
+
+    def _add_up_day(self, day: str, paths: list[Path]) -> None:
+        found = self._read_day(day, paths)
+        rows = usage_rows.reduce_to(found.rows, limits.USAGE_ROWS_PER_DAY)
+        totals = _Totals([path.name for path in paths], rows, found.unreadable_lines)
+        self._write_totals(day, totals)
+        for path in paths:
+            path.unlink()
+        if len(paths) > _MAX_SOURCES_KEPT:  # the names have done their job, and would fill the file
+            self._write_totals(day, totals._replace(sources=[]))
 
     def _files_by_day(self) -> dict[str, list[Path]]:
         """Returns the files of lines for each day that has those or totals."""
         by_day: dict[str, list[Path]] = {}
         for path in self._folder.glob("????-??-??*"):
-            paths = by_day.setdefault(path.name[:_DAY_LENGTH], [])
+            day = path.name[:_DAY_LENGTH]
+            if not usage_rows.is_day(day):
+                continue
             if path.suffix == ".jsonl":
-                paths.append(path)
+                by_day.setdefault(day, []).append(path)
+            elif path == self._totals_path(day):
+                by_day.setdefault(day, [])
         return by_day
 
-    def _read_day(self, day: str, paths: list[Path]) -> list[Row]:
-        totals = self._read_totals(day)
-        counted = set(totals.sources)
-        rows = totals.rows
+    def _read_day(self, day: str, paths: list[Path]) -> _Totals:
+        """Returns a day's stored totals, with the lines that they do not hold yet."""
+        sources, rows, unreadable_lines = self._read_totals(day)
+        counted = set(sources)
         for path in paths:
             if path.name not in counted:
-                rows += _parse_lines(path.read_bytes())
-        return rows
+                parsed = _parse_lines(path.read_bytes())
+                rows += filter(None, parsed)
+                unreadable_lines += parsed.count(None)
+        return _Totals(sources, rows, unreadable_lines)
 
     def _totals_path(self, day: str) -> Path:
         return self._folder / f"{day}.totals.json"
@@ -148,24 +188,25 @@ class UsageLog:
     def _read_totals(self, day: str) -> _Totals:
         path = self._totals_path(day)
         if not path.exists():
-            return _Totals([], [])
-        with contextlib.suppress(ValueError, TypeError, LookupError):
+            return _Totals([], [], 0)
+        with contextlib.suppress(ValueError, TypeError, LookupError, ArithmeticError):
             stored = json.loads(path.read_bytes())
             if stored["v"] == _TOTALS_VERSION:
                 rows = [usage_rows.checked(Row._make(row)) for row in stored["rows"]]
-                return _Totals([str(name) for name in stored["sources"]], rows)
-        raise GatewayError(f"{path} is damaged, or from a newer afclaude.")
+                sources = [str(name) for name in stored["sources"]]
+                return _Totals(sources, rows, int(stored.get("unreadable_lines", 0)))
+        raise GatewayError(f"usage/{path.name} is damaged, or from a newer afclaude.")
 
-    def _write_totals(self, day: str, paths: list[Path]) -> None:
-        rows = usage_rows.reduce_to(self._read_day(day, paths), limits.USAGE_ROWS_PER_DAY)
-        stored = {
-            "v": _TOTALS_VERSION,
-            "sources": [path.name for path in paths],
-            "columns": Row._fields,
-            "rows": rows,
-        }
+    def _write_totals(self, day: str, totals: _Totals) -> None:
+        stored = {"v": _TOTALS_VERSION, "columns": Row._fields, **totals._asdict()}
         files.replace(self._totals_path(day), encode(stored), durable=True)
 
 
-def _parse_lines(data: bytes) -> list[Row]:
-    return list(filter(None, map(usage_rows.parse_line, data.split(b"\n"))))
+def _is_near(day: str, since: str, until: str) -> bool:
+    date = datetime.date.fromisoformat(day)
+    return since <= str(date + _TIME_ZONE_MARGIN) and str(date - _TIME_ZONE_MARGIN) <= until
+
+
+def _parse_lines(data: bytes) -> list[Row | None]:
+    """Returns a row for each line, and None for each that is damaged."""
+    return [usage_rows.parse_line(line) for line in data.splitlines() if line]

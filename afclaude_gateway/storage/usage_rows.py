@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import datetime
 import functools
 import json
+import re
 import time
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast, get_type_hints
 
 from afclaude_translation import prices
 from afclaude_translation.usage import Usage
@@ -15,6 +17,8 @@ LINE_VERSION = 1  # keys that version 0.1 did not write are optional
 CLIENT_LEFT = 499
 WAIT_ONLY = 0  # the status of a line that only adds waiting time to a recorded 429
 OTHERS = "(others)"  # a project or session that stands for several small ones
+_DAY = re.compile(r"2[0-9]{3}-[0-9]{2}-[0-9]{2}")
+_MAX_COUNT = 10**18
 
 
 class Record(NamedTuple):
@@ -64,8 +68,8 @@ class Row(NamedTuple):
 
 
 _KEY_LENGTH = Row._fields.index("requests")
-_FIELD_TYPES: list[type] = [str] * (_KEY_LENGTH - 1) + [int] * (len(Row._fields) - _KEY_LENGTH + 1)
-_FIELD_TYPES[Row._fields.index("typed_cost")] = float
+_FIELD_TYPES = list(get_type_hints(Row).values())
+_RECORD_FIELDS = frozenset(Record._fields)
 
 
 def encode_line(record: Record) -> bytes:
@@ -83,6 +87,8 @@ def parse_line(line: bytes) -> Row | None:
         fields = json.loads(line)
         if fields.pop("v") != LINE_VERSION:
             return None
+        for name in fields.keys() - _RECORD_FIELDS:  # a later version may add optional keys
+            del fields[name]
         fields["usage"] = Usage(**fields["usage"])
         return checked(row_of(Record(**fields)))
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, OSError):
@@ -116,10 +122,23 @@ def row_of(record: Record) -> Row:
 
 
 def checked(row: Row) -> Row:
-    """Returns a row that was read from a file, or raises TypeError."""
-    if list(map(type, row)) != _FIELD_TYPES:
-        raise TypeError("a damaged row")
+    """Returns a row that was read from a file, or raises ValueError."""
+    if list(map(type, row)) != _FIELD_TYPES or not is_day(row.day):
+        raise ValueError("a damaged row")
+    counts = cast("tuple[float, ...]", row[_KEY_LENGTH:])
+    if min(counts) < 0 or not sum(counts) < _MAX_COUNT:  # which NaN is not
+        raise ValueError("an impossible count")
     return row
+
+
+@functools.lru_cache(maxsize=1024)
+def is_day(text: str) -> bool:
+    """Returns whether a text is a date on which usage could have been recorded."""
+    try:
+        datetime.date.fromisoformat(text)
+    except ValueError:
+        return False
+    return _DAY.fullmatch(text) is not None
 
 
 def local_day(seconds: float) -> str:
