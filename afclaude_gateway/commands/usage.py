@@ -12,9 +12,9 @@ from ..config import loader
 from ..config.settings import Settings
 from ..proxy.deployments import Deployments
 from ..proxy.pricing import Pricing
-from ..reports import page, summaries, tables
+from ..reports import page, saving, summaries, tables
 from ..storage.usage_log import UsageLog
-from ..system import files, terminal
+from ..system import terminal
 
 
 async def run(options: argparse.Namespace) -> int:
@@ -22,27 +22,26 @@ async def run(options: argparse.Namespace) -> int:
     since = options.since or "0000"
     until = options.until or "9999"
     if since > until:
-        raise GatewayError("--since is later than --until.")
+        raise GatewayError("--since is later than --until.", "Swap the two dates.")
     settings = loader.load(options.config)
     pricing = Pricing(Deployments(settings))
-    history = UsageLog(settings.app.home).read()
-    rows = summaries.price((row for row in history.rows if since <= row.day <= until), pricing)
+    history = UsageLog(settings.app.home).read(since, until)
+    rows = summaries.price(history.rows, pricing)
+    key = options.by
 
-    if options.html:
-        _write_page(options.html, page.render(rows, pricing, _quotas(settings), history.warnings))
+    if options.html is not None:
+        markup = page.render(rows, pricing, _quotas(settings), history.warnings)
+        path = saving.save(options.html, markup.encode())
+        terminal.say(f"Wrote {path}.")
     elif options.json:
-        listed = [
-            tables.to_json(each, options.by) for each in summaries.summarize_by(rows, options.by)
-        ]
+        listed = [tables.to_json(summary, key) for summary in summaries.summarize_by(rows, key)]
         print(json.dumps(listed, indent=2))
     elif options.csv:
-        sys.stdout.buffer.write(tables.to_csv(summaries.summarize_by(rows, options.by), options.by))
+        sys.stdout.buffer.write(tables.to_csv(summaries.summarize_by(rows, key), key))
+    elif rows:
+        print(tables.to_text(rows, key))
     else:
-        print(
-            tables.to_text(rows, options.by)
-            if rows
-            else "No request has been recorded in this period."
-        )
+        print("No request has been recorded in this period.")
     sys.stdout.flush()
     for warning in history.warnings:
         terminal.say(warning)
@@ -51,14 +50,3 @@ async def run(options: argparse.Namespace) -> int:
 
 def _quotas(settings: Settings) -> dict[str, int]:
     return {each.key: each.tokens_per_minute for each in settings.targets if each.tokens_per_minute}
-
-
-def _write_page(name: str, markup: str) -> None:
-    path = files.parse_path(name)
-    try:
-        files.replace(path, markup.encode())
-    except OSError as error:
-        raise GatewayError(
-            f"Cannot write {path}: {error.strerror}.", "Name another file."
-        ) from None
-    terminal.say(f"Wrote {path}.")

@@ -16,17 +16,20 @@ from afclaude_translation.planner import Plan
 
 from .. import __version__
 from ..config.settings import Settings, Target
+from ..net.failures import UNREACHABLE
 from ..proxy.deployments import Deployments
 from ..system import secrets
 
 _VERSION = 1
 _MAX_MESSAGE_LENGTH = 600
 _MIN_PROMPT_LENGTH = 7
+_NEWER_MODEL = re.compile(r"(claude-(opus|sonnet|haiku|fable)|gpt)-[\d.-]+")
 _PRIVATE = re.compile(
     r"\w+://\S+|/subscriptions/\S+|\S+@\S+"  # URLs, resource ids and user names
     r"|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[\w+/=-]{48,}|\b[0-9a-f]{24,}\b"  # ids and keys
     r"|\b\d{1,3}(\.\d{1,3}){3}\b|\b([0-9a-f]{0,4}:){3,7}[0-9a-f]{1,4}\b"  # addresses
-    r"|\b([\w-]+\.)+(com|net|org|us|cn|io|local|internal)\b",  # host names
+    # Host names. No field of a request ends like one.
+    r"|\b([\w-]+\.)+(com|net|org|gov|edu|cloud|dev|app|corp|local|internal|(?!id)[a-z]{2})\b",
     re.IGNORECASE,
 )
 
@@ -49,7 +52,8 @@ class BugReport:
         if error:
             prompts = _texts_in(plan.draft.body)
             attempt["code"] = self._scrub(error.code, prompts)
-            attempt["message"] = self._scrub(error.message, prompts)
+            if error.code != UNREACHABLE:  # that message may name a proxy or a local file
+                attempt["message"] = self._scrub(error.message, prompts)
         self._attempts.setdefault(target.key, []).append(attempt)
 
     def note_checks(self, target: Target, outcomes: dict[str, bool]) -> None:
@@ -69,9 +73,7 @@ class BugReport:
 
     def _describe(self, target: Target, deployments: Deployments) -> Output:
         model = catalog.table_name(deployments.model_of(target))
-        is_public = model in model_table.LIMITS or re.fullmatch(
-            r"(claude-[a-z]+|gpt)-[\d.-]+", model
-        )
+        is_public = model in model_table.LIMITS or _NEWER_MODEL.fullmatch(model)
         adjustments = {}
         for route, learned in deployments.capabilities_of(target).adjustments.items():
             adjustments[route] = [self._scrub(str(adjustment), []) for adjustment in learned]

@@ -2,47 +2,42 @@
 
 from __future__ import annotations
 
-import datetime
-import html
-import math
 from collections.abc import Mapping, Sequence
 
 from afclaude_translation import prices
 
 from ..proxy.pricing import Pricing
 from ..storage.usage_rows import OTHERS
-from ..system import terminal
-from . import summaries
+from ..system.terminal import abbreviate, pluralize
+from . import chart, markup, summaries
+from .markup import escape
 from .page_style import SERIES_COUNT, STYLE
-from .summaries import PricedRow, Summary
+from .summaries import PricedRow, Summary, format_estimate
 
-_TOP_ROWS = 8
-_MIN_DAYS_DRAWN = 7
+_TOP_ROWS = 6
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_NO_DATA = (
+    "<p>No request has been recorded in this period.</p>"
+    '<p class="quiet">Usage is recorded whenever a client works through afclaude.</p>'
+)
 
 
 def render(
     rows: list[PricedRow], pricing: Pricing, quotas: Mapping[str, int], warnings: Sequence[str]
 ) -> str:
     """Returns the page. `quotas` has the configured tokens per minute, by `Target.key`."""
-    period = "No request has been recorded in this period."
-    sections = []
+    parts = [f"<section>{_NO_DATA}</section>"]
     if rows:
-        days = sorted({each.row.day for each in rows})
-        period = f"{days[0]} to {days[-1]}"
-        sections = [
-            _headline_figures(rows, pricing),
-            _cost_by_day(rows),
-            f'<div class="pair">{_costliest(rows, "project")}{_costliest(rows, "session")}</div>',
+        total = summaries.summarize("", rows)
+        rankings = _costliest_projects(rows, total) + _costliest_sessions(rows)
+        parts = [
+            f'<p class="period">{_period(rows)}</p>',
+            _headline_figures(rows, total, pricing),
+            _cost_by_model(rows, total),
+            f'<div class="pair">{rankings}</div>',
             _throttling(rows, quotas),
         ]
-    notes = [
-        f"Costs are estimates in US dollars, at the list prices of {prices.DATE}. Your agreement, "
-        "a data zone or provisioned capacity can make the bill differ. A + marks a figure that "
-        "leaves out a model with no known price.",
-        *warnings,
-    ]
-    footer = "".join(f"<p>{_text(note)}</p>" for note in notes)
+    footer = "".join(f"<p>{escape(note)}</p>" for note in [*warnings, *_notes(rows)])
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -51,161 +46,153 @@ def render(
 <title>Azure AI Foundry usage</title>
 <style>{STYLE}</style>
 <h1>Azure AI Foundry usage</h1>
-<p class="quiet">{_text(period)}</p>
-{"".join(sections)}
+{"".join(parts)}
 <footer>{footer}</footer>
 </html>
 """
 
 
-def _text(value: object) -> str:
-    return html.escape(terminal.printable(value))
+def _period(rows: list[PricedRow]) -> str:
+    days = sorted({priced.row.day for priced in rows})
+    if len(days) == 1:
+        return markup.long_date(days[0])
+    return f"{markup.long_date(days[0])} to {markup.long_date(days[-1])}"
 
 
-def _headline_figures(rows: list[PricedRow], pricing: Pricing) -> str:
-    total = summaries.summarize("", rows)
-    totals = total.totals
-    saved = total._replace(estimate=total.estimate and summaries.cache_savings(rows, pricing))
-    tokens = (
-        f"{terminal.abbreviate(totals.input)} tokens in, {terminal.abbreviate(totals.output)} out"
-    )
-    cached_share = totals.cached / max(totals.input, 1)
-    figures = [
-        ("Estimated cost", summaries.format_estimate(total), "at list prices"),
-        ("Requests", f"{totals.requests:,}", tokens),
-        (
-            "Saved by the cache",
-            summaries.format_estimate(saved),
-            f"{cached_share:.0%} of input was cached",
-        ),
-        ("Lost to throttling", _duration(totals.waited_ms), "waiting for quota"),
+def _notes(rows: list[PricedRow]) -> list[str]:
+    if not rows:
+        return []
+    notes = [
+        f"Costs are estimates in US dollars, at the list prices of {markup.long_date(prices.DATE)}."
+        " Your agreement, a data zone or provisioned capacity can make the bill differ."
     ]
-    cards = ""
-    for title, figure, detail in figures:
-        cards += f'<section><div class="quiet">{title}</div><div class="figure">{figure}</div>'
-        cards += f'<div class="quiet">{detail}</div></section>'
-    return f'<div class="cards">{cards}</div>'
+    if unpriced := summaries.unpriced_note(rows):
+        notes.append(unpriced)
+    return notes
 
 
-def _cost_by_day(rows: list[PricedRow]) -> str:
-    models = summaries.summarize_by(rows, "model")
-    series = {model.name: min(position, SERIES_COUNT - 1) for position, model in enumerate(models)}
+def _headline_figures(rows: list[PricedRow], total: Summary, pricing: Pricing) -> str:
+    totals = total.totals
+    day_count = len({priced.row.day for priced in rows})
+    savings = None if total.estimate is None else summaries.cache_savings(rows, pricing)
+    cards = [
+        _card(
+            "Estimated cost",
+            format_estimate(total),
+            f"{pluralize(day_count, 'day')} of use",
+        ),
+        _card(
+            "Requests",
+            f"{totals.requests:,}",
+            f"{abbreviate(totals.input)} tokens in, {abbreviate(totals.output)} out",
+        ),
+        _card(
+            "Saved by caching",
+            format_estimate(total._replace(estimate=savings)),
+            f"{_cached_share(total)} of input was cached",
+        ),
+        _card("Lost to throttling", _duration(totals.waited_ms), "spent waiting for quota"),
+    ]
+    return f'<div class="cards">{"".join(cards)}</div>'
+
+
+def _card(title: str, figure: str, detail: str) -> str:
+    lines = [markup.quiet(title), f'<span class="figure">{escape(figure)}</span>']
+    return f"<section>{''.join(lines)}{markup.quiet(detail)}</section>"
+
+
+def _cost_by_model(rows: list[PricedRow], total: Summary) -> str:
+    series = {}
     lines = []
-    for model in models:
+    for position, model in enumerate(summaries.summarize_by(rows, "model")):
+        series[model.name] = min(position, SERIES_COUNT - 1)
         swatch = f'<rect class="s{series[model.name]}" width="10" height="10" rx="2"/>'
-        name = f'<svg class="swatch" aria-hidden="true">{swatch}</svg>{_text(model.name)}'
-        totals = model.totals
-        cached = f"{totals.cached / max(totals.input, 1):.0%}"
-        counts = [terminal.abbreviate(totals.input), cached, terminal.abbreviate(totals.output)]
-        lines.append([name, f"{totals.requests:,}", *counts, summaries.format_estimate(model)])
-    heading = ["Model", "Requests", "Input", "Cached", "Output", "Cost"]
-    table = _table(heading, lines, optional=(1, 2, 4))
-    return f"<section><h2>Cost by day and model</h2>{_chart(rows, series)}{table}</section>"
+        line = [
+            f'<svg class="swatch" aria-hidden="true">{swatch}</svg>{escape(model.name)}',
+            f"{model.totals.requests:,}",
+            abbreviate(model.totals.input),
+            _cached_share(model),
+            abbreviate(model.totals.output),
+            _cost_share(model, total),
+            _cost(model),
+        ]
+        lines.append(line)
+    heading = ["Model", "Requests", "Input", "Cached", "Output", "Share", "Cost"]
+    table = markup.table(heading, lines, optional=("Requests", "Input", "Cached", "Output"))
+    return markup.section("Cost by day and model", chart.render(rows, series), table)
 
 
-def _chart(rows: list[PricedRow], series: Mapping[str, int]) -> str:
-    """Only the bars are SVG, so that the labels keep their size on a narrow screen."""
-    costs: dict[str, dict[str, float]] = {}
-    for each in rows:
-        by_model = costs.setdefault(each.row.day, dict.fromkeys(series, 0.0))
-        by_model[each.model] += each.estimate or 0
-    highest = max(sum(by_model.values()) for by_model in costs.values())
-    if not highest:
-        return ""
-    top = _round_up(highest)
-    last = datetime.date.fromisoformat(max(costs))
-    first = datetime.date.fromisoformat(min(costs))
-    first = min(first, last - datetime.timedelta(_MIN_DAYS_DRAWN - 1))
-    width = (last - first).days + 1
-    shapes = [f'<line x2="{width}" y1="{y}" y2="{y}"/>' for y in (0, 50, 100)]
-    for day, by_model in costs.items():
-        x = (datetime.date.fromisoformat(day) - first).days + 0.12
-        y = 100.0
-        for model, cost in by_model.items():
-            if cost:
-                height = 100 * cost / top
-                y -= height
-                box = f'x="{x:.2f}" y="{y:.2f}" width="0.76" height="{height:.2f}"'
-                tip = _text(f"{day}, {model}: ${cost:,.2f}")
-                shapes.append(f'<rect class="s{series[model]}" {box}><title>{tip}</title></rect>')
-    amounts = "".join(f"<span>${amount:,g}</span>" for amount in (top, top / 2, 0))
-    return (
-        f'<div class="chart"><div class="axis up quiet">{amounts}</div>'
-        f'<svg viewBox="0 0 {width} 100" preserveAspectRatio="none" role="img" '
-        f'aria-label="Cost by day">{"".join(shapes)}</svg><div></div>'
-        f'<div class="axis quiet"><span>{first}</span><span>{last}</span></div></div>'
-    )
-
-
-def _round_up(amount: float) -> float:
-    """Returns a round figure for the top of the axis, whose half is round too."""
-    unit = 10.0 ** math.floor(math.log10(max(amount, 0.02)))
-    return next(step * unit for step in (1, 2, 3, 4, 6, 8, 10) if step * unit >= amount)
-
-
-def _costliest(rows: list[PricedRow], key: str) -> str:
-    named = summaries.summarize_by(rows, key)
-    if key == "session":
-        named = [each for each in named if each.name not in (OTHERS, summaries.UNKNOWN)]
+def _costliest_projects(rows: list[PricedRow], total: Summary) -> str:
+    projects = summaries.summarize_by(rows, "project")
     lines = []
-    for summary in named[:_TOP_ROWS]:
-        name = _session_label(summary) if key == "session" else _text(summary.name)
-        lines.append([name, f"{summary.totals.requests:,}", summaries.format_estimate(summary)])
-    table = _table([key.title(), "Requests", "Cost"], lines)
-    content = table if lines else '<p class="quiet">No client named a session.</p>'
-    return f"<section><h2>Costliest {key}s</h2>{content}</section>"
+    for project in projects[:_TOP_ROWS]:
+        lines.append([escape(project.name), _cost_share(project, total), _cost(project)])
+    table = markup.table(["Project", "Share", "Cost"], lines)
+    return markup.section("Costliest projects", table, _how_many(len(projects), "project"))
 
 
-def _session_label(summary: Summary) -> str:
-    detail = _text(f"{summary.totals.project} {summary.totals.day}".strip())
-    short_id = _text(summary.name[:8])
-    return (
-        f'<span title="{_text(summary.name)}">{short_id}</span> <span class="quiet">{detail}</span>'
-    )
+def _costliest_sessions(rows: list[PricedRow]) -> str:
+    named = [priced for priced in rows if priced.row.session not in ("", OTHERS)]
+    sessions = summaries.summarize_by(named, "session")
+    if not sessions:
+        return markup.section("Costliest sessions", markup.quiet("No client named a session."))
+    lines = []
+    for session in sessions[:_TOP_ROWS]:
+        short_id = markup.quiet(escape(session.name[: summaries.SESSION_ID_LENGTH]))
+        label = f'<span title="{escape(session.name)}">{escape(session.project)} {short_id}</span>'
+        lines.append([label, markup.long_date(session.totals.day), _cost(session)])
+    table = markup.table(["Session", "Started", "Cost"], lines, optional=("Started",))
+    return markup.section("Costliest sessions", table, _how_many(len(sessions), "session"))
+
+
+def _how_many(count: int, noun: str) -> str:
+    if count <= _TOP_ROWS:
+        return ""
+    return f'<p class="quiet">The first {_TOP_ROWS} of {count:,} {noun}s.</p>'
 
 
 def _throttling(rows: list[PricedRow], quotas: Mapping[str, int]) -> str:
-    deployments = summaries.summarize_by(rows, "deployment")
-    throttled = [each for each in deployments if each.totals.waited_ms or each.totals.throttled]
-    throttled.sort(key=lambda each: (each.totals.waited_ms, each.totals.throttled), reverse=True)
-    if not throttled:
-        return (
-            '<section><h2>Throttling</h2><p class="quiet">No request was throttled.</p></section>'
-        )
+    affected = [priced for priced in rows if priced.row.waited_ms or priced.row.throttled]
+    deployments = summaries.summarize_by(affected, "deployment")
+    if not deployments:
+        return markup.section("Throttling", markup.quiet("No request was throttled."))
+    deployments.sort(key=lambda each: (each.totals.waited_ms, each.totals.throttled), reverse=True)
     lines = []
-    for summary in throttled:
-        totals = summary.totals
+    for deployment in deployments:
+        totals = deployment.totals
         quota = quotas.get(f"{totals.resource} {totals.deployment}")
-        quota_text = terminal.abbreviate(quota) if quota else "unknown"
-        lines.append(
-            [_place(summary), quota_text, f"{totals.throttled:,}", _duration(totals.waited_ms)]
-        )
-    advice = f"<p>The quota to raise first is that of <b>{_place(throttled[0])}</b>.</p>"
-    table = _table(["Deployment", "Tokens a minute", "429s", "Time lost"], lines, optional=(2,))
-    return f"<section><h2>Throttling</h2>{table}{advice}</section>"
+        line = [
+            escape(summaries.full_name_of(deployment)),
+            abbreviate(quota) if quota else "unknown",
+            f"{totals.throttled:,}",
+            _duration(totals.waited_ms),
+        ]
+        lines.append(line)
+    worst = escape(summaries.full_name_of(deployments[0]))
+    advice = f'<p class="advice">The quota to raise first is that of <b>{worst}</b>.</p>'
+    heading = ["Deployment", "Tokens a minute", "Requests refused", "Time lost"]
+    table = markup.table(heading, lines, optional=("Tokens a minute", "Requests refused"))
+    return markup.section("Throttling", advice, table)
 
 
-def _place(summary: Summary) -> str:
-    resource = summary.totals.resource.partition(".services.")[0]
-    return _text(f"{summary.name} on {resource}")
+def _cost(summary: Summary) -> str:
+    return f"<b>{escape(format_estimate(summary))}</b>"
 
 
-def _table(heading: list[str], lines: list[list[str]], optional: Sequence[int] = ()) -> str:
-    """The cells are HTML. The `optional` columns are hidden on a narrow screen."""
+def _cost_share(part: Summary, total: Summary) -> str:
+    if part.estimate is None or not total.estimate:
+        return "-"
+    return f"{part.estimate / total.estimate:.0%}"
 
-    def row(tag: str, cells: list[str]) -> str:
-        markup = ""
-        for column, cell in enumerate(cells):
-            style = ' class="optional"' if column in optional else ""
-            markup += f"<{tag}{style}>{cell}</{tag}>"
-        return f"<tr>{markup}</tr>"
 
-    body = "".join(row("td", cells) for cells in lines)
-    return f"<table>{row('th', heading)}{body}</table>"
+def _cached_share(summary: Summary) -> str:
+    return f"{summary.totals.cached / max(summary.totals.input, 1):.0%}"
 
 
 def _duration(milliseconds: int) -> str:
     seconds = round(milliseconds / 1000)
     if seconds < 90:
         return f"{seconds} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"

@@ -22,6 +22,8 @@ body {
 h1 { margin: 0; font-size: 26px; }
 h2 { margin: 0 0 12px; font-size: 16px; }
 p { margin: 4px 0 0; }
+.period { color: var(--quiet); }
+.advice { margin: 0 0 8px; }
 .quiet, th, footer { color: var(--quiet); font-size: 13px; }
 .cards, .pair { display: grid; gap: 12px; }
 .cards { grid-template-columns: repeat(4, 1fr); margin-top: 16px; }
@@ -30,20 +32,25 @@ section {
   min-width: 0; margin-top: 12px; padding: 16px; break-inside: avoid;
   background: var(--card); border: 1px solid var(--line); border-radius: 10px;
 }
-.cards section { margin: 0; }
+.cards section { display: flex; flex-direction: column; margin: 0; }
 .figure { font-size: 26px; font-weight: 650; }
 table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th { font-weight: 500; }
-th, td { padding: 6px 0 6px 12px; text-align: right; white-space: nowrap; }
+td b { font-weight: 600; }
+th, td { padding: 6px 0 6px 24px; text-align: right; white-space: nowrap; }
 td { border-top: 1px solid var(--line); }
 th:first-child, td:first-child {
   width: 100%; padding-left: 0; text-align: left; white-space: normal; overflow-wrap: anywhere;
 }
-.chart { display: grid; grid-template-columns: auto 1fr; gap: 4px 8px; margin-bottom: 14px; }
-.chart svg { display: block; width: 100%; height: 200px; overflow: visible; }
+.chart { display: grid; grid-template: 200px 19px / auto 1fr; gap: 4px 8px; margin: 20px 0 14px; }
+.chart svg { display: block; width: 100%; height: 100%; overflow: visible; }
 .chart line { stroke: var(--line); vector-effect: non-scaling-stroke; }
-.axis { display: flex; justify-content: space-between; }
-.axis.up { flex-direction: column; margin: -9px 0; text-align: right; }
+.amounts {
+  display: flex; flex-direction: column; justify-content: space-between; margin: -9px 0;
+  text-align: right;
+}
+.dates { position: relative; grid-column: 2; }
+.dates span { position: absolute; transform: translateX(-50%); white-space: nowrap; }
 .swatch { width: 10px; height: 10px; margin-right: 7px; }
 .s0 { fill: var(--s0); } .s1 { fill: var(--s1); } .s2 { fill: var(--s2); }
 .s3 { fill: var(--s3); } .s4 { fill: var(--s4); } .s5 { fill: var(--s5); }
@@ -51,11 +58,18 @@ footer { margin-top: 16px; }
 @media screen and (max-width: 700px) {
   .cards { grid-template-columns: 1fr 1fr; }
   .pair { grid-template-columns: 1fr; gap: 0; }
-  .figure { font-size: 21px; }
+  h1, .figure { font-size: 21px; }
   .optional { display: none; }
+  .dates { font-size: 11px; }
+  th, td { padding-left: 14px; }
 }
 @media print {
   body { padding: 0; background: none; font-size: 12px; }
-  .figure { font-size: 20px; }
+  section { margin-top: 8px; padding: 10px 12px; }
+  h2 { margin-bottom: 4px; font-size: 14px; }
+  th, td { padding-top: 3px; padding-bottom: 3px; }
+  .quiet, th, footer { font-size: 11px; }
+  h1, .figure { font-size: 20px; }
+  .chart { grid-template-rows: 140px 15px; }
 }
 """

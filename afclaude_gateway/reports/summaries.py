@@ -12,6 +12,7 @@ from ..storage import usage_rows
 from ..storage.usage_rows import Row
 
 UNKNOWN = "(unknown)"
+SESSION_ID_LENGTH = 8  # for a person; --json and --csv give the whole id
 
 
 class PricedRow(NamedTuple):
@@ -31,6 +32,7 @@ class Summary(NamedTuple):
     estimate: float | None  # at list prices, of the tokens that have one
     unpriced_tokens: int
     typed_cost: float | None
+    project: str  # the first that a row names
 
 
 _NAMES: dict[str, Callable[[PricedRow], tuple[str, ...]]] = {
@@ -61,7 +63,8 @@ def group(rows: Iterable[PricedRow], key: str) -> dict[tuple[str, ...], list[Pri
 
 def summarize_by(rows: Iterable[PricedRow], key: str) -> list[Summary]:
     """Returns a summary for each name: days in order, and anything else the costliest first."""
-    summaries = [summarize(names[0], each) for names, each in sorted(group(rows, key).items())]
+    groups = group(rows, key)
+    summaries = [summarize(names[0], groups[names]) for names in sorted(groups)]
     if key != "day":
         summaries.sort(key=lambda summary: summary.estimate or 0, reverse=True)
     return summaries
@@ -74,9 +77,9 @@ def summarize(name: str, rows: Sequence[PricedRow]) -> Summary:
     if unpriced and not estimate:
         estimate = None
     totals = usage_rows.add_up([each.row for each in rows])
-    return Summary(
-        name, totals, estimate, unpriced, _sum_of_known([each.typed_cost for each in rows])
-    )
+    typed_cost = _sum_of_known([each.typed_cost for each in rows])
+    project = next((each.row.project for each in rows if each.row.project), "")
+    return Summary(name, totals, estimate, unpriced, typed_cost, project)
 
 
 def cache_savings(rows: Iterable[PricedRow], pricing: Pricing) -> float:
@@ -94,14 +97,31 @@ def format_estimate(summary: Summary) -> str:
     """Returns a summary's cost for a person. A plus says that some of it is unknown."""
     if summary.estimate is None:
         return "unknown"
-    return f"${summary.estimate:,.2f}" + ("+" if summary.unpriced_tokens else "")
+    mark = "+" if summary.unpriced_tokens else ""
+    return format_dollars(summary.estimate) + mark
 
 
-def label_of(summary: Summary, all_summaries: Sequence[Summary]) -> str:
-    """Returns a deployment's name, with its resource if another has the same name."""
-    if sum(other.name == summary.name for other in all_summaries) == 1:
-        return summary.name
-    return f"{summary.name} on {summary.totals.resource.partition('.services.')[0]}"
+def format_dollars(amount: float) -> str:
+    """Returns an amount. A small one does not look free, and the cache can save less than 0."""
+    if 0 < amount < 0.005:
+        return "<$0.01"
+    sign = "-" if amount <= -0.005 else ""
+    return f"{sign}${abs(amount):,.2f}"
+
+
+def unpriced_note(rows: Iterable[PricedRow]) -> str:
+    """Returns a sentence that names the models with no list price, or "" if there are none."""
+    models = {each.model for each in rows if each.estimate is None and each.row.input}
+    if not models:
+        return ""
+    names = ", ".join(sorted(models))
+    return f"No list price is known for {names}. A + marks a cost that leaves out such a model."
+
+
+def full_name_of(deployment: Summary) -> str:
+    """Returns a deployment's name with that of its resource."""
+    resource = deployment.totals.resource.partition(".services.")[0]
+    return f"{deployment.name} on {resource}"
 
 
 def _sum_of_known(costs: list[float | None]) -> float | None:

@@ -6,10 +6,12 @@ import csv
 import io
 import math
 import re
+from collections import Counter
 
 from afclaude_translation import prices
 from afclaude_translation.jsonutil import Output
 
+from ..storage.usage_rows import OTHERS
 from ..system import terminal
 from . import summaries
 from .summaries import PricedRow, Summary
@@ -69,8 +71,13 @@ def to_text(rows: list[PricedRow], key: str) -> str:
     has_typed = total.typed_cost is not None
     heading = [key.title(), "Requests", "Failed", "Input", "Cached", "Output", "Median", "Estimate"]
     lines = [[*heading, "Cost"] if has_typed else heading]
+    namesakes = Counter(summary.name for summary in by_key)
     for summary in by_key:
-        name = summaries.label_of(summary, by_key) if key == "deployment" else summary.name
+        name = summary.name
+        if namesakes[name] > 1:  # deployments on several resources
+            name = summaries.full_name_of(summary)
+        elif key == "session" and summary.totals.session not in ("", OTHERS):
+            name = f"{name[: summaries.SESSION_ID_LENGTH]} {summary.project}"
         lines.append(_table_row(name, summary, has_typed))
     if len(by_key) > 1:
         lines.append(_table_row("Total", total, has_typed))
@@ -81,11 +88,12 @@ def to_text(rows: list[PricedRow], key: str) -> str:
     if key != "day":
         parts.append(_chart(days[-_DAYS_SHOWN:]))
     note = f"Estimates are in US dollars, at the list prices of {prices.DATE}."
-    if total.unpriced_tokens:
-        unpriced = sorted({each.model for each in rows if each.estimate is None and each.row.input})
-        note += f" No price is known for {', '.join(unpriced)}, which a + marks as left out."
+    if unpriced := summaries.unpriced_note(rows):
+        note += f" {unpriced}"
     if has_typed:
         note += " Cost is by the Price in your settings."
+    elif unpriced:
+        note += " Foundry__Price gives a deployment a price of your own."
     return "\n\n".join([*parts, terminal.wrap(note)])
 
 
