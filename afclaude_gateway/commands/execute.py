@@ -37,9 +37,9 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
     async with child_gateway.start(settings, model, listener, "exec") as gateway:
         if kind == "codex":
             codex_catalog.use_program(program)
-            window = (
-                None if asked in ("", model) else gateway.dispatcher.deployments.window_of(model)
-            )
+            window = None
+            if asked not in ("", model):  # the catalogue may lack that name
+                window = gateway.dispatcher.deployments.window_of(model)
             arguments = [*codex.exec_options(gateway.url, model, window), *arguments]
         command = processes.build_command(program, arguments)
         code = await child_gateway.run_child(command, _build_environment(gateway, model), gateway)
@@ -63,6 +63,7 @@ def _locate(name: str) -> str:
 def _build_environment(gateway: Gateway, model: str) -> dict[str, str]:
     # The program may start a Claude Code of its own, as the Agent SDK does.
     variables = claude_code.model_variables(gateway.dispatcher.deployments, model)
+    variables["CLAUDE_CODE_DISABLE_AGENT_VIEW"] = "1"  # its workers would outlive this gateway
     variables |= dict.fromkeys(_CLEARED_VARIABLES, "")
     variables |= {
         "OPENAI_BASE_URL": f"{gateway.url}/v1",

@@ -25,8 +25,9 @@ if TYPE_CHECKING:
     from afclaude_translation.shapes import Dialect
 
 # What may come before an API's own path. Azure's SDKs and the AI SDK use more than /v1.
+# JavaScript's AzureOpenAI puts /deployments after OPENAI_BASE_URL, which ends in /v1.
 _PREFIXES = {
-    "openai": r"(?:/v1|/openai/v1|/openai|/openai/deployments/(?P<model>[^/]+)|)",
+    "openai": r"(?:/v1|/openai/v1|/openai|)(?:/deployments/(?P<model>[^/]+))?",
     "anthropic": r"(?:/v1|/anthropic/v1|)",
 }
 _ANY_PREFIX = r"(?:/v1|/openai/v1|/openai|/anthropic/v1|)"

@@ -35,9 +35,13 @@ _FUNCTION_DEFAULTS = {"description": None, "parameters": None, "strict": None}
 def new_response(request: ClientRequest) -> Output:
     """Returns the response to a request, as it is before any output."""
     body = request.body
-    echoed = {
-        name: usual if body.get(name) is None else body[name] for name, usual in _ECHOED.items()
-    }
+    echoed = dict(_ECHOED)
+    for name in _ECHOED:
+        if body.get(name) is not None:
+            echoed[name] = body[name]
+    choice = echoed["tool_choice"]
+    if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
+        echoed["tool_choice"] = {**choice, "mode": choice.get("mode") or "auto"}
     reasoning = get_object(body, "reasoning")
     return {
         "id": f"resp_{request.id}",
@@ -79,11 +83,9 @@ def render_failure(error: GatewayError, request: ClientRequest, first: bytes, la
     response: JSON = {"id": f"resp_{request.id}", "object": "response", "output": []}
     number = 0
     with contextlib.suppress(MalformedJSONError):
-        begun = [get_object(event, "response") for event in _events_in(first)]
-        response = next((each for each in begun if each), new_response(request))
-        number = max(
-            (get_count(event, "sequence_number") + 1 for event in _events_in(last)), default=0
-        )
+        for event in _events_in(last):
+            number = get_count(event, "sequence_number") + 1
+        response = _response_in(first) or new_response(request)
     reason = {"code": openai_code(error) or "server_error", "message": str(error)}
     failed = {**response, "status": "failed", "error": reason}
     events = [
@@ -91,6 +93,13 @@ def render_failure(error: GatewayError, request: ClientRequest, first: bytes, la
         {"type": "response.failed", "response": failed, "sequence_number": number + 1},
     ]
     return b"".join(map(sse.encode_event, events)) + sse.DONE
+
+
+def _response_in(data: bytes) -> JSON:
+    for event in _events_in(data):
+        if response := get_object(event, "response"):
+            return response
+    return {}
 
 
 def _events_in(data: bytes) -> list[JSON]:

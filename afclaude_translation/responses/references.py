@@ -34,10 +34,12 @@ def resolve(request: ClientRequest) -> ClientRequest:
 
 
 def is_reference(item: object) -> bool:
-    """Returns whether an input item only names another. The type may be left out."""
+    """Returns whether an input item only names another. The type may be null or left out."""
     if not isinstance(item, dict):
         return False
-    return item.get("type") == "item_reference" or item.keys() == {"id"}
+    if item.get("type") is None:
+        return "id" in item and item.keys() <= {"id", "type"}
+    return bool(item["type"] == "item_reference")
 
 
 def unknown_error(reference: JSON) -> GatewayError:
