@@ -108,7 +108,7 @@ class CapabilityCache:
     def get(self, key: str) -> Capabilities:
         """Returns what is known about a deployment, which is nothing once that has expired."""
         if key not in self._loaded:
-            self._loaded[key] = self._read(key)
+            self._loaded[key] = self._read(key) or Capabilities(time.time())
             self._saved[key] = _to_json(self._loaded[key], key)
         if _has_expired(self._loaded[key]):
             self._loaded[key] = Capabilities(time.time())
@@ -122,7 +122,7 @@ class CapabilityCache:
             return
         with locks.holding(self._folder / "lock", _LOCK_SECONDS):
             stored = self._read(key)
-            if not _has_expired(stored):
+            if stored and not _has_expired(stored):
                 state = _merge(self._saved[key], state, _to_json(stored, key))
                 known.replace_facts(_from_json(state))
             self._saved[key] = _to_json(known, key)
@@ -132,11 +132,11 @@ class CapabilityCache:
     def _path(self, key: str) -> Path:
         return self._folder / f"{digest(key, 16)}.json"
 
-    def _read(self, key: str) -> Capabilities:
+    def _read(self, key: str) -> Capabilities | None:
         try:
             return _from_json(decode(self._path(key).read_bytes()))
         except (OSError, MalformedJSONError):
-            return Capabilities(time.time())
+            return None
 
 
 def _has_expired(capabilities: Capabilities) -> bool:

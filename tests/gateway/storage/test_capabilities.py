@@ -8,6 +8,7 @@ from lab import wait_for
 from wire import THINK
 
 from afclaude_gateway.storage.capabilities import CapabilityCache
+from afclaude_translation.adjustments.actions import Adjustment
 from afclaude_translation.jsonutil import digest
 
 
@@ -60,3 +61,34 @@ def test_adjustments_of_format_1_stay_readable(tmp_path):
 )
 def test_old_or_damaged_adjustments_are_forgotten(tmp_path, adjustment, age):
     assert stored_adjustments(tmp_path, adjustment, age) == []
+
+
+def learn(cache, field):
+    cache.get("host d").add_adjustments({"chat": [Adjustment("drop", field)]})
+    cache.save("host d")
+
+
+def dropped_fields(cache):
+    return {adjustment.subject for adjustment in cache.get("host d").adjustments["chat"]}
+
+
+def test_two_gateways_keep_what_each_has_learned(tmp_path):
+    one = CapabilityCache(tmp_path)
+    other = CapabilityCache(tmp_path)
+    other.get("host d")
+    one.get("host d").note_route("", "chat", "openai", refused=["responses"])
+    learn(one, "temperature")
+    learn(other, "top_p")
+    later = CapabilityCache(tmp_path)
+    assert dropped_fields(later) == {"temperature", "top_p"}
+    assert later.get("host d").unsupported_routes == ["responses"]
+
+
+def test_facts_stay_in_memory_when_they_cannot_be_stored(tmp_path):
+    (tmp_path / "learned").write_text("a file where the folder should be")
+    cache = CapabilityCache(tmp_path)
+    cache.get("host d").note_route("", "chat", "openai", refused=[])
+    learn(cache, "temperature")
+    learn(cache, "top_p")
+    assert cache.get("host d").vendor == "openai"
+    assert dropped_fields(cache) == {"temperature", "top_p"}
