@@ -36,7 +36,9 @@ LAYERS = [
     ["afclaude_translation"],
 ]
 LEVELS = {package: level for level, packages in enumerate(LAYERS) for package in packages}
-PURE = set("__future__ base64 collections enum functools hashlib json math re typing".split())
+PURE = set(
+    "__future__ base64 collections contextlib enum functools hashlib json math re typing".split()
+)
 EXTRAS = {
     "afclaude_gateway.azure.token_providers": {"azure"},
     "afclaude_gateway.mcp.streamable": {"mcp", "uvicorn"},

@@ -24,7 +24,7 @@ from .quota import MINUTE, Receipt
 from .targets import CACHE_SECONDS, Candidate, Place, TargetState, remember
 
 _PATIENCE_SECONDS = limits.QUEUE_SECONDS - 0.5  # the rest is for timers that fire late
-_STEP_ASIDE_SECONDS = 0.01
+_SHORTEST_WAIT_SECONDS = 0.01  # also lets an earlier request go first
 _MAX_REFUSALS = 4  # of one request by one target, where the quota explains them
 _CLIENT_JITTER = 1.25  # Claude Code waits up to this much longer than it is told
 _CLIENT_GRACE_SECONDS = 3
@@ -243,19 +243,24 @@ class Scheduler:
             ticket.deadline = now + _PATIENCE_SECONDS
         ticket.queued_at = self._targets[option.candidate.key]
         ticket.queued_at.queue[ticket] = Place(ticket.number, option.charge)
-        return Decision(Action.WAIT, option.candidate.key, option.wait or _STEP_ASIDE_SECONDS)
+        return Decision(Action.WAIT, option.candidate.key, max(option.wait, _SHORTEST_WAIT_SECONDS))
 
     def _turn_away(self, ticket: Ticket, option: Option, now: float) -> Decision:
         """The request keeps its number. From the second time on, its tokens are held for it too.
 
         Smaller requests could otherwise keep it out for good. Holding them at once would make
-        everybody behind it wait too long as well.
+        everybody behind it wait too long as well. After a minute they are held on every target,
+        since those may share one quota without saying so.
         """
-        away_seconds = min(option.wait, LONGEST_CLIENT_WAIT_SECONDS) * _CLIENT_JITTER
-        held_until = now + away_seconds + _CLIENT_GRACE_SECONDS
-        state = self._targets[option.candidate.key]
-        if ticket.was_turned_away and option.fits and state.quota.limit(now):
-            remember(state.queue, ticket.name, Place(ticket.number, option.charge, held_until))
+        if ticket.was_turned_away and option.fits:
+            away_seconds = min(option.wait, LONGEST_CLIENT_WAIT_SECONDS) * _CLIENT_JITTER
+            place = Place(ticket.number, option.charge, now + away_seconds + _CLIENT_GRACE_SECONDS)
+            is_overdue = now - ticket.arrived_at > MINUTE
+            candidates = ticket.candidates if is_overdue else [option.candidate]
+            for candidate in candidates:
+                state = self._targets[candidate.key]
+                if state.quota.limit(now):
+                    remember(state.queue, ticket.name, place)
         remember(self._turned_away, ticket.name, ticket)
         return Decision(Action.TURN_AWAY, option.candidate.key, option.wait)
 

@@ -7,6 +7,7 @@ from lab import free_port
 from wire import text_of
 
 NO_ROLE = front_door(401, "PermissionDenied", "Principal does not have access to API/Operation.")
+DELETED = front_door(404, "DeploymentNotFound", "The API deployment does not exist.")
 
 
 def throttled(seconds):
@@ -47,15 +48,19 @@ def test_failover_past_a_dead_host(lab):
     assert text_of(gateway.ask("hi")) == "OK"
 
 
-def test_a_fallback_that_denies_access_blocks_no_other(lab, foundry):
-    hosts = [foundry, lab.another_foundry(), lab.another_foundry()]
-    chain = [{"Endpoint": host.url} for host in hosts]
-    gateway = lab.serve(config={"Models": {"cedar": chain}})
-    hosts[0].denial = NO_ROLE
-    hosts[1].denial = NO_ROLE
+@pytest.mark.parametrize("denial", [NO_ROLE, DELETED])
+def test_a_forbidden_or_deleted_target_is_passed_over_and_told_of_once(lab, foundry, denial):
+    gateway, _ = two_regions(lab)
+    foundry.denial = denial
+    assert [text_of(gateway.ask("hi")) for _ in range(3)] == ["OK"] * 3
+    assert lab.log.count("is passed over") == 1
+
+
+def test_when_every_target_denies_access_the_client_is_told(lab, foundry):
+    gateway, other = two_regions(lab)
+    foundry.denial = NO_ROLE
+    other.denial = NO_ROLE
     assert gateway.post("hi").status == 403
-    hosts[0].denial = throttled(30)
-    assert text_of(gateway.ask("hi")) == "OK"
 
 
 def test_a_conversation_stays_where_its_cache_is_while_new_ones_go_back(lab, foundry):
@@ -78,6 +83,23 @@ def test_no_failover_after_output_or_on_the_requests_own_mistake(lab, foundry):
 
 def test_when_all_are_throttled_the_shortest_wait_is_given(lab, foundry):
     gateway, other = two_regions(lab)
-    foundry.denial = throttled(9)
+    foundry.denial = throttled(19)
     other.denial = throttled(40)
-    assert gateway.post("hi").headers["retry-after"] == "9"
+    assert 12 < int(gateway.post("hi").headers["retry-after"]) <= 19
+
+
+def test_a_short_wait_is_made_inside_the_gateway_and_keeps_the_cache(lab, foundry):
+    gateway, other = two_regions(lab)
+    prompt = foundry.script(Turn(Text("first")), throttled(1), Turn(Text("second")))
+    headers = {"x-claude-code-session-id": "one"}
+    gateway.ask(prompt, headers=headers)
+    assert text_of(gateway.ask(prompt, headers=headers)) == "second"
+    assert other.seen == []
+
+
+def test_a_prompt_that_fits_no_quota_is_refused_for_good(lab, foundry):
+    foundry.deployments["cedar"].tokens_per_minute = 5000
+    answer = lab.serve("cedar").post("word " * 8000)
+    assert answer.status == 400
+    assert answer.headers["x-should-retry"] == "false"
+    assert "5,000 tokens per minute" in answer.error_message
