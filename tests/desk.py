@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 from contextlib import AbstractContextManager
+from unittest import mock
 
 from foundry import Refusal, Seen, Text, Turn, replies, rules
 from foundry.model import standard_deployments
@@ -116,7 +117,10 @@ class Desk:
             "Foundry__Auth": "none",
             "AFClaude__Home": os.path.join(os.devnull, "home"),  # nothing is stored
         }
-        self.dispatcher = Dispatcher(loader.load(None, environment | variables), client=self)
+        environment |= variables
+        # The status line's files follow the process's variable, and must miss the developer's home.
+        with mock.patch.dict(os.environ, AFClaude__Home=environment["AFClaude__Home"]):
+            self.dispatcher = Dispatcher(loader.load(None, environment), client=self)
         target = self.dispatcher.settings.models[self.name][0]
         self.known = self.dispatcher.deployments.capabilities_of(target)
 

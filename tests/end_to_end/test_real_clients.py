@@ -123,7 +123,7 @@ PATCH = "*** Begin Patch\n*** Update File: note.txt\n@@\n-apple\n+quince\n*** En
     "deployment, known_as, call",
     [
         ("amber", "amber", Call("exec_command", {"cmd": f"apply_patch <<'END'\n{PATCH}END"})),
-        ("amber", "gpt-5.5", Call("apply_patch", {"input": PATCH})),
+        ("amber", "amber", Call("apply_patch", {"input": PATCH})),
         ("flint", "gpt-5.5", Call("apply_patch", {"input": PATCH})),
         (
             "amber",
@@ -134,7 +134,7 @@ PATCH = "*** Begin Patch\n*** Update File: note.txt\n@@\n-apple\n+quince\n*** En
     ids=["shell", "free-form", "free-form on chat", "namespaced"],
 )
 def test_codex_edits_a_file_with_no_configuration(lab, foundry, deployment, known_as, call):
-    """Codex chooses its tools by the model's name."""
+    """Codex chooses its tools by the model's entry in the catalogue."""
 
     def model(seen):
         if seen.results:
@@ -149,5 +149,6 @@ def test_codex_edits_a_file_with_no_configuration(lab, foundry, deployment, know
     options += ["-m", known_as, "-c", "model_reasoning_effort=high"]
     done = lab.run("exec", "codex", "exec", *options, prompt, deployment=deployment)
     assert "edited" in said(done)
+    assert "metadata" not in done.stderr  # the warning for a model that it does not know
     last = foundry.seen[-1]
     assert note.read_text() == "quince\n", (last.results, list(last.tools))

@@ -7,6 +7,7 @@ import anthropic
 import openai
 import pytest
 from foundry import Call, Refusal, Text, Thought, Turn
+from open_responses import check_stream
 from wire import THINK, events_in, result, tool, user
 
 each_route = pytest.mark.parametrize("model", ["amber", "delta", "flint"])
@@ -117,6 +118,39 @@ def test_chat_moves_to_responses_to_keep_its_effort_beside_tools(gateway):
     for seen in accepted:
         assert seen.route == "responses"
         assert seen.body["reasoning"]["effort"] == "high"
+
+
+def test_azure_openai_needs_only_another_endpoint(gateway):
+    client = openai.AzureOpenAI(azure_endpoint=gateway.url, api_key="unused", api_version="1")
+    completion = client.chat.completions.create(model="amber", messages=[user("hi")])
+    assert completion.choices[0].message.content == "OK"
+    assert client.responses.create(model="flint", input="hi").output_text == "OK"
+    assert client.embeddings.create(model="grove", input="a").data[0].embedding == [0.25, -0.5]
+    assert "amber" in [model.id for model in client.models.list()]
+
+
+def test_the_deployment_in_the_path_beats_the_model_in_the_body(gateway):
+    client = openai.AzureOpenAI(
+        azure_endpoint=gateway.url, azure_deployment="ember", api_key="unused", api_version="1"
+    )
+    prompt = gateway.foundry.script(Turn(Text("done")))
+    client.chat.completions.create(model="cedar", messages=[user(prompt)])
+    assert [seen.deployment for seen in gateway.foundry.accepted(prompt)] == ["ember"]
+
+
+def test_anthropic_foundry_needs_only_another_endpoint(gateway):
+    client = anthropic.AnthropicFoundry(base_url=f"{gateway.url}/anthropic", api_key="unused")
+    message = client.messages.create(model="cedar", max_tokens=100, messages=[user("hi")])
+    assert message.content[0].text == "OK"
+    assert client.messages.count_tokens(model="amber", messages=[user("a")]).input_tokens == 4321
+
+
+@pytest.mark.parametrize("model", ["amber", "flint"])
+def test_a_broken_stream_fails_the_response_that_it_began(gateway, model):
+    prompt = gateway.foundry.script(Turn(Text("a" * 200), cut=True))
+    answer = gateway.call("/v1/responses", {"model": model, "input": prompt, "stream": True})
+    assert answer.events[0]["type"] == "response.created"
+    assert "ended before" in check_stream(answer.data)["error"]["message"]
 
 
 def test_models_embeddings_and_token_counts(gateway):

@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 from foundry import Refusal, Text, Turn
-from lab import said
+from lab import EVERY_MODEL, said
 from wire import text_of
 
 from afclaude_translation import limits
@@ -54,6 +54,40 @@ def test_a_token_guards_all_but_the_root(lab):
     assert status_for({"x-api-key": "secret"}) == 200
     assert status_for({"authorization": "Bearer secret"}) == 200
     assert gateway.call("/").status == 200
+
+
+AZURE_PATHS = [
+    "/openai/deployments/cedar/chat/completions?api-version=2024-10-21",
+    "/openai/deployments/grove/embeddings?api-version=2024-10-21",
+    "/v1/deployments/cedar/chat/completions?api-version=2024-10-21",
+    "/openai/responses?api-version=preview",
+    "/openai/v1/responses",
+    "/openai/v1/responses/compact",
+    "/anthropic/v1/messages",
+    "/anthropic/v1/messages/count_tokens",
+    "/messages",
+]
+
+
+def test_azures_paths_have_the_same_checks_and_the_token_goes_no_further(lab, foundry):
+    config = {"Endpoint": foundry.url, **EVERY_MODEL}
+    gateway = lab.serve(config=config, AFClaude__Http__Token="local-secret")
+    key = {"api-key": "local-secret"}
+    for path in AZURE_PATHS:
+        body = {"model": "cedar", "input": "hi"}
+        if "/messages" in path or "/chat/" in path:
+            body = gateway.body("hi", model="cedar")
+        foundry.seen.clear()
+        assert gateway.call(path, body).status == 401, path
+        assert gateway.call(path, body, {"api-key": "wrong"}).status == 401, path
+        assert gateway.call(path, body, key | {"origin": "https://site.example"}).status == 403
+        assert gateway.call(path, body, key | {"host": "other.example"}).status == 403
+        assert gateway.call(path, body, key | {"content-type": "text/plain"}).status == 415
+        assert foundry.seen == []
+        assert gateway.call(path, body, key).status == 200, path
+        assert not any("local-secret" in str(seen.headers) for seen in foundry.seen)
+    assert gateway.call("/openai/models").status == 401
+    assert gateway.call("/openai/models", headers=key).status == 200
 
 
 def test_beyond_loopback_a_token_is_required(lab):

@@ -1,20 +1,7 @@
-"""The usage log and traces on disk."""
+"""What a gateway leaves on disk."""
 
-import pytest
 from lab import posix_only, wait_for
 from wire import text_of, tool
-
-from afclaude_gateway.config.settings import Price
-from afclaude_gateway.storage.usage_log import UsageLog
-
-
-def test_usage_of_format_1_stays_readable_around_a_torn_line(tmp_path):
-    line = '{"v":1,"time":1798000000,"resource":"r","deployment":"d","status":200,"milliseconds":9,'
-    line += '"usage":{"input":100,"cached":60,"written":10,"output":7,"reasoning":0}}'
-    (tmp_path / "usage").mkdir()
-    (tmp_path / "usage" / "2026-12-25-1-1.jsonl").write_text(f"\n{line}\n{line[:50]}\n{line}")
-    costs = [record.cost(Price(10, 1, 10, 100)) for record in UsageLog(tmp_path).records()]
-    assert costs == pytest.approx([0.00116] * 2)
 
 
 @posix_only

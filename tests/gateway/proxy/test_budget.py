@@ -1,0 +1,93 @@
+"""AFClaude__Budget__DailyUsd."""
+
+import time
+
+import pytest
+from desk import Desk, messages, request
+from foundry import Text, Turn
+
+from afclaude_gateway.proxy import budget
+from afclaude_translation.errors import GatewayError
+
+CENT_FOR_A_TOKEN = '{"Input": 10000, "Output": 0}'
+
+
+@pytest.fixture
+def gateway_with(tmp_path, monkeypatch):
+    """A function that makes one more of a user's gateways, with a budget in dollars."""
+    monkeypatch.setattr(budget, "_REFRESH_SECONDS", 0)
+
+    def make(dollars, price=CENT_FOR_A_TOKEN):
+        variables = {"AFClaude__Home": str(tmp_path)}
+        if dollars is not None:
+            variables["AFClaude__Budget__DailyUsd"] = str(dollars)
+        if price:
+            variables["Foundry__Price"] = price
+        return Desk("messages", **variables)
+
+    return make
+
+
+def spend(desk, cents):
+    desk.exchange(request("messages", messages("hi")), Turn(Text("OK"), usage=(cents, 0, 1)))
+
+
+def test_the_request_that_crosses_the_limit_finishes_and_the_next_is_not_sent(gateway_with):
+    desk = gateway_with(1)
+    spend(desk, 99)
+    spend(desk, 51)
+    with pytest.raises(GatewayError, match=r"\$1.50 .* AFClaude__Budget__DailyUsd") as refused:
+        spend(desk, 1)
+    assert refused.value.status == 403
+    assert refused.value.headers["x-should-retry"] == "false"
+    assert len(desk.history) == 2
+
+
+def test_every_gateway_counts_once_even_one_with_no_budget(gateway_with):
+    limited = gateway_with(1, price="")
+    unlimited = gateway_with(None)
+    spend(unlimited, 60)
+    spend(limited, 1)
+    spend(limited, 1)
+    spend(unlimited, 60)
+    with pytest.raises(GatewayError, match=r"\$1.20"):
+        spend(limited, 1)
+
+
+def test_a_restart_forgets_nothing_and_a_higher_budget_goes_on(gateway_with):
+    spend(gateway_with(1), 100)
+    with pytest.raises(GatewayError, match="is spent"):
+        spend(gateway_with(1), 1)
+    assert gateway_with(5).ask("hi").status == 200
+
+
+def test_the_next_day_starts_afresh(gateway_with, monkeypatch):
+    desk = gateway_with(1)
+    spend(desk, 100)
+    tomorrow = time.time() + 26 * 3600
+    monkeypatch.setattr(time, "time", lambda: tomorrow)
+    assert desk.ask("hi").status == 200
+
+
+def test_it_warns_once_at_80_percent(gateway_with, caplog):
+    desk = gateway_with(1)
+    spend(desk, 79)
+    assert "80%" not in caplog.text
+    spend(desk, 2)
+    spend(desk, 2)
+    assert caplog.text.count("80% of the budget of $1.00") == 1
+
+
+def test_it_says_when_a_model_cannot_be_counted(gateway_with, caplog):
+    desk = gateway_with(1, price="")
+    desk.deployment.model = "house-model"
+    spend(desk, 10**6)
+    spend(desk, 10**6)
+    assert caplog.text.count("amber has no known price") == 1
+
+
+def test_a_budget_of_zero_allows_only_the_counting_of_tokens():
+    desk = Desk("chat", AFClaude__Budget__DailyUsd="0")
+    with pytest.raises(GatewayError, match="is spent"):
+        spend(desk, 1)
+    assert b"input_tokens" in desk.exchange(request("count_tokens", messages("hi")))
