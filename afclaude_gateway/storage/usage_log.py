@@ -53,6 +53,7 @@ class UsageLog:
         self._folder = home / "usage"
         self._own_suffix = f"-{time.time_ns()}-{os.getpid()}.jsonl"
         self._has_warned = False
+        self._followed_day = ""
         self._read_sizes: dict[str, int] = {}
 
     def add(self, record: Record) -> None:
@@ -68,21 +69,34 @@ class UsageLog:
 
     def read_others(self, day: str) -> Iterator[Row]:
         """Yields what other processes have recorded on a day since the last call."""
-        paths = self._folder.glob(f"{day}-*.jsonl")
-        sizes = {name: size for name, size in self._read_sizes.items() if name.startswith(day)}
-        self._read_sizes = sizes
-        for path in paths:
-            with contextlib.suppress(OSError):
-                start = sizes.get(path.name, 0)
-                if path.name.endswith(self._own_suffix) or path.stat().st_size == start:
-                    continue
-                with path.open("rb") as file:
-                    file.seek(start)
-                    data = file.read()
-                if usage_rows.parse_line(data.rpartition(b"\n")[2]) is None:
-                    data = data[: max(data.rfind(b"\n"), 0)]  # that line may still be on its way
-                sizes[path.name] = start + len(data)
-                yield from filter(None, _parse_lines(data))
+        if day != self._followed_day:
+            self._followed_day = day
+            self._read_sizes = {}
+        try:
+            names = os.listdir(self._folder)  # a request waits for this, and pathlib is slower
+        except OSError:
+            return
+        for name in names:
+            is_of_day = name.startswith(day) and name.endswith(".jsonl")
+            if is_of_day and not name.endswith(self._own_suffix):
+                yield from filter(None, _parse_lines(self._read_new_lines(name)))
+
+    def _read_new_lines(self, name: str) -> bytes:
+        path = os.path.join(self._folder, name)
+        start = self._read_sizes.get(name, 0)
+        try:
+            if os.path.getsize(path) == start:
+                return b""
+            with open(path, "rb") as file:
+                file.seek(start)
+                data = file.read()
+        except OSError:
+            return b""
+        earlier_lines, _, last_line = data.rpartition(b"\n")
+        if usage_rows.parse_line(last_line) is None:  # it may still be on its way
+            data = earlier_lines
+        self._read_sizes[name] = start + len(data)
+        return data
 
     def read(self, since: str = "0000", until: str = "9999") -> History:
         """Returns the usage of some local days, both ends included.

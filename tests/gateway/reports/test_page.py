@@ -10,6 +10,7 @@ import pytest
 from lab import posix_only, program
 
 from afclaude_gateway.reports import page
+from afclaude_translation import model_table
 from afclaude_translation.usage import Usage
 
 HOSTILE = '"><img src=x><script>alert(1)</script>'
@@ -101,11 +102,13 @@ def test_bars_and_dates_stay_inside_the_chart(priced, pricing, tokens, days):
     assert 3 <= len(re.findall(r"left:\d\d?\.\d%", markup)) <= 5
 
 
-def test_names_stay_text_and_nothing_is_fetched(priced, pricing):
-    rows = [hostile_row(priced), hostile_row(priced, model=HOSTILE)]
+def test_names_stay_text_and_nothing_is_fetched(priced, pricing, monkeypatch):
+    monkeypatch.setitem(model_table.PRICES, HOSTILE, (1, 1, 1, 1, 1))  # so that it gets a bar
+    rows = [hostile_row(priced, model=HOSTILE), hostile_row(priced, model=f"unpriced {HOSTILE}")]
     markup = page.render(rows, pricing, {}, [HOSTILE])
     parsed = Parsed(markup)
     assert HOSTILE in parsed.text
+    assert HOSTILE not in markup
     assert not parsed.tags & {"img", "script", "link"}
     assert not parsed.attributes & {"src", "href"}
     assert "url(" not in markup

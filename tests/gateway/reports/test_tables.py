@@ -76,6 +76,8 @@ def test_a_name_is_no_formula_in_a_spreadsheet(priced, key, name):
 
 @pytest.mark.parametrize("key", ["deployment", "model", "project", "session"])
 def test_a_name_cannot_control_a_terminal(priced, key):
-    text = tables.to_text([priced(**{key: "é\x1b[2J\r\x9b\u202e\ud800"})], key)
+    rows = [priced(**{key: "é\x1b[2J\r\x9b\u202e\ud800"})]
+    text = tables.to_text(rows, key)
     assert "é?[2J" in text
     assert text.replace("\n", "").isprintable()
+    assert cells_of(rows, key)[1][0] == "é?[2J????"  # --csv prints to a terminal too
