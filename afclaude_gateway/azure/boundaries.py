@@ -12,7 +12,6 @@ _ZONES = {
     ),
     "US data zone": re.compile(r"(east|west|central|(north|south|west)central)us\d?"),
 }
-_ANYWHERE = "anywhere"
 
 
 class Boundary(NamedTuple):
@@ -26,7 +25,10 @@ class Boundary(NamedTuple):
 
     def contains(self, other: Boundary) -> bool:
         """Returns whether data that is processed within the other boundary stays within this."""
-        return self.name in (_ANYWHERE, other.name, other.zone)
+        return self.name in (ANYWHERE.name, other.name, other.zone)
+
+
+ANYWHERE = Boundary("anywhere")
 
 
 def boundary_of(sku: str, region: str) -> Boundary | None:
@@ -34,7 +36,7 @@ def boundary_of(sku: str, region: str) -> Boundary | None:
     sku = sku.lower()
     region = region.lower().replace(" ", "")
     if sku.startswith(("global", "developer")):
-        return Boundary(_ANYWHERE)
+        return ANYWHERE
     if not sku or not region:
         return None
     zones = [name for name, pattern in _ZONES.items() if pattern.fullmatch(region)]

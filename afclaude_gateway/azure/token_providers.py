@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import base64
 import contextlib
+import os
 import re
 import time
 from typing import Any, NamedTuple, Protocol
@@ -53,7 +54,7 @@ class CommandProvider:
     async def fetch(self, scope: str) -> Token:
         name, *arguments = self._sign_in.command
         hint = "Check that Foundry__TokenCommand works by itself, and prints only the token."
-        program = processes.find_program(name)
+        program = processes.find_program(os.path.expanduser(name))
         if program is None:
             raise sign_in_error(f"The token command '{name}' was not found.", hint)
         command = processes.build_command(program, arguments)

@@ -37,9 +37,14 @@ _VARIABLES_FOR_OTHER_VENDORS = {
 }
 
 
+def find() -> str | None:
+    """Returns the path of Claude Code, if it is installed."""
+    return processes.find_program("claude", [os.path.expanduser("~/.local/bin")])
+
+
 def locate() -> str:
-    """Returns the path of Claude Code."""
-    path = processes.find_program("claude", [os.path.expanduser("~/.local/bin")])
+    """Returns the path of Claude Code, or raises GatewayError."""
+    path = find()
     if path is None:
         hint = "Install it with:\n  npm install -g @anthropic-ai/claude-code"
         raise GatewayError("Claude Code (claude) was not found on PATH.", hint)

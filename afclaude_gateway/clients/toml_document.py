@@ -13,7 +13,7 @@ _ONE_LINE_STRING = r""""(?:\\.|[^"\\\n])*"|'[^'\n]*'"""
 _MANY_LINE_STRING = r'"{3}(?:\\[\s\S]|[^\\])*?"{3,5}' + r"|'{3}[\s\S]*?'{3,5}"
 _KEY_PART = rf"[\w-]+|{_ONE_LINE_STRING}"
 _KEY = rf"(?:{_KEY_PART})(?:[ \t]*\.[ \t]*(?:{_KEY_PART}))*"
-_END_OF_LINE = re.compile(r"[ \t]*(?:#[^\n]*)?(?:\r?\n|\Z)")
+_END_OF_LINE = re.compile(r"[ \t]*(?:#[^\r\n]*)?(?:\r?\n|\Z)")
 _HEADER = re.compile(rf"[ \t]*\[\[?[ \t]*({_KEY})[ \t]*\]\]?")
 _ASSIGNMENT = re.compile(rf"[ \t]*({_KEY})[ \t]*=[ \t]*")
 _NUMBER_OR_DATE = r"[-+]?(?:inf|nan|\d[\w:.+-]*(?: \d[\w:.+-]*)?)"

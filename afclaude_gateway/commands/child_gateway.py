@@ -107,8 +107,11 @@ def tell_how_to_resume(options: argparse.Namespace, words: list[str]) -> None:
     """The client's own hint would resume without the gateway, so ours must come last."""
     if not sys.stdout.isatty():
         return
-    config = ["--config", options.config] if options.config else []
-    line = processes.shell_line([*invocation.typed_command(), *config, *words])
+    command = invocation.typed_command()
+    for name, path in (("--home", options.home), ("--config", options.config)):
+        if path:
+            command += [name, path]
+    line = processes.shell_line([*command, *words])
     with contextlib.suppress(OSError):
         terminal.say(f"To continue this session on Foundry, run:\n  {line}")
 

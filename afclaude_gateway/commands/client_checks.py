@@ -14,20 +14,19 @@ _VITAL_KEYS = ("apiKeyHelper", "ANTHROPIC_BASE_URL", "model_provider", "afclaude
 
 async def find_claude() -> str:
     """Claude Code is one client among several, so its absence is no failure."""
-    try:
-        return claude_code.locate()
-    except GatewayError:
-        return "Not installed. Only `launch` needs it."
+    return claude_code.find() or "Not installed. Only `launch` needs it."
 
 
 async def check_claude_settings() -> str:
     """Looks for settings that would take Claude Code's requests past the gateway."""
+    is_connected = "claude-code" in connections.connected_clients()
+    if not is_connected and claude_code.find() is None:
+        return "They do not matter, since it is not installed."
     for path in claude_code.managed_files():
         if names := claude_code.conflicting_settings(path):
             message = f"{path} sets {', '.join(names)}, and managed settings beat afclaude's."
             raise GatewayError(message, "Ask your administrator to remove that.")
     paths = claude_code.user_files()
-    is_connected = "claude-code" in connections.connected_clients()
     if is_connected:
         paths = [path for path in paths if path != paths[0]]
     overridden = []

@@ -12,14 +12,15 @@ from afclaude_translation.jsonutil import Output
 from ..clients import claude_code, codex, connections, no_proxy
 from ..clients.claude_code import as_object
 from ..clients.connections import Change, Connection, Key
-from ..config import loader, tree, variables
+from ..config import loader, tree
 from ..config.settings import Settings
 from ..proxy.deployments import Deployments
 from ..proxy.dispatcher import Dispatcher
-from ..service import control, state
-from ..system import invocation, processes, secrets, terminal
+from ..service import state
+from ..system import invocation, processes, terminal
 from ..system.log import start_logging
-from . import child_gateway, service, setup
+from . import child_gateway, setup
+from .service_start import load_settings, start_from_shell
 
 _NAMES = {"claude-code": "Claude Code", "codex": "Codex"}
 _SETTINGS_WITH_USERS_KEYS = ("env", "permissions", "modelOverrides")
@@ -33,9 +34,9 @@ async def run(options: argparse.Namespace) -> int:
         return 0
     if not loader.load(options.config, search_project=False).models and terminal.is_interactive():
         await setup.run(options)
-    settings = service.load_settings(options.config)
+    settings = load_settings(options.config)
     if options.client == "claude-desktop":
-        _start_service(settings, options.config)
+        start_from_shell(settings, options.config)
         _print_desktop_values(settings)
     else:
         await _connect(options.client, settings, options.config)
@@ -50,7 +51,8 @@ async def _connect(client: str, settings: Settings, config: str | None) -> None:
     start_logging(settings.app.home, echo=False)
     with Dispatcher(settings) as dispatcher:
         await child_gateway.check_model(dispatcher, model)  # which also finds out its window
-    url = _start_service(settings, config)
+    running = start_from_shell(settings, config, client)
+    url = f"http://127.0.0.1:{running.port}"
 
     original = connections.users_text(client, path)
     if client == "codex":
@@ -75,18 +77,6 @@ async def _connect(client: str, settings: Settings, config: str | None) -> None:
         f"{_NAMES[client]} now uses {model} on Foundry, from {settings.file or 'the variables'}. "
         f"Restart it where it is open. To undo this:\n  afclaude disconnect {client}"
     )
-
-
-def _start_service(settings: Settings, config: str | None) -> str:
-    """Returns the service's URL."""
-    startup = control.startup_from_shell(settings, config)
-    running = control.ensure_running(startup, settings.app.service_port)
-    for name, value in startup.variables.items():
-        if variables.has_proxy_password(name, value) or secrets.is_secret(name, value):
-            terminal.say(
-                f"The service needs {name}, so it is saved in {state.folder()}, for you alone."
-            )
-    return f"http://127.0.0.1:{running.port}"
 
 
 def _claude_code_values(deployments: Deployments, url: str, original: str | None) -> dict[Key, str]:
@@ -161,6 +151,6 @@ def _disconnect(client: str) -> None:
     if connection is None:
         terminal.say(f"{_NAMES[client]} is not connected.")
         return
-    terminal.say(f"{connection.path} is as it was, with your own later edits.")
+    terminal.say(f"Undid afclaude's changes to {connection.path}. Any later edit of yours is kept.")
     if not connections.connected_clients() and state.find_running():
         terminal.say("The service is still running. To stop it:\n  afclaude service stop")

@@ -94,13 +94,13 @@ async def run(options: argparse.Namespace) -> int:
     start_logging(settings.app.home, echo=False)
     _check_home_folder(report, settings.app.home)
     _check_authority_files(report)
-    _check_boundaries(report, settings)
     bug_report = BugReport(settings)
     with Dispatcher(settings) as dispatcher:
         dispatcher.attempt_loop.on_attempt = bug_report.note_attempt
         for target in await _reachable_targets(report, dispatcher):
             outcomes = await _check_target(report, dispatcher, target, options.deep)
             bug_report.note_checks(target, outcomes)
+        await _check_boundaries(report, dispatcher)
     await report.run("claude", client_checks.find_claude())
     await report.run("Claude Code's settings", client_checks.check_claude_settings())
     for client in connections.connected_clients():
@@ -160,15 +160,31 @@ def _check_home_folder(report: Report, home: Path) -> None:
             return
 
 
-def _check_boundaries(report: Report, settings: Settings) -> None:
-    for name, targets in settings.models.items():
+async def _check_boundaries(report: Report, dispatcher: Dispatcher) -> None:
+    """A hand-written chain seldom says where its targets are, so Azure is asked for that."""
+    models = dispatcher.settings.models
+    chains = {name: targets for name, targets in models.items() if len(targets) > 1}
+    unplaced = []
+    for targets in chains.values():
+        unplaced += [each for each in targets if not each.boundary and each.endpoint.resource]
+    resources = await _list_resources(dispatcher, unplaced[0]) if unplaced else []
+    for name, written in chains.items():
+        targets = [_with_listed_place(target, resources) for target in written]
         for target in crossing_targets(targets):
             detail = (
-                f"{name} starts on a deployment whose data stays in {targets[0].boundary}, but can "
+                f"{name} starts on a deployment whose boundary is {targets[0].boundary}, but can "
                 f"fail over to {target}, whose boundary is {target.boundary}."
             )
             fix = "If its data may not leave, remove that target."
             report.add(Result("data boundary", True, detail, fix, warning=True))
+
+
+def _with_listed_place(target: Target, resources: list[Resource]) -> Target:
+    for resource in resources:
+        skus = {deployment.name: deployment.sku for deployment in resource.deployments}
+        if resource.endpoint.identity == target.endpoint.identity and target.deployment in skus:
+            return target._replace(sku=skus[target.deployment], region=resource.location)
+    return target
 
 
 async def _reachable_targets(report: Report, dispatcher: Dispatcher) -> list[Target]:
@@ -286,12 +302,17 @@ async def _ask_deployment(dispatcher: Dispatcher, target: Target) -> str:
     return f"{underlying} answers on {target.endpoint.origin}, through {route}."
 
 
-async def _find_resource(dispatcher: Dispatcher, target: Target) -> Resource | None:
+async def _list_resources(dispatcher: Dispatcher, target: Target) -> list[Resource]:
     discovery = Discovery(dispatcher.client, target.sign_in._replace(subscription=""))
-    with contextlib.suppress(GatewayError):  # the user may be unable to list it
-        for resource in await discovery.find_resources():
-            if resource.endpoint.identity == target.endpoint.identity:
-                return resource
+    with contextlib.suppress(GatewayError):  # the user may be unable to list them
+        return await discovery.find_resources()
+    return []
+
+
+async def _find_resource(dispatcher: Dispatcher, target: Target) -> Resource | None:
+    for resource in await _list_resources(dispatcher, target):
+        if resource.endpoint.identity == target.endpoint.identity:
+            return resource
     return None
 
 

@@ -78,11 +78,12 @@ def _has_option(arguments: list[str], *names: str) -> bool:
 
 
 def _refuse_detaching(arguments: list[str]) -> None:
-    if _has_option(arguments, *_DETACHING_OPTIONS):
+    is_agent_view = arguments[:1] in (["agents"], ["attach"])
+    if is_agent_view or _has_option(arguments, *_DETACHING_OPTIONS):
         raise GatewayError(
-            "With --bg or --tmux the session would outlive the gateway of `launch`.",
+            "A session in the background or under --tmux would outlive the gateway of `launch`.",
             "For tmux, start that first and run `afclaude launch` inside it. Or run this once, "
-            "and then a plain `claude` with those options:\n  afclaude connect claude-code",
+            "and then a plain `claude` with the same arguments:\n  afclaude connect claude-code",
         )
 
 

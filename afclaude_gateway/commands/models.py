@@ -22,7 +22,7 @@ async def run(options: argparse.Namespace) -> int:
     if options.json:
         print(json.dumps([_describe(deployments, name) for name in settings.models], indent=2))
         return 0
-    rows = [["Model", "Underlying model", "Route", "Window", "Data stays in", "Roles"]]
+    rows = [["Model", "Underlying model", "Route", "Window", "Data processed", "Roles"]]
     rows += [_table_row(deployments, name) for name in settings.models]
     print(terminal.table(rows), end="\n\n")
     for name, targets in settings.models.items():

@@ -11,8 +11,7 @@ from afclaude_translation.errors import GatewayError
 
 from ..azure.tokens import credential_for
 from ..clients import connections
-from ..config import loader
-from ..config.settings import Settings, not_configured_error
+from ..config.settings import Settings
 from ..net.server import Exchange, listen
 from ..proxy.dispatcher import Dispatcher
 from ..server.access import AccessPolicy
@@ -22,6 +21,7 @@ from ..service import control, state
 from ..service.reloading import SettingsWatcher
 from ..system import signals, terminal
 from ..system.log import start_logging
+from .service_start import load_settings, start_from_shell
 
 
 async def run(options: argparse.Namespace) -> int:
@@ -29,33 +29,26 @@ async def run(options: argparse.Namespace) -> int:
     if options.action == "run":
         await _serve(load_settings(options.config), options.config)
     elif options.action == "stop":
-        terminal.say(
-            "The service has stopped." if control.stop() else "The service is not running."
-        )
+        was_running = control.stop()
+        terminal.say("The service has stopped." if was_running else "The service is not running.")
     else:
-        terminal.say(f"The service is running on http://127.0.0.1:{_start(options.config).port}.")
+        running = _start(options.config)
+        terminal.say(f"The service is running on http://127.0.0.1:{running.port}.")
     return 0
-
-
-def load_settings(config: str | None) -> Settings:
-    """Returns the service's settings. It serves every project, so none of them has a say."""
-    settings = loader.load(config, search_project=False)
-    if not settings.models:
-        raise not_configured_error()
-    return settings
 
 
 def _start(config: str | None) -> state.Running:
     if connections.connected_clients() and not config:  # they rely on what `connect` recorded
         return control.ensure_running()
-    settings = load_settings(config)
-    startup = control.startup_from_shell(settings, config)
-    return control.ensure_running(startup, settings.app.service_port)
+    return start_from_shell(load_settings(config), config)
 
 
 async def _serve(settings: Settings, config: str | None) -> None:
     port = settings.app.service_port
-    listener = listen("127.0.0.1", port, "AFClaude__Service__Port")
+    how_to_choose = "AFClaude__Service__Port"
+    if connections.connected_clients():
+        how_to_choose += ", and then run `afclaude connect` again"
+    listener = listen("127.0.0.1", port, how_to_choose)
     access = AccessPolicy(state.ensure_token(), is_loopback_only=True)
     lock = state.announce(port)
     if lock is None:

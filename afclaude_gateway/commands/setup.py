@@ -13,6 +13,8 @@ from afclaude_translation.jsonutil import JSON
 
 from ..azure import az
 from ..azure.discovery import Discovery, Resource
+from ..azure.sign_in import AuthMethod
+from ..clients import connections
 from ..config import loader, sources
 from ..config.settings import Settings
 from ..net.client import Client
@@ -21,7 +23,7 @@ from ..proxy.dispatcher import Dispatcher
 from ..setup import generate, picker, suggestion
 from ..setup.offers import offers_in
 from ..setup.saving import SettingsDraft
-from ..setup.section import Section
+from ..setup.section import Section, boundary_of_target
 from ..system import files, processes, terminal
 
 _TRIAL_SECONDS = 60
@@ -29,6 +31,7 @@ _BY_HAND = (
     "If you may call models but not list them, set Foundry__Endpoint and Foundry__Deployment, "
     "or run `afclaude setup` at a terminal."
 )
+_WITH_A_KEY = "If you have only an API key, set Foundry__Auth=key and run this again."
 _WITHOUT_AZ = (
     "az is not installed. With it (https://aka.ms/azcli), afclaude finds your deployments and "
     "needs no key. Without it, type an endpoint, a deployment and the resource's API key."
@@ -48,28 +51,31 @@ async def run(options: argparse.Namespace) -> int:
     draft = SettingsDraft(files.parse_path(options.config) if options.config else own_file)
     may_cross = getattr(options, "cross_boundaries", False)
 
+    has_az = bool(processes.find_program(current.sign_in.az_path or "az", az.usual_folders()))
+    # Such a variable applies to every target, and a key belongs to one resource.
+    wants_key = files.get_variable("Foundry__Auth").lower() == "key"
     changes = None
-    has_az = processes.find_program(current.sign_in.az_path or "az", az.usual_folders())
-    if has_az or not asks:
+    if (has_az and not wants_key) or not asks:
         changes = await _choose_discovered(draft.section, current, asks, may_cross)
-    elif current.sign_in.auth == "az":
-        terminal.say(_WITHOUT_AZ)
     if changes is None:
-        uses_az = current.sign_in.auth == "az"
-        target = await _type_and_try(draft, uses_az and bool(has_az), uses_az and not has_az)
+        target = await _type_and_try(draft, current.sign_in.auth, has_az)
         changes = generate.add_typed(draft.section, target)
 
-    if draft.had_models and changes and not _confirm(draft, changes, asks):
-        raise GatewayError("Nothing was saved.")
     is_changed = draft.is_changed
     if is_changed:
+        _confirm(draft, changes, asks)
         draft.save()
     _show_models(draft.section)
     terminal.say(f"Saved to {draft.path}." if is_changed else f"{draft.path} is up to date.")
+    for name in generate.crossing_chains(draft.section):
+        terminal.say(f"{name} can fail over to a target outside its data boundary.")
     if current.file_was_found:
         terminal.say(f"In this folder, {current.file} is used instead.")
     if files.get_variable("Foundry__Deployment"):
         terminal.say("The variable Foundry__Deployment still chooses the default.")
+    if changes:
+        for client in connections.connected_clients():
+            terminal.say(f"To bring {client} up to date, run:\n  afclaude connect {client}")
     return 0
 
 
@@ -80,7 +86,10 @@ async def _choose_discovered(
     try:
         resources = await _discover(current)
     except GatewayError as error:
-        if not asks or current.sign_in.auth == "az":
+        if not asks:
+            raise
+        if current.sign_in.auth == "az":
+            error.hint += f"\n{_WITH_A_KEY}"
             raise
         terminal.say(error)
         return None
@@ -120,7 +129,12 @@ def _show_progress(done: int, total: int) -> None:
         print(f"Searched {done} of {total} subscriptions.", end=ending, file=sys.stderr, flush=True)
 
 
-async def _type_and_try(draft: SettingsDraft, needs_tenant: bool, needs_key: bool) -> JSON:
+async def _type_and_try(draft: SettingsDraft, auth: AuthMethod, has_az: bool) -> JSON:
+    needs_tenant = auth == "az" and has_az
+    needs_key = auth == "key" and not files.get_variable("Foundry__ApiKey")
+    if auth == "az" and not has_az:
+        terminal.say(_WITHOUT_AZ)
+        needs_key = True
     while True:
         target = picker.type_target(needs_tenant, needs_key)
         try:
@@ -153,18 +167,27 @@ def _chooses_models(variable: str) -> bool:
     return variable.lower().startswith(("foundry__deployment", "foundry__model", "foundry__roles"))
 
 
-def _confirm(draft: SettingsDraft, changes: list[str], asks: bool) -> bool:
-    picker.show(f"\nChanges to {terminal.printable(draft.path)}:")
+def _confirm(draft: SettingsDraft, changes: list[str], asks: bool) -> None:
+    """Shows what would change in the user's own work, and raises GatewayError if they decline."""
+    dropped = list(draft.section.unused_keys)
     if draft.has_comments:
-        changes = [*changes, f"Drop the comments, which stay in {draft.backup_path.name}."]
+        dropped.append("the comments")
+    if dropped:
+        kept_in = draft.backup_path.name
+        changes = [*changes, f"Drop {', '.join(dropped)}. The old file is kept as {kept_in}."]
+    if not changes or not (draft.had_models or dropped):
+        return
+    picker.show(f"\nChanges to {terminal.printable(draft.path)}:")
     for change in changes:
         picker.show(terminal.wrap(change, "- ", "  "))
-    return not asks or picker.confirm("Save?", default=True)
+    if asks and not picker.confirm("Save?", default=True):
+        raise GatewayError("Nothing was saved.")
 
 
 def _show_models(section: Section) -> None:
-    rows = [["Model", "Underlying model", "Targets", "Roles"]]
+    rows = [["Model", "Targets", "Data processed", "Roles"]]
     for name, targets in section.models.items():
         roles = [role for role, model in section.roles.items() if model == name]
-        rows.append([name, targets[0].get("Model", ""), str(len(targets)), " ".join(roles)])
+        boundary = boundary_of_target(targets[0]) or "?"
+        rows.append([name, str(len(targets)), str(boundary), " ".join(roles)])
     picker.show(f"\n{terminal.table(rows)}\n")

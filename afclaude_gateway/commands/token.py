@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import argparse
 
-from ..config import loader
 from ..service import control, state
+from .service_start import load_settings, start_from_shell
 
 
 async def run(options: argparse.Namespace) -> int:
     """Prints the token, but only once the service itself is known to hold the port."""
-    startup = None
     if options.config:
-        settings = loader.load(options.config)
-        startup = control.startup_from_shell(settings, options.config)
-    control.ensure_running(startup)
+        start_from_shell(load_settings(options.config), options.config)
+    else:
+        control.ensure_running()
     print(state.read_token())
     return 0

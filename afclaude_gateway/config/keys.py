@@ -60,6 +60,11 @@ def unknown_key_error(entry: Entry, names: Mapping[str, str]) -> GatewayError:
     return entry.error(f"there is no setting '{entry.name}'", f"Did you mean '{names[nearest]}'?")
 
 
+def parse_endpoint(entry: Entry) -> endpoint.Endpoint:
+    """The check of `Endpoint`."""
+    return endpoint.parse(_text(entry))
+
+
 def _text(entry: Entry) -> str:
     if type(entry.value) not in (str, int):
         raise ValueError("must be text")
@@ -158,7 +163,7 @@ def _version(entry: Entry) -> int:
 _PRICE_KEYS = dict.fromkeys(("Input", "Cached", "CacheWrite", "Output"), _number(0, 1_000_000))
 
 TARGET: dict[str, Check] = {
-    "Endpoint": lambda entry: endpoint.parse(_text(entry)),
+    "Endpoint": parse_endpoint,
     "Deployment": _text,
     "Model": _text,
     "Sku": _text,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -49,23 +50,36 @@ def build(
     if not with_models:
         return settings
     settings = settings._replace(models=_build_models(top, file.sections["foundry"]))
-    _check_inherited_key(settings, top, environment)
+    if settings.file_was_found:
+        _check_hosts_of_keys(settings, environment)
+    _check_inherited_key(settings, top)
     return settings._replace(roles=_build_roles(settings, top, environment))
 
 
-def _check_inherited_key(settings: Settings, top: Values, environment: Mapping[str, str]) -> None:
+def _check_hosts_of_keys(settings: Settings, environment: Mapping[str, str]) -> None:
+    """Anybody can own a Foundry host, so a file that was merely found cannot say where keys go."""
+    named_hosts = set()
+    for path, entry in tree.variables(environment):
+        if path[-1].lower() == "endpoint":
+            with contextlib.suppress(ValueError):
+                named_hosts.add(keys.parse_endpoint(entry).identity)
+    for targets in settings.models.values():
+        for target in targets:
+            if target.sign_in.api_key and target.endpoint.identity not in named_hosts:
+                raise GatewayError(
+                    f"Foundry__ApiKey is not sent to a host that only {settings.file} names.",
+                    "Set Foundry__Endpoint to the key's resource, or name that file with --config.",
+                    code="settings",
+                )
+
+
+def _check_inherited_key(settings: Settings, top: Values) -> None:
     """A key belongs to one resource, so no target on another one may inherit it."""
     users = []
     for targets in settings.models.values():
         users += [target for target in targets if target.sign_in.api_key == top.get("ApiKey")]
     if not users:
         return
-    if settings.file_was_found and not files.get_variable("Foundry__Endpoint", environment):
-        raise GatewayError(
-            f"Foundry__ApiKey is not sent to a host that only {settings.file} names.",
-            "Set Foundry__Endpoint to the key's resource, or name that file with --config.",
-            code="settings",
-        )
     owner = top.get("Endpoint", users[0].endpoint)
     for target in users:
         if target.endpoint.identity != owner.identity:
@@ -147,6 +161,9 @@ def _build_target(inherited: Values, own: Values, where: Entry) -> Target:
             raise where.error(f"Foundry__Auth={method} needs Foundry__{needed}")
     if "Subscription" in own and "Tenant" not in own:
         values.pop("Tenant", None)  # the target's own choice of account beats an inherited one
+    top_endpoint = inherited.get("Endpoint") or values["Endpoint"]
+    if top_endpoint.identity != values["Endpoint"].identity and "Region" not in own:
+        values.pop("Region", None)  # it would give another resource a false boundary
     return Target(
         endpoint=values["Endpoint"],
         deployment=values["Deployment"],

@@ -9,6 +9,7 @@ from __future__ import annotations
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.model import ClientRequest
 
+from ..azure.boundaries import ANYWHERE
 from ..config.settings import Target
 from . import retry_policy
 from .deployments import Deployments
@@ -38,7 +39,8 @@ def substitutes_for(own: list[Target], deployments: Deployments) -> list[Target]
 
 
 def _stays_within(first: Target, other: Target) -> bool:
-    if first.boundary and other.boundary:
-        return first.boundary.contains(other.boundary)
+    """One resource can hold deployments with different boundaries, so the SKU must be known."""
+    if first.boundary and first.boundary.contains(other.boundary or ANYWHERE):
+        return True
     is_same_resource = first.endpoint.identity == other.endpoint.identity
-    return is_same_resource and first.sku.lower() == other.sku.lower()
+    return is_same_resource and bool(first.sku) and first.sku.lower() == other.sku.lower()

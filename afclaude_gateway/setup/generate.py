@@ -11,8 +11,9 @@ from typing import NamedTuple
 from afclaude_translation import catalog
 from afclaude_translation.jsonutil import JSON
 
+from ..azure.boundaries import ANYWHERE
 from .offers import Offer
-from .section import Section, key_of, resource_of
+from .section import Section, boundary_of_target, key_of, resource_of
 
 
 class Search(NamedTuple):
@@ -35,8 +36,11 @@ def default_choice(section: Section, offers: list[Offer]) -> list[Offer]:
 def update(section: Section, search: Search) -> list[str]:
     """Edits the section, and returns a line for each change."""
     offers = {offer.key: offer for offer in search.offers}
+    closed_chains = [name for name, targets in section.models.items() if _is_closed(targets)]
     changes = _remove_targets(section, search)
     changes += _refresh_facts(section, offers)
+    if not search.may_cross_boundaries:
+        changes += _keep_closed(section, closed_chains)
     old_models = set(section.models)
     changes += _add_targets(section, search, offers)
     changes += _update_roles(section, search, offers, old_models)
@@ -60,11 +64,22 @@ def add_typed(section: Section, target: JSON) -> list[str]:
     return [f"Make {_describe(target)} the default, as the model {name}."]
 
 
+def crossing_chains(section: Section) -> list[str]:
+    """Returns the models that are known to fail over beyond their first target's boundary."""
+    names = []
+    for name, targets in section.models.items():
+        first, *others = map(boundary_of_target, targets)
+        if first and any(other and not first.contains(other) for other in others):
+            names.append(name)
+    return names
+
+
 def _remove_targets(section: Section, search: Search) -> list[str]:
     """A target goes only if its resource was searched, since a sign-in may have expired."""
     chosen = {offer.key for offer in search.chosen}
     changes = []
     for name, targets in list(section.models.items()):
+        routing = targets[0].get("Routing")
         for target in list(targets):
             if resource_of(target) in search.resources and key_of(target) not in chosen:
                 targets.remove(target)
@@ -72,6 +87,8 @@ def _remove_targets(section: Section, search: Search) -> list[str]:
         if not targets:
             del section.models[name]
             changes.append(f"Remove the model {name}.")
+        elif routing:  # the others inherited it from the first, which may have gone
+            targets[0].setdefault("Routing", routing)
     return changes
 
 
@@ -90,6 +107,24 @@ def _refresh_facts(section: Section, offers: dict[str, Offer]) -> list[str]:
     return list(dict.fromkeys(changes))
 
 
+def _keep_closed(section: Section, names: list[str]) -> list[str]:
+    """A chain can come to cross a boundary when its first target goes, or a SKU changes."""
+    changes = []
+    for name in names:
+        targets = section.models.get(name, [])
+        for target in targets[1:]:
+            if not _is_closed([targets[0], target]):
+                targets.remove(target)
+                changes.append(f"Remove {_describe(target)} from {name}: its boundary differs.")
+    return changes
+
+
+def _is_closed(targets: list[JSON]) -> bool:
+    """Returns whether a chain is known to keep data within its first target's boundary."""
+    first, *others = map(boundary_of_target, targets)
+    return first is not None and all(first.contains(other or ANYWHERE) for other in others)
+
+
 def _add_targets(section: Section, search: Search, offers: dict[str, Offer]) -> list[str]:
     present = section.target_keys()
     by_merit = sorted(search.chosen, key=lambda offer: offer.merit, reverse=True)
@@ -99,9 +134,13 @@ def _add_targets(section: Section, search: Search, offers: dict[str, Offer]) -> 
         first = offers.get(key_of(targets[0]))
         if first is None:
             continue
-        for offer in _fallbacks_for(first, new, search):
-            _append(section, targets, first, offer)
-            changes.append(f"Add {_describe(targets[-1])} to {name}, as a fallback.")
+        in_chain = {key_of(target) for target in targets}
+        additions = []
+        for offer in _fallbacks_for(first, by_merit, search):
+            is_asked_for = not first.boundary.contains(offer.boundary)  # by --cross-boundaries
+            if offer.key not in in_chain and (offer in new or is_asked_for):
+                additions.append(offer)
+        changes += _extend_chain(section, name, first, additions)
 
     for offer in new:
         heads = [offers.get(key_of(targets[0])) for targets in section.models.values()]
@@ -113,6 +152,21 @@ def _add_targets(section: Section, search: Search, offers: dict[str, Offer]) -> 
         name = _unused_name(section, targets[0])
         section.models[name] = targets
         changes.append(f"Add the model {name}: {', then '.join(map(_describe, targets))}.")
+    return changes
+
+
+def _extend_chain(section: Section, name: str, first: Offer, additions: list[Offer]) -> list[str]:
+    """The targets that are there keep their order. Capacity that is paid for goes before them."""
+    targets = section.models[name]
+    changes = []
+    for offer in additions:
+        if offer.is_provisioned and not first.is_provisioned and offer.boundary == first.boundary:
+            targets.insert(0, offer.target())
+            first = offer
+            changes.append(f"Put the provisioned {_describe(targets[0])} first in {name}.")
+        else:
+            _append(section, targets, first, offer)
+            changes.append(f"Add {_describe(targets[-1])} to {name}, as a fallback.")
     return changes
 
 

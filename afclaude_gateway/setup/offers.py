@@ -44,9 +44,14 @@ class Offer(NamedTuple):
         return catalog.limits_of(self.deployment.model).retires
 
     @property
+    def is_provisioned(self) -> bool:
+        """Whether its capacity is paid for already."""
+        return boundaries.is_provisioned(self.deployment.sku)
+
+    @property
     def merit(self) -> tuple[bool, int]:
-        """Higher is better. Provisioned capacity is paid for already."""
-        return boundaries.is_provisioned(self.deployment.sku), self.deployment.tokens_per_minute
+        """Higher is better."""
+        return self.is_provisioned, self.deployment.tokens_per_minute
 
     @property
     def is_tiny(self) -> bool:
@@ -79,14 +84,17 @@ class Offer(NamedTuple):
         """Returns whether spreading conversations over both costs no more than using the first."""
         if self.deployment.sku != first.deployment.sku:
             return False
-        return not self.is_tiny and not boundaries.is_provisioned(first.deployment.sku)
+        return not self.is_tiny and not first.is_provisioned
 
 
 def offers_in(resources: list[Resource]) -> list[Offer]:
-    """Returns the deployments that answer requests in real time, on an API that afclaude has."""
+    """Returns the deployments that answer requests in real time, on an API that afclaude has.
+
+    Those of one resource and one SKU stand together.
+    """
     offers = {}
     for resource in resources:
-        for deployment in resource.deployments:
+        for deployment in sorted(resource.deployments, key=lambda deployment: deployment.sku):
             offer = Offer(resource, deployment)
             is_printable = (deployment.name + deployment.model + deployment.sku).isprintable()
             if offer.api and is_printable and not boundaries.is_batch(deployment.sku):

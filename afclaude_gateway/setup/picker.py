@@ -24,18 +24,14 @@ def choose(offers: list[Offer], default: list[Offer]) -> list[Offer]:
     """Shows the deployments and returns those chosen. None at all means that one will be typed."""
     _show(offers, default)
     show("\n  0  Type an endpoint and a deployment\n")
-    show(
-        terminal.wrap(
-            "Type numbers such as 1 4-6, or all. Those with a minus are left out: -2 -9-11."
-        )
-    )
+    show("Type numbers such as 1 4-6, or all. To change the default choice: +3 -9-11.")
+    default_numbers = [number for number, offer in enumerate(offers, 1) if offer in default]
 
     def parse(line: str) -> list[Offer]:
         if not line:
             return default
         return [offers[number - 1] for number in parse_numbers(line, default_numbers, len(offers))]
 
-    default_numbers = [number for number, offer in enumerate(offers, 1) if offer in default]
     label = "all" if len(default) == len(offers) else "those marked *"
     return _ask(f"Which deployments? [{label}] ", parse)
 
@@ -44,15 +40,15 @@ def parse_numbers(line: str, default: list[int], count: int) -> list[int]:
     """Returns the numbers that an answer means, or raises ValueError."""
     if line == "0":
         return []
-    included: set[int] = set()
-    excluded: set[int] = set()
+    by_sign: dict[str, set[int]] = {"": set(), "+": set(), "-": set()}
     for word in re.findall(r"[^\s,;.]+", line.lower().replace("all", f"1-{count}")):
-        match = re.fullmatch(r"(-?)([0-9]{1,6})(?:-([0-9]{1,6}))?", word)
+        match = re.fullmatch(r"([-+]?)([0-9]{1,6})(?:-([0-9]{1,6}))?", word)
         if not match or not 1 <= int(match[2]) <= int(match[3] or match[2]) <= count:
             raise ValueError(f"must be numbers from 1 to {count}, or 0")
         numbers = range(int(match[2]), int(match[3] or match[2]) + 1)
-        (excluded if match[1] else included).update(numbers)
-    chosen = sorted((included or set(default)) - excluded)
+        by_sign[match[1]].update(numbers)
+    start = by_sign[""] or set(default)
+    chosen = sorted((start | by_sign["+"]) - by_sign["-"])
     if not chosen:
         raise ValueError("must leave at least one deployment")
     return chosen
@@ -91,25 +87,31 @@ def show(text: str) -> None:
 
 
 def _show(offers: list[Offer], default: list[Offer]) -> None:
-    rows = [["", "Deployment", "Model", "SKU", "Data stays in", "Quota", "Retires"]]
+    """What deployments share stands above them, so that each fits on one line of 80 columns."""
+    rows = [["", "Deployment", "Model", "Quota", "Retires"]]
     for number, offer in enumerate(offers, 1):
         deployment = offer.deployment
         mark = "*" if offer in default and len(default) < len(offers) else ""
-        quota = (
-            terminal.abbreviate(deployment.tokens_per_minute)
-            if deployment.tokens_per_minute
-            else "?"
-        )
-        facts = [deployment.model, deployment.sku, str(offer.boundary), quota, offer.retires]
-        rows.append([f"{mark}{number}".rjust(3), deployment.name, *facts])
+        quota = "?"
+        if deployment.tokens_per_minute:
+            quota = terminal.abbreviate(deployment.tokens_per_minute)
+        label = f"{mark}{number}".rjust(3)
+        rows.append([label, deployment.name, deployment.model, quota, offer.retires])
     heading, *lines = terminal.table_rows(rows)
     show(f"\n{heading}")
-    for position, offer in enumerate(offers):
-        resource = offer.resource
-        if position == 0 or offers[position - 1].resource is not resource:
-            title = f"{resource.name} ({resource.location}, {resource.subscription.name})"
+    last_title = ""
+    for offer, line in zip(offers, lines):
+        title = _title_of(offer)
+        if title != last_title:
             show(f"\n{terminal.wrap(title)}")
-        show(lines[position])
+        last_title = title
+        show(line)
+
+
+def _title_of(offer: Offer) -> str:
+    resource = offer.resource
+    place = f"{resource.name} ({resource.location}, {resource.subscription.name})"
+    return f"{place}\n{offer.deployment.sku or 'Unknown SKU'}, data processed: {offer.boundary}"
 
 
 def _checked_as(setting: str) -> Callable[[str], str]:

@@ -8,6 +8,7 @@ from afclaude_translation import catalog
 from afclaude_translation.jsonutil import JSON
 
 from ..azure import endpoint
+from ..azure.boundaries import Boundary, boundary_of
 from ..config import keys, tree
 
 _NAMES = {name.lower(): name for name in (*keys.FOUNDRY, *catalog.ROLES)}
@@ -41,6 +42,7 @@ class Section:
             self._add_unless_named(inherited | single)
         for deployment in deployment_roles.values():
             self._add_unless_named(inherited | {"Deployment": deployment})
+        self.unused_keys = [] if self.models else list(inherited)  # saving leaves them out
 
     def model_named(self, name: str) -> str | None:
         """Returns the model that has this name in any letter case."""
@@ -90,6 +92,11 @@ def resource_of(target: JSON) -> str:
 def key_of(target: JSON) -> str:
     """Returns the same as `Target.key`."""
     return f"{resource_of(target)} {target['Deployment']}"
+
+
+def boundary_of_target(target: JSON) -> Boundary | None:
+    """Returns the same as `Target.boundary`."""
+    return boundary_of(str(target.get("Sku", "")), str(target.get("Region", "")))
 
 
 def _by_name(entries: tree.Tree) -> JSON:

@@ -27,10 +27,17 @@ def typed_command() -> list[str]:
     """Returns the start of a command as the user would type it."""
     if Path(sys.argv[0]).stem == "afclaude" and Path(sys.argv[0]).suffix in ("", ".exe"):
         return ["afclaude"]
-    return [Path(sys.executable).stem, str(own_path())]
+    name = Path(sys.executable).name
+    is_on_path = os.path.dirname(sys.executable) in os.get_exec_path()
+    return [name if is_on_path else sys.executable, str(own_path())]
 
 
 def build_stamp() -> list[int]:
     """Returns when this copy was written, and its size. An upgrade changes that."""
-    status = own_path().stat()
-    return [status.st_mtime_ns, status.st_size]
+    path = own_path()
+    paths = [path]
+    if path.name == "afclaude.py":  # in a clone, an upgrade may change any file but this one
+        paths += path.parent.glob("afclaude_*/**/*.py")
+    statuses = [each.stat() for each in paths]
+    written_at = max(status.st_mtime_ns for status in statuses)
+    return [written_at, sum(status.st_size for status in statuses)]
