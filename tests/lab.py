@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 import pytest
 from foundry import FakeAz, Foundry, Tunnel
-from wire import Gateway
+from wire import Answer, Gateway
 
 ROOT = Path(__file__).parent.parent
 # The interpreter that runs the product.
@@ -112,6 +112,7 @@ class Lab:
         self.home.mkdir()
         self.processes: list[subprocess.Popen] = []
         self.servers: list = []
+        self.service_port = 0  # until `save_settings` chooses one
         self.foundry = self.another_foundry()
         subscriptions = list(self.foundry.inventory.subscriptions.values())
         self.az = FakeAz(self.bin, subscriptions=subscriptions)
@@ -215,6 +216,22 @@ class Lab:
         path.write_text(json.dumps(config))
         return ["--config", str(path)]
 
+    def save_settings(self, deployment: str = "cedar", **more: object) -> None:
+        """Writes the user's own settings file, with one model and a free port for the service."""
+        self.service_port = self.service_port or free_port()
+        settings = {
+            "Endpoint": self.foundry.url,
+            "Models": {"main": deployment},
+            "AFClaude": {"Service": {"Port": self.service_port}},
+        }
+        self.data.mkdir(exist_ok=True)
+        (self.data / "config.json").write_text(json.dumps(settings | more))
+
+    def ask_service(self, prompt: str, token: str) -> Answer:
+        """Sends a Messages request to the service."""
+        service = Gateway(self.service_port, "main")
+        return service.post(prompt, headers={"authorization": f"Bearer {token}"})
+
     def another_foundry(self, tls: ssl.SSLContext | None = None) -> Foundry:
         """Starts one more simulated resource."""
         foundry = Foundry(tls or self.tls)
@@ -249,6 +266,8 @@ class Lab:
         """Ends every process and server that the lab started."""
         for process in self.processes:
             _kill_with_children(process)
+        if self.service_port and listening(self.service_port):
+            self.run("service", "stop")
         for server in self.servers:
             server.shutdown()
             server.server_close()

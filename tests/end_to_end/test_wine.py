@@ -13,8 +13,9 @@ from pathlib import Path
 
 import foundry.az
 import pytest
+import tomllib
 from foundry import Text, Turn
-from lab import ROOT, free_port, missing, program, said
+from lab import ROOT, free_port, listening, missing, program, said
 from wire import Gateway, text_of
 
 pytestmark = [
@@ -196,3 +197,56 @@ def test_the_proxy_of_the_operating_system(laptop, lab):
         assert proxy.targets
     finally:
         register("ProxyEnable", "REG_DWORD", "0")
+
+
+def output_of_a_start(lab, command, env):
+    """Runs a command that may start the service, and returns its output.
+
+    Wine hands its own stderr on to every process, so only the end of stdout can be waited for.
+    """
+    process = lab.start(command, env, **PIPES)
+    output = process.stdout.read()
+    assert process.wait(60) == 0, process.stderr.read1()
+    return output.decode().strip()
+
+
+def test_both_clients_connect_and_their_token_commands_start_the_service(laptop, lab):
+    def output_in_an_editor(*command):
+        """Runs a client's token command without the variables that `connect` saw."""
+        kept = ("WINEPREFIX", "WINEDEBUG", "WINEPATH", "HOME", "PATH", "LANG")
+        env = {name: value for name, value in laptop.env().items() if name in kept}
+        return output_of_a_start(lab, [program("wine"), *command], env)
+
+    port = lab.service_port = free_port()
+    variables = {
+        "AFClaude__Service__Port": str(port),
+        "CLAUDE_CONFIG_DIR": drive(lab.home),
+        "CODEX_HOME": drive(lab.home),
+    }
+    original = b"# mine\r\nmodel = 'mine'\r\n"
+    codex_file = lab.home / "config.toml"
+    codex_file.write_bytes(original)
+    try:
+        for client in ("claude-code", "codex"):
+            output_of_a_start(lab, [*laptop.command, "connect", client], laptop.env(**variables))
+        assert "has stopped" in said(laptop.run("service", "stop"))
+        assert not listening(port)
+
+        config = tomllib.loads(codex_file.read_text("utf-8"))
+        auth = config["model_providers"][config["model_provider"]]["auth"]
+        token = output_in_an_editor(auth["command"], *auth["args"])
+        assert text_of(lab.ask_service("hi", token).json) == "OK"
+        assert lab.ask_service("hi", "wrong").status == 401
+
+        # Python runs it as Node does, through cmd.exe.
+        helper = json.loads((lab.home / "settings.json").read_bytes())["apiKeyHelper"]
+        shell = "import subprocess, sys; subprocess.run(sys.argv[1], shell=True)"
+        assert output_in_an_editor(str(WINDOWS_PYTHON / "python.exe"), "-c", shell, helper) == token
+        (service,) = json.loads(laptop.run("status", "--json").stdout)
+        assert service["url"] == f"http://127.0.0.1:{port}"
+    finally:
+        laptop.run("service", "stop")
+    for client in ("claude-code", "codex"):
+        said(laptop.run("disconnect", client))
+    assert codex_file.read_bytes() == original
+    assert not (lab.home / "settings.json").exists()

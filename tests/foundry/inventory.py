@@ -28,8 +28,13 @@ class Inventory:
         deployments: dict[str, Deployment],
         owner: str = SUBSCRIPTION,
         tenant: str = TENANT,
+        location: str = "swedencentral",
+        skus: dict[str, str] | None = None,
     ) -> str:
-        """Adds a resource, beside a Speech resource that has no models, and returns its id."""
+        """Adds a resource, beside a Speech resource that has no models, and returns its id.
+
+        `skus` names the deployments whose SKU is not GlobalStandard.
+        """
         self.subscriptions[owner] = subscription(owner, tenant)
         resource = f"/subscriptions/{owner}/resourceGroups/ai/{_ACCOUNTS}/{name}"
         speech = {
@@ -42,12 +47,16 @@ class Inventory:
             "id": resource,
             "name": name,
             "kind": "AIServices",
-            "location": "swedencentral",
+            "location": location,
             "properties": {"endpoint": f"https://{name}.cognitiveservices.azure.com/"},
         }
         accounts = self.lists.setdefault(f"/subscriptions/{owner}/{_ACCOUNTS}", [])
         accounts.extend([speech, account])
-        self.lists[f"{resource}/deployments"] = [_listed(*each) for each in deployments.items()]
+        rows = []
+        for deployment_name, deployment in deployments.items():
+            sku = (skus or {}).get(deployment_name, "GlobalStandard")
+            rows.append(_listed(deployment_name, deployment, sku))
+        self.lists[f"{resource}/deployments"] = rows
         return resource
 
     def page(self, target: str, authorization: str) -> tuple[int, dict]:
@@ -72,11 +81,11 @@ class Inventory:
         return 200, {"value": [], "nextLink": f"https://management.azure.com{target}&page=2"}
 
 
-def _listed(name: str, deployment: Deployment) -> dict:
+def _listed(name: str, deployment: Deployment, sku: str) -> dict:
     quota = float(deployment.tokens_per_minute or 1e6)
     properties = {
         "model": {"format": deployment.format, "name": deployment.model, "version": "1"},
         "rateLimits": [{"key": "token", "count": quota, "renewalPeriod": 60.0}],
         "provisioningState": "Succeeded",
     }
-    return {"name": name, "properties": properties}
+    return {"name": name, "sku": {"name": sku}, "properties": properties}

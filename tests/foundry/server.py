@@ -93,6 +93,7 @@ class Foundry(ThreadingHTTPServer):
         self.seen: list[Seen] = []
         self.scripts: dict[str, list] = {}
         self.revoked: set[str] = set()
+        self.api_key: str | None = None  # accepted instead of a token
         self.denial: Refusal | None = None  # answers every data-plane request
         self.connections = 0
         self.gzip_errors = False
@@ -126,7 +127,15 @@ class Foundry(ThreadingHTTPServer):
             pass  # the client left, or does not trust the certificate
 
     def authorize(self, headers: dict[str, str]) -> None:
-        """Raises a Refusal if the token is not valid here, or if `denial` is set."""
+        """Raises a Refusal if the token or key is not valid here, or if `denial` is set.
+
+        The refusal of a key quotes it, as a careless gateway in front of Azure might.
+        """
+        if "api-key" in headers:
+            if headers["api-key"] == self.api_key:
+                return
+            message = f"Access denied due to invalid subscription key {headers['api-key']}."
+            raise front_door(401, "401", message)
         token = headers.get("authorization", "").removeprefix("Bearer ")
         claims = claims_of(token)
         audience = claims.get("aud", "").rstrip("/")

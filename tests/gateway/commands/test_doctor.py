@@ -1,5 +1,6 @@
 """afclaude doctor."""
 
+import asyncio
 import base64
 import json
 import re
@@ -9,6 +10,10 @@ import pytest
 from foundry import Call, Text, Thought, Turn
 from foundry.server import front_door
 from lab import said
+
+from afclaude_gateway.clients import claude_code, connections
+from afclaude_gateway.commands import client_checks
+from afclaude_translation.errors import GatewayError
 
 
 def test_doctor_walks_the_chain_and_gives_the_command_for_a_missing_role(lab, foundry):
@@ -40,6 +45,33 @@ def test_doctor_walks_the_chain_and_gives_the_command_for_a_missing_role(lab, fo
         f'--role "Cognitive Services User" --scope "{foundry.inventory.resource_id}"'
     )
     assert command in said(lab.run("doctor", **env), 1)
+
+
+def test_doctor_warns_of_a_hand_written_chain_that_leaves_its_boundary(lab, foundry):
+    cedar = {"cedar": foundry.deployments["cedar"]}
+    foundry.inventory.add("eu", cedar, skus={"cedar": "DataZoneStandard"})
+    foundry.inventory.add("india", cedar, location="southindia", skus={"cedar": "Standard"})
+    chain = [{"Endpoint": f"{name}.openai.azure.com"} for name in ("eu", "india")]
+    config = lab.configured({"Models": {"cedar": chain}})
+    done = lab.run(*config, "doctor", "--json", **lab.azure())
+    said(done)
+    (warning,) = [check for check in json.loads(done.stdout) if check["warning"]]
+    assert "EU data zone" in warning["detail"]
+    assert "southindia" in warning["detail"]
+
+
+def test_claude_codes_managed_settings_fail_only_its_users(tmp_path, monkeypatch):
+    managed = tmp_path / "managed-settings.json"
+    managed.write_text('{"env": {"CLAUDE_CODE_USE_BEDROCK": "1"}}')
+    monkeypatch.setattr(claude_code, "managed_files", lambda: [managed])
+    monkeypatch.setattr(connections, "connected_clients", lambda: ["codex"])
+    monkeypatch.setattr(claude_code, "find", lambda: None)
+    assert "Not installed" in asyncio.run(client_checks.find_claude())
+    assert "not installed" in asyncio.run(client_checks.check_claude_settings())
+
+    monkeypatch.setattr(claude_code, "find", lambda: "claude")
+    with pytest.raises(GatewayError, match="CLAUDE_CODE_USE_BEDROCK"):
+        asyncio.run(client_checks.check_claude_settings())
 
 
 def colour_of(image):

@@ -1,4 +1,4 @@
-"""afclaude mcp install."""
+"""afclaude mcp install and uninstall."""
 
 import json
 import subprocess
@@ -46,7 +46,23 @@ def test_install_keeps_the_rest_of_the_file_and_its_entry_works_with_a_short_pat
     path_without_az = lab.env()["PATH"].replace(str(lab.bin), "")
     env = lab.env(PATH=path_without_az) | entry["env"]
     process = started(lab, env, [entry["command"], *entry["args"]])
-    assert reply_to(process, CALL)["result"]["content"][0]["text"] == "OK"
+    answer = reply_to(process, CALL)["result"]
+    assert answer["content"][0]["text"] == "OK"
+    assert answer["structuredContent"]["model"] == "gpt-5.6-sol"
+
+
+def test_install_saves_no_key_and_uninstall_removes_only_its_own_entry(lab):
+    path = lab.home / ".claude.json"
+    theirs = {"theme": "dark", "mcpServers": {"other": {"command": "x"}}}
+    path.write_text(json.dumps(theirs))
+    key = "0123456789abcdef-key"
+    keyed = {"Foundry__Auth": "key", "Foundry__ApiKey": key}
+    assert "not saved" in said(lab.run("mcp", "install", "claude-code", deployment="d", **keyed))
+    assert "afclaude" in json.loads(path.read_bytes())["mcpServers"]
+    assert key not in path.read_text()
+    assert "Removed" in said(lab.run("mcp", "uninstall", "claude-code"))
+    assert "not registered" in said(lab.run("mcp", "uninstall", "claude-code"))
+    assert json.loads(path.read_bytes()) == theirs
 
 
 def test_install_saves_the_settings_in_force_and_keeps_what_the_user_added(lab):

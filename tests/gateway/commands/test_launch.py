@@ -1,13 +1,17 @@
 """launch and exec, with a stand-in for the child."""
 
+import argparse
 import json
 import os
 import signal
 import socket
 import subprocess
+import sys
 
 import pytest
 from lab import posix_only, said
+
+from afclaude_gateway.commands import child_gateway
 
 REPORT = "print(json.dumps([sys.argv[1:], dict(os.environ), json.load(open(sys.argv[2]))]))"
 ASK = """
@@ -87,6 +91,29 @@ def test_what_is_missing_is_named_before_the_child_starts(lab):
     lab.az.set(error="ERROR: Please run 'az login' to setup account.")
     assert "az login" in said(lab.run("launch", deployment="amber"), 1)
     assert not (lab.work / "started").exists()
+
+
+@pytest.mark.parametrize("argument", ["--bg", "--tmux=classic", "agents"])
+def test_a_session_that_would_outlive_launch_is_sent_to_connect(lab, argument):
+    lab.stand_in("claude", "open('started', 'w')")
+    told = said(lab.run("launch", argument, deployment="amber"), 1)
+    assert "afclaude connect claude-code" in told
+    assert not (lab.work / "started").exists()
+
+
+def test_the_resume_hint_names_the_same_python_and_the_same_files(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "executable", os.path.abspath("/elsewhere/python3.13"))
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    options = argparse.Namespace(home="folder", config="file")
+    child_gateway.tell_how_to_resume(options, ["launch", "--resume", "id"])
+    hint = capsys.readouterr().err
+    assert "/elsewhere/python3.13 " in hint
+    assert hint.endswith(" --home folder --config file launch --resume id\n")
+
+
+@pytest.mark.parametrize("command", ["launch", "exec"])
+def test_help_needs_no_settings(lab, command):
+    assert f"usage: afclaude {command}" in said(lab.run(command, "--help"))
 
 
 @posix_only

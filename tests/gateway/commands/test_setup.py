@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 from foundry import Deployment
@@ -17,13 +18,14 @@ def saved(lab):
     return json.loads((lab.data / "config.json").read_text())
 
 
-def at_a_terminal(lab, arguments, keys):
+def at_a_terminal(lab, arguments, keys, code=0, **variables):
     """Types each answer once its question is on the screen."""
     import pty
 
     ours, theirs = pty.openpty()
     command = [*lab.command, *arguments]
-    process = lab.start(command, lab.env(**lab.azure()), stdin=theirs, stdout=theirs, stderr=theirs)
+    env = lab.env(**lab.azure(), **variables)
+    process = lab.start(command, env, stdin=theirs, stdout=theirs, stderr=theirs)
     os.close(theirs)
     screen = b""
     for question, answer in keys:
@@ -31,7 +33,7 @@ def at_a_terminal(lab, arguments, keys):
         while question not in screen[asked_from:]:
             screen += os.read(ours, 4096)
         os.write(ours, answer)
-    assert process.wait(60) == 0
+    assert process.wait(60) == code
     os.close(ours)
     return screen.decode()
 
@@ -41,7 +43,7 @@ def test_setup_names_models_proposes_roles_and_lists_fallbacks(lab, foundry):
     said(lab.run("setup", "--yes", **lab.azure()))
     config = saved(lab)
     assert config["Roles"] == {"Default": "amber", "Sonnet": "amber", "Haiku": "basalt"}
-    assert list(config["Models"]) == [*foundry.deployments, "work"]
+    assert list(config["Models"]) == list(foundry.deployments)
     chain = config["Models"]["cedar"]
     assert [target["Deployment"] for target in chain] == ["cedar", "work"]
     assert [target["Tenant"] for target in chain] == [TENANT, TENANT]
@@ -50,6 +52,7 @@ def test_setup_names_models_proposes_roles_and_lists_fallbacks(lab, foundry):
     assert rows["delta"]["model"] == "gpt-5.3-codex"
     assert rows["delta"]["window"] == 272000
     assert rows["amber"]["route"] == "messages"
+    assert rows["cedar"]["boundary"] == "anywhere"
     table = lab.run("models").stdout
     assert max(len(line) for line in table.splitlines()) <= 80
 
@@ -81,7 +84,6 @@ def test_setup_keeps_the_users_own_settings(lab):
     config["Models"]["local"] = [{"Endpoint": "http://localhost:8080/v1", "Auth": "none"}]
     (lab.data / "config.json").write_text(json.dumps(config))
     said(lab.run("setup", "--yes", **azure))
-    config["Models"]["local"][0]["Deployment"] = "local"
     assert saved(lab) == config
 
 
@@ -100,6 +102,7 @@ def test_setup_again_loses_no_fallback_no_name_and_no_tenant_that_it_cannot_see(
     listed = foundry.inventory.lists[f"{foundry.inventory.resource_id}/deployments"]
     listed.pop()  # grove is deleted in Azure, so it alone may go
     del config["Models"]["grove"]
+    del config["Discovered"]["sim.services.ai.azure.com grove"]
     said(lab.run("setup", "--yes", **azure))
     assert saved(lab) == config
 
@@ -129,25 +132,71 @@ def test_setup_keeps_the_keys_of_another_host_from_the_new_targets(lab, name):
 def test_the_first_launch_needs_only_the_enter_key(lab, foundry):
     foundry.inventory.add("east", GPT | {"evil\x1b[2J": GPT["work"]})
     lab.stand_in("claude", "print('running', os.environ['ANTHROPIC_MODEL'])")
-    keys = [(b"[all]", b"9\n"), (b"[all]", b"\n"), (b"running amber", b"")]
+    keys = [(b"[all]", b"99\n"), (b"[all]", b"\n"), (b"running amber", b"")]
     screen = at_a_terminal(lab, ["launch"], keys)
-    assert "must be numbers from 1 to 2" in screen
+    assert "must be numbers from 1 to 8" in screen
     assert "\x1b" not in screen
 
 
 @posix_only
-def test_a_user_who_may_not_list_can_type(lab, foundry):
+def test_the_picker_shows_each_deployment_on_one_line_and_saves_only_after_a_yes(lab, foundry):
+    name = "gpt-for-the-research-team"
+    skus = {name: "DataZoneProvisionedManaged"}
+    foundry.inventory.add("paris", {name: GPT["work"]}, location="francecentral", skus=skus)
+    screen = at_a_terminal(lab, ["setup"], [(b"[all]", b"-1\n"), (b"Saved", b"")])
+    assert "paris (francecentral, Team 33)" in screen
+    assert "DataZoneProvisionedManaged, data processed: EU data zone" in screen
+    assert re.search(rf"8 +{name} +gpt-5.6-sol +1.0M +20\d\d-", screen)
+    before = saved(lab)
+    assert "amber" not in before["Models"]
+
+    keys = [(b"[those marked *]", b"all\n"), (b"Save?", b"n\n"), (b"Nothing was saved", b"")]
+    assert "Add the model amber" in at_a_terminal(lab, ["setup"], keys, code=1)
+    assert saved(lab) == before
+
+
+@posix_only
+def test_a_user_who_may_not_list_can_type_and_a_mistake_is_not_saved(lab, foundry):
     foundry.inventory.forbidden.update(foundry.inventory.subscriptions)
+    endpoint = (b"Endpoint:", b"sim.openai.azure.com\n")
+    tenant = (b"Tenant", b"\n")
+    keys = [endpoint, (b"Deployment:", b"cedra\n"), tenant, (b"Save it anyway?", b"\n")]
+    keys += [endpoint, (b"Deployment:", b"cedar\n"), tenant, (b"Saved", b"")]
+    assert "no deployment 'cedra'" in " ".join(at_a_terminal(lab, ["setup"], keys).split())
+    target = {"Endpoint": "https://sim.openai.azure.com", "Deployment": "cedar"}
+    assert saved(lab)["Models"] == {"cedar": [target | {"Model": "gpt-5.6-sol"}]}
+
+
+@posix_only
+@pytest.mark.parametrize("variables", [{"Foundry__Auth": "key"}, {"AFClaude__AzPath": "/absent"}])
+def test_a_user_with_only_a_key_can_type_it_unseen(lab, foundry, variables):
+    foundry.api_key = "0123456789abcdef-key"
     keys = [
         (b"Endpoint:", b"sim.openai.azure.com\n"),
         (b"Deployment:", b"cedar\n"),
-        (b"Tenant", b"\n"),
+        (b"(not shown):", f"{foundry.api_key}\n".encode()),
         (b"Saved", b""),
     ]
-    at_a_terminal(lab, ["setup"], keys)
-    assert saved(lab)["Models"] == {
-        "cedar": [{"Endpoint": "https://sim.openai.azure.com", "Deployment": "cedar"}]
-    }
+    assert foundry.api_key not in at_a_terminal(lab, ["setup"], keys, **variables)
+    assert saved(lab)["Models"]["cedar"][0]["ApiKey"] == foundry.api_key
+    assert lab.az.token_calls == []
+
+
+def test_with_nothing_deployed_the_command_is_printed_and_not_run(lab, foundry):
+    foundry.inventory.lists[f"{foundry.inventory.resource_id}/deployments"].clear()
+    told = said(lab.run("setup", "--yes", **lab.azure()), 1)
+    assert "az cognitiveservices account deployment create" in told
+    assert "--resource-group ai --name sim" in told
+    assert "cognitiveservices" not in (lab.bin / "az.calls").read_text()
+    assert not (lab.data / "config.json").exists()
+
+
+def test_what_saving_drops_is_named_and_kept_in_the_backup(lab):
+    text = '{"Endpoint": "unused.openai.azure.com"}  // a note'
+    lab.data.mkdir()
+    (lab.data / "config.json").write_text(text)
+    assert "Drop Endpoint, the comments." in said(lab.run("setup", "--yes", **lab.azure()))
+    assert (lab.data / "config.json.bak").read_text() == text
 
 
 @pytest.mark.parametrize(

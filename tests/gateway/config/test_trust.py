@@ -1,0 +1,97 @@
+"""The team's file, and where a key may go."""
+
+import json
+
+import pytest
+
+from afclaude_gateway.config import loader
+from afclaude_translation.errors import GatewayError
+
+ONE = "one.services.ai.azure.com"
+TWO = "two.services.ai.azure.com"
+TEAM = {"Endpoint": ONE, "Models": {"main": "theirs"}}
+KEYED = {"Foundry__Auth": "key", "Foundry__ApiKey": "key"}
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    """A repository. The current folder is two levels below it."""
+    repository = tmp_path / "repository"
+    (repository / ".git").mkdir(parents=True)
+    (repository / "a" / "b").mkdir(parents=True)
+    monkeypatch.chdir(repository / "a" / "b")
+    return repository
+
+
+def load(folder, written, is_named=False, **variables):
+    path = folder / "afclaude.config.json"
+    path.write_text(json.dumps(written))
+    named = str(path) if is_named else None
+    return loader.load(named, {"AFClaude__Home": str(folder / "home"), **variables})
+
+
+def test_the_file_in_the_root_is_found_from_below_and_one_above_the_root_is_not(root):
+    assert load(root.parent, TEAM).models == {}
+    assert load(root, TEAM).models["main"][0].deployment == "theirs"
+
+
+def test_a_teams_file_does_not_lift_the_users_budget(root):
+    (root / "home").mkdir()
+    (root / "home" / "config.json").write_text('{"AFClaude": {"Budget": {"DailyUsd": 5}}}')
+    assert load(root, TEAM).app.daily_budget_usd == 5
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [{"Auth": "none"}, {"ApiKey": "key"}, {"TokenCommand": ["run"]}, {"Endpoint": "other.example"}],
+    ids=str,
+)
+@pytest.mark.parametrize("is_in_a_target", [False, True])
+def test_a_teams_file_may_not_choose_the_sign_in_or_another_host(root, setting, is_in_a_target):
+    written = TEAM | ({"Models": {"main": [setting]}} if is_in_a_target else setting)
+    with pytest.raises(GatewayError, match="merely found"):
+        load(root, written)
+    assert list(load(root, written, is_named=True).models) == ["main"]
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        KEYED,
+        {"Foundry__Models__main__Auth": "key", "Foundry__Models__main__ApiKey": "key"},
+        {"Foundry__Models__main__0__ApiKey": "key", "Foundry__Auth": "key"},
+    ],
+)
+def test_a_key_goes_to_no_host_that_only_a_teams_file_names(root, variables):
+    with pytest.raises(GatewayError, match="not sent to a host"):
+        load(root, TEAM, **variables)
+    (target,) = load(root, TEAM, Foundry__Endpoint=ONE, **variables).targets
+    assert target.sign_in.api_key == "key"
+
+
+def test_a_key_is_not_inherited_by_a_target_on_another_resource(root):
+    written = {"Endpoint": ONE, "Models": {"main": ["d", {"Endpoint": TWO}]}}
+    with pytest.raises(GatewayError, match="would inherit"):
+        load(root, written, is_named=True, **KEYED)
+    written["Models"]["main"][1]["Auth"] = "az"
+    targets = load(root, written, is_named=True, **KEYED).targets
+    assert [target.sign_in.api_key for target in targets] == ["key", ""]
+
+
+def test_a_region_is_not_inherited_by_a_target_on_another_resource(root):
+    written = {"Endpoint": ONE, "Region": "eastus2", "Models": {"main": ["d", {"Endpoint": TWO}]}}
+    assert [target.region for target in load(root, written).targets] == ["eastus2", ""]
+
+
+@pytest.mark.parametrize(
+    "variables, told",
+    [
+        ({"Foundry__Auth": "key"}, "needs Foundry__ApiKey"),
+        ({"Foundry__Auth": "command"}, "needs Foundry__TokenCommand"),
+        ({"Foundry__TokenCommand": "azd auth token"}, "must be a list"),
+        (KEYED | {"Foundry__Endpoint": "http://localhost:1"}, "never sent over plain"),
+    ],
+)
+def test_a_sign_in_that_cannot_work_is_explained(root, variables, told):
+    with pytest.raises(GatewayError, match=told):
+        load(root, TEAM, is_named=True, **variables)

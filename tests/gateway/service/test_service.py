@@ -1,0 +1,139 @@
+"""The background gateway, through `token`, `service` and `status`."""
+
+import json
+import os
+import select
+import shutil
+import socket
+import stat
+import subprocess
+import threading
+
+import psutil
+import pytest
+from foundry import Text, Turn
+from lab import ROOT, WINDOWS, listening, said, wait_for
+from wire import Gateway, events_in, fold, text_of
+
+from afclaude_gateway.system import invocation
+
+
+@pytest.fixture(autouse=True)
+def _with_settings(lab):
+    lab.save_settings()
+
+
+def token_of(lab, **variables):
+    done = lab.run("token", **variables)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.strip()
+
+
+def running_ids(lab):
+    return [gateway["pid"] for gateway in json.loads(lab.run("status", "--json").stdout)]
+
+
+def deployment_that_answers(lab, token):
+    assert lab.ask_service("hi", token).status == 200
+    return lab.foundry.seen[-1].deployment
+
+
+def open_slow_stream(lab, token, gate):
+    service = Gateway(lab.service_port, "main")
+    prompt = lab.foundry.script(Turn(Text("a" * 200), gate=gate))
+    return service.open("/v1/messages", service.body(prompt, stream=True), {"x-api-key": token})
+
+
+def test_many_starts_give_one_service_whose_token_is_private_and_lasts(lab, foundry):
+    command = [*lab.command, "token"]
+    starts = [lab.start(command, lab.env(), stdout=subprocess.PIPE) for _ in range(5)]
+    (token,) = {start.communicate()[0].decode().strip() for start in starts}
+    assert [start.returncode for start in starts] == [0] * 5
+    (pid,) = running_ids(lab)
+
+    assert lab.ask_service("hi", "").status == 401
+    assert lab.ask_service("hi", token).status == 200
+    assert token not in str(foundry.seen[-1].headers)
+    assert Gateway(lab.service_port, "main").call("/service/stop", {}).status == 401
+    if not WINDOWS:
+        assert stat.S_IMODE((lab.data / "service" / "token").stat().st_mode) == 0o600
+
+    psutil.Process(pid).kill()
+    wait_for(lambda: not listening(lab.service_port))
+    assert token_of(lab) == token
+    assert lab.ask_service("hi", token).status == 200
+
+
+def test_another_program_on_the_port_is_given_nothing(lab):
+    token = token_of(lab)
+    (pid,) = running_ids(lab)
+    psutil.Process(pid).kill()  # which leaves its files behind
+    wait_for(lambda: not listening(lab.service_port))
+    with socket.create_server(("127.0.0.1", lab.service_port)) as other:
+        done = lab.run("token")
+        assert "not running" in said(lab.run("service", "stop"))
+        waiting, _, _ = select.select([other], [], [], 0)
+    assert str(lab.service_port) in said(done, 1)
+    assert token not in done.stdout + done.stderr
+    assert waiting == []
+
+
+def test_an_edit_cuts_no_stream_and_a_broken_one_changes_nothing(lab):
+    token = token_of(lab)
+    gate = threading.Event()
+    with open_slow_stream(lab, token, gate) as response:
+        lab.save_settings("flint")
+        assert deployment_that_answers(lab, token) == "flint"
+        gate.set()
+        assert text_of(fold(list(events_in(response)))) == "a" * 200
+    for broken in ("{", ""):
+        (lab.data / "config.json").write_text(broken)
+        assert deployment_that_answers(lab, token) == "flint"
+    lab.save_settings("amber")
+    assert deployment_that_answers(lab, token) == "amber"
+
+
+def test_an_upgrade_replaces_the_service_and_lets_a_stream_finish(lab):
+    archive = shutil.copy(lab.archive, lab.folder)
+    lab.command = [*lab.command[:-1], archive]
+    token = token_of(lab)
+    (old_pid,) = running_ids(lab)
+    gate = threading.Event()
+    with open_slow_stream(lab, token, gate) as response:
+        os.utime(archive, (1e9, 1e9))
+        assert token_of(lab) == token
+        (new_pid,) = running_ids(lab)
+        gate.set()
+        assert text_of(fold(list(events_in(response)))) == "a" * 200
+    assert new_pid != old_pid
+
+
+def test_an_upgrade_of_a_clone_is_seen_in_any_module(tmp_path, monkeypatch):
+    module = tmp_path / "afclaude_gateway" / "net" / "client.py"
+    module.parent.mkdir(parents=True)
+    module.write_text("old")
+    shutil.copy(ROOT / "afclaude.py", tmp_path)
+    monkeypatch.setattr(invocation, "own_path", lambda: tmp_path / "afclaude.py")
+    before = invocation.build_stamp()
+    module.write_text("newer")
+    assert invocation.build_stamp() != before
+
+
+def test_it_restarts_with_what_was_recorded_and_nothing_of_the_callers(lab):
+    lab.save_settings(Endpoint="sim.services.ai.azure.com")  # which only the proxy can reach
+    said(lab.run("service", "start", **lab.azure()))
+    assert "has stopped" in said(lab.run("service", "stop"))
+    assert running_ids(lab) == []
+
+    team = {"Endpoint": "team.services.ai.azure.com", "Deployment": "theirs"}
+    (lab.work / "afclaude.config.json").write_text(json.dumps(team))
+    editor = {"PATH": "", "SSL_CERT_FILE": None, "Foundry__Models__main": "flint"}
+    assert deployment_that_answers(lab, token_of(lab, **editor)) == "cedar"
+
+
+def test_the_file_in_the_current_folder_does_not_configure_it(lab):
+    team = {"Endpoint": "team.services.ai.azure.com", "Deployment": "theirs"}
+    (lab.work / "afclaude.config.json").write_text(json.dumps(team))
+    (lab.data / "config.json").write_text(json.dumps({"AFClaude__Service__Port": lab.service_port}))
+    assert "afclaude setup" in said(lab.run("token"), 1)
+    assert "afclaude setup" in said(lab.run("service", "start"), 1)

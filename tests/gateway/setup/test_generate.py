@@ -1,0 +1,205 @@
+"""From discovered deployments to models, chains and roles, on a first run and on later ones."""
+
+import copy
+import json
+import random
+from pathlib import Path
+
+import pytest
+
+from afclaude_gateway.azure import discovery, endpoint
+from afclaude_gateway.config import loader, sources
+from afclaude_gateway.config.settings import crossing_targets
+from afclaude_gateway.setup import generate
+from afclaude_gateway.setup.offers import offers_in
+from afclaude_gateway.setup.section import Section
+
+GPT = "gpt-5.6-sol"
+GLOBAL = "GlobalStandard"
+ZONE = "DataZoneStandard"
+PATH = Path("config.json")
+SUBSCRIPTION = discovery.Subscription(
+    "sub", "Team", "tenant", "", discovery._CLOUDS["AzureCloud"], True
+)
+
+
+def deployed(name, sku=GLOBAL, quota=500_000, model=GPT):
+    vendor = "Anthropic" if model.startswith("claude") else "OpenAI"
+    return discovery.Deployment(name, vendor, model, quota, sku)
+
+
+def resource(region, *deployments):
+    address = endpoint.parse(f"{region}.services.ai.azure.com")
+    return discovery.Resource("", region, region, SUBSCRIPTION, address, list(deployments))
+
+
+def sections_of(written):
+    return sources.parse_sections(PATH, json.dumps(written))
+
+
+def set_up(*resources, written=None, may_cross=False):
+    """Returns the file that `setup --yes` would write, and the changes that it would show."""
+    section = Section(sections_of(written or {})["foundry"].children())
+    offers = offers_in(list(resources))
+    searched = {each.endpoint.identity for each in resources}
+    chosen = generate.default_choice(section, offers)
+    changes = generate.update(section, generate.Search(searched, offers, chosen, may_cross))
+    return section.to_json(), changes
+
+
+def load(written):
+    return loader.build(sources.SettingsFile(PATH, False, sections_of(written)), {})
+
+
+def chains(written):
+    models = load(written).models
+    return {name: [target.deployment for target in models[name]] for name in models}
+
+
+def test_the_largest_deployment_leads_its_twins_and_batch_is_left_out():
+    sweden = resource(
+        "swedencentral",
+        deployed("test", quota=10_000),
+        deployed("batch", "GlobalBatch", 90_000_000),
+        deployed("live"),
+        deployed("pictures", model="gpt-image-1"),
+    )
+    written, _ = set_up(sweden)
+    assert chains(written) == {"live": ["live", "test"]}
+    assert written["Roles"] == {"Default": "live"}
+    assert [target.tokens_per_minute for target in load(written).targets] == [500_000, 10_000]
+
+
+def test_a_better_model_with_a_test_quota_gets_no_role():
+    claude = deployed("test", quota=10_000, model="claude-sonnet-5-6")
+    written, _ = set_up(resource("eastus2", claude, deployed("live")))
+    assert written["Roles"] == {"Default": "live"}
+
+
+def test_only_equally_priced_targets_are_balanced():
+    written, _ = set_up(
+        resource("eastus2", deployed("one"), deployed("zone", ZONE), deployed("tiny", quota=9000)),
+        resource("swedencentral", deployed("two")),
+    )
+    routing = {target.deployment: target.routing for target in load(written).models["one"]}
+    assert routing == {"one": "balanced", "two": "balanced", "tiny": "ordered", "zone": "ordered"}
+
+
+@pytest.mark.parametrize("is_added_later", [False, True])
+def test_provisioned_capacity_is_used_first(is_added_later):
+    by_use = [deployed("one"), deployed("two")]
+    earlier = set_up(resource("eastus2", *by_use))[0] if is_added_later else None
+    paid = deployed("paid", "GlobalProvisionedManaged", quota=0)
+    written, _ = set_up(resource("eastus2", *by_use, paid), written=earlier)
+    (targets,) = load(written).models.values()
+    assert [target.deployment for target in targets] == ["paid", "one", "two"]
+    assert targets[0].routing == "ordered"
+
+
+EUROPE = resource("swedencentral", deployed("eu", ZONE, 900_000), deployed("local", "Standard"))
+INDIA = resource("southindia", deployed("india", "Standard"))
+
+
+def test_a_chain_keeps_to_its_first_targets_boundary():
+    written, _ = set_up(EUROPE, INDIA, resource("eastus2", deployed("world")))
+    assert chains(written)["eu"] == ["eu", "local"]
+    assert chains(written)["local"] == ["local"]
+    assert chains(written)["india"] == ["india"]
+
+
+@pytest.mark.parametrize("is_asked_later", [False, True])
+def test_a_chain_crosses_a_boundary_when_the_user_asks(is_asked_later):
+    earlier = set_up(EUROPE, INDIA)[0] if is_asked_later else None
+    written, _ = set_up(EUROPE, INDIA, written=earlier, may_cross=True)
+    assert chains(written)["eu"] == ["eu", "local", "india"]
+    assert set_up(EUROPE, INDIA, written=written) == (written, [])
+
+
+def test_an_older_chain_that_crosses_a_boundary_is_kept_and_named():
+    chain = [
+        {"Endpoint": "swedencentral.openai.azure.com", "Deployment": "eu"},
+        {"Endpoint": "southindia.openai.azure.com", "Deployment": "india"},
+    ]
+    written, _ = set_up(EUROPE, INDIA, written={"Models": {"old": chain}})
+    assert chains(written)["old"][:2] == ["eu", "india"]
+    section = Section(sections_of(written)["foundry"].children())
+    assert generate.crossing_chains(section) == ["old"]
+
+
+def test_no_role_leaves_the_default_models_boundary():
+    sonnet = deployed("sonnet", ZONE, model="claude-sonnet-5-6")
+    haiku = deployed("haiku", model="claude-haiku-5-5")
+    written, _ = set_up(resource("swedencentral", sonnet, haiku))
+    assert written["Roles"] == {"Default": "sonnet", "Sonnet": "sonnet"}
+
+
+def random_resources(chance):
+    skus = [GLOBAL, ZONE, "Standard", "ProvisionedManaged", "DataZoneProvisionedManaged"]
+    resources = []
+    for region in ("swedencentral", "francecentral", "eastus2", "southindia"):
+        deployments = []
+        for name in chance.sample("abc", chance.randint(1, 3)):
+            quota = chance.choice([10_000, 400_000, 900_000])
+            deployments.append(deployed(name, chance.choice(skus), quota))
+        resources.append(resource(region, *deployments))
+    return resources
+
+
+def test_no_chain_crosses_a_boundary_however_azure_changes_between_runs():
+    for seed in range(30):
+        chance = random.Random(seed)
+        written = None
+        for _ in range(3):
+            resources = random_resources(chance)
+            written, _ = set_up(*resources, written=written)
+            settings = load(written)
+            for targets in settings.models.values():
+                assert crossing_targets(targets) == [], seed
+            offered = {offer.key for offer in offers_in(resources)}
+            assert {target.key for target in settings.targets} == offered, seed
+            assert set_up(*resources, written=written) == (written, []), seed
+
+
+def test_running_again_keeps_every_edit():
+    small = deployed("small", model="claude-haiku-5-5")
+    spare = deployed("spare", model="gpt-4o")
+    azure = resource("eastus2", deployed("one"), deployed("two"), deployed("three"), small, spare)
+    written, _ = set_up(azure)
+    one, two, _ = written["Models"].pop("one")
+    del one["Routing"]
+    written["Models"]["renamed"] = [two | {"Price": {"Input": 2}}, one | {"TokensPerMinute": 7}]
+    del written["Models"]["spare"]
+    written["Roles"] = {"Default": "renamed"}
+    assert set_up(azure, written=copy.deepcopy(written)) == (written, [])
+
+
+def test_running_again_follows_azure_and_names_each_change():
+    written, _ = set_up(resource("eastus2", deployed("one"), deployed("old", model="gpt-4o")))
+    azure = resource("eastus2", deployed("one", quota=800_000), deployed("two"))
+    written, changes = set_up(azure, written=written)
+    assert chains(written) == {"one": ["one", "two"]}
+    assert changes == [
+        "Remove old on eastus2 from old.",
+        "Remove the model old.",
+        "Set TokensPerMinute of one on eastus2 to 800000.",
+        "Add two on eastus2 to one, as a fallback.",
+    ]
+
+
+def test_a_chain_stays_balanced_when_its_first_target_is_deleted():
+    twins = [deployed("one"), deployed("two"), deployed("three")]
+    written, _ = set_up(resource("eastus2", *twins))
+    written, _ = set_up(resource("eastus2", *twins[1:]), written=written)
+    assert [target.routing for target in load(written).targets] == ["balanced", "balanced"]
+
+
+def test_a_resource_that_could_not_be_searched_keeps_its_targets():
+    written, _ = set_up(EUROPE, INDIA)
+    assert set_up(EUROPE, written=written) == (written, [])
+
+
+def test_a_key_at_the_top_of_the_file_stays_with_its_own_resource():
+    keyed = {"Endpoint": "mine.openai.azure.com", "Deployment": "d", "Auth": "key", "ApiKey": "k"}
+    written, _ = set_up(INDIA, written=keyed)
+    keys = {target.deployment: target.sign_in.api_key for target in load(written).targets}
+    assert keys == {"d": "k", "india": ""}
