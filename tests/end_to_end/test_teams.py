@@ -21,8 +21,8 @@ def nginx_as_documented(lab, copies):
     example = re.search(r"```nginx\n(.*?)```", page, re.S)[1]
     example = re.sub(r" *ssl_certificate.*\n", "", example)
     example = example.replace("443 ssl", f"127.0.0.1:{port}")
-    ports = {":5277": copies[0].port, ":5278": copies[1].port}
-    example = re.sub(r":527[78]", lambda found: f":{ports[found[0]]}", example)
+    ports = {":5277": copies[0].port, ":5279": copies[1].port}
+    example = re.sub(r":527[79]", lambda found: f":{ports[found[0]]}", example)
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     folders = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
     (lab.folder / "nginx.conf").write_text(
