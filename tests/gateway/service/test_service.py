@@ -15,7 +15,9 @@ from foundry import Text, Turn
 from lab import ROOT, WINDOWS, listening, said, wait_for
 from wire import Gateway, events_in, fold, text_of
 
-from afclaude_gateway.system import invocation
+from afclaude_gateway.service import control, state
+from afclaude_gateway.system import invocation, locks
+from afclaude_translation.errors import GatewayError
 
 
 @pytest.fixture(autouse=True)
@@ -62,6 +64,15 @@ def test_many_starts_give_one_service_whose_token_is_private_and_lasts(lab, foun
     wait_for(lambda: not listening(lab.service_port))
     assert token_of(lab) == token
     assert lab.ask_service("hi", token).status == 200
+
+
+def test_nothing_is_started_while_another_start_holds_the_lock(tmp_path, monkeypatch):
+    monkeypatch.setattr(state, "folder", lambda: tmp_path)
+    monkeypatch.setattr(control, "_START_SECONDS", 0)
+    monkeypatch.setattr(control, "_start", lambda startup: "started")
+    with locks.holding(tmp_path / "start.lock", 0), pytest.raises(GatewayError, match="lock"):
+        control.ensure_running()
+    assert control.ensure_running() == "started"
 
 
 def test_another_program_on_the_port_is_given_nothing(lab):
@@ -134,6 +145,5 @@ def test_it_restarts_with_what_was_recorded_and_nothing_of_the_callers(lab):
 def test_the_file_in_the_current_folder_does_not_configure_it(lab):
     team = {"Endpoint": "team.services.ai.azure.com", "Deployment": "theirs"}
     (lab.work / "afclaude.config.json").write_text(json.dumps(team))
-    (lab.data / "config.json").write_text(json.dumps({"AFClaude__Service__Port": lab.service_port}))
-    assert "afclaude setup" in said(lab.run("token"), 1)
-    assert "afclaude setup" in said(lab.run("service", "start"), 1)
+    assert "Models: main " in said(lab.run("connect", "claude-desktop"))
+    assert deployment_that_answers(lab, token_of(lab)) == "cedar"
