@@ -6,6 +6,7 @@ import sys
 if sys.version_info < (3, 9):  # noqa: UP036
     sys.exit("afclaude needs Python 3.9 or later, and this is " + sys.version.split()[0] + ".")
 
+import gc
 import io
 
 from afclaude_gateway.commands import quick
@@ -13,6 +14,7 @@ from afclaude_gateway.commands import quick
 
 def main() -> int:
     """Runs the command line, and returns the exit code."""
+    gc.set_threshold(20_000)  # one parsed request is thousands of objects, and holds no cycle
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a cp1252 console cannot show every name

@@ -80,6 +80,20 @@ def _check_nesting(value: JSON) -> None:
     raise MalformedJSONError(_TOO_DEEP)
 
 
+def keys_in(value: JSON) -> set[str]:
+    """Returns the keys of every object in a value, at any depth."""
+    keys: set[str] = set()
+    unvisited: list[Any] = [value]
+    while unvisited:
+        node = unvisited.pop()
+        if type(node) is dict:
+            keys.update(node)
+            unvisited += node.values()
+        elif type(node) is list:
+            unvisited += node
+    return keys
+
+
 def try_decode(data: bytes | str) -> JSON | None:
     """Returns the JSON object in the data, or None if it is anything else."""
     try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple, NoReturn, Protocol
 
 from .jsonutil import JSON, Output
@@ -120,10 +120,18 @@ class Finish(NamedTuple):
     explanation: str  # of a refusal
 
 
+class TextDelta(NamedTuple):
+    """All that an event did, if it only added text."""
+
+    field: str  # the key of the text in the event
+    text: str
+    add: Callable[[str], None]  # does what the same event would do with another text
+
+
 class ResponseWriter(Protocol):
     """Writes a response in a client's dialect. Blocks come one after another."""
 
-    events: list[Output]  # written and not yet taken
+    events: list[Output | bytes]  # written and not yet taken; bytes are a finished frame
 
     def start(self, block: StreamedBlock) -> None:
         """Begins a block."""
@@ -147,8 +155,8 @@ class ResponseParser(Protocol):
     decided: bool  # the outcome is known, so the rest is not worth a long wait
     model: str
 
-    def event(self, event: JSON) -> None:
-        """Reads one event of a stream."""
+    def event(self, event: JSON) -> TextDelta | None:
+        """Reads one event of a stream. It may say that the event only added text."""
 
     def end(self) -> None:
         """Reads the end of a stream."""

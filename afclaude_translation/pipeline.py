@@ -6,6 +6,7 @@ Nothing comes out before the first real output, so an early failure can still be
 from __future__ import annotations
 
 from . import limits, sse, usage
+from .delta_template import DeltaTemplate, template_of
 from .error_parsing import parse_error_body
 from .errors import BAD_UPSTREAM, GatewayError, bad_upstream_error, truncated_stream_error
 from .jsonutil import JSON, MalformedJSONError, decode, encode, get_object, get_string, require
@@ -108,13 +109,21 @@ class TranslatingPipeline(ResponsePipeline):
         self._sequencer = sequencer
         self._writer = writer
         self._has_written_end = False
+        self._template: DeltaTemplate | None = None  # of the last frame that was parsed
 
     def _read_frame(self, frame: bytes) -> None:
+        if self._template and (text := self._template.text_in(frame)):
+            self._template.add(text)
+        else:
+            self._parse_frame(frame)
+
+    def _parse_frame(self, frame: bytes) -> None:
+        self._template = None
         data = sse.data_of(frame)
         if data == b"[DONE]":
             self._read_end()
-        elif data:
-            self._parser.event(decode(data))
+        elif data and (delta := self._parser.event(decode(data))):
+            self._template = template_of(frame, delta)
         self.finished = self._sequencer.finished is not None
 
     def _read_end(self) -> None:

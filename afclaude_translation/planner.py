@@ -16,7 +16,16 @@ from .adjustments.experiment import Candidate
 from .apis import APIS, TRANSLATORS
 from .catalog import ModelLimits
 from .errors import GatewayError, bad_request_error
-from .jsonutil import JSON, MalformedJSONError, digest, encode, get_objects, optional, require
+from .jsonutil import (
+    JSON,
+    MalformedJSONError,
+    digest,
+    encode,
+    get_objects,
+    keys_in,
+    optional,
+    require,
+)
 from .model import BuildOptions, ClientRequest, NormalizedRequest, UpstreamRequest
 from .pipeline import ResponsePipeline, TranslatingPipeline
 from .responses import references
@@ -259,13 +268,20 @@ def _apply_adjustments(
     adjustments: Sequence[Adjustment],
     notes: list[str],
 ) -> UpstreamRequest:
+    keys: set[str] | None = None  # one walk spares those of adjustments that would find nothing
     for adjustment in adjustments:
         if not _is_allowed(adjustment, destination):
             continue
+        needed_key = actions.needed_key(adjustment)
+        if needed_key:
+            keys = keys or keys_in(upstream.body)
+            if needed_key not in keys:
+                continue
         adjusted = actions.apply(adjustment, upstream)
         if adjusted != upstream:
             notes.append(_describe(adjustment, upstream, adjusted))
             upstream = adjusted
+            keys = keys if needed_key else None
     return upstream
 
 

@@ -68,8 +68,10 @@ def data_of(frame: bytes) -> bytes:
     return b"\n".join(lines).strip()
 
 
-def encode_event(event: Mapping[str, object]) -> bytes:
+def encode_event(event: Mapping[str, object] | bytes) -> bytes:
     """Returns the frame for an event, which is named after its `type` if it has one."""
+    if isinstance(event, bytes):
+        return event
     name = event.get("type")
     if isinstance(name, str):
         return b"event: %s\ndata: %s\n\n" % (name.encode(), encode(event))

@@ -13,6 +13,7 @@ from afclaude_translation.errors import GatewayError
 from ..azure.tokens import credential_for
 from ..config import loader
 from ..config.settings import Settings
+from ..net import tls
 from ..system import files, log, tasks, terminal
 from . import arguments
 
@@ -64,11 +65,15 @@ async def _run_module(module_name: str, options: argparse.Namespace) -> int:
 
 
 async def _load_settings_and_start_az(options: argparse.Namespace) -> Settings:
-    """az then runs while the gateway is imported. With no model, a user first gets the picker."""
+    """az runs, and certificates load, while the gateway is imported.
+
+    With no model, a user first gets the picker.
+    """
     settings = loader.load(options.config)
     if not settings.models and terminal.is_interactive():
         await _run_module("setup", options)
         settings = loader.load(options.config)
+    tls.start_loading(settings.app.strict_tls)
     target = settings.models[settings.resolve("")][0]
     credential_for(target.sign_in, target.endpoint.identity).prefetch()
     await asyncio.sleep(0)

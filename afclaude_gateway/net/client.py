@@ -92,9 +92,7 @@ class Client:
 
     def __init__(self, strict_tls: bool) -> None:
         self._pool = ConnectionPool()
-        # Loading the authorities takes some 30 ms, which can pass while az runs.
-        loop = asyncio.get_running_loop()
-        self._tls_context = loop.run_in_executor(None, tls.create_context, strict_tls)
+        self._tls_context = asyncio.wrap_future(tls.start_loading(strict_tls))
 
     async def send(
         self,

@@ -23,6 +23,7 @@ _STATUS_LINE = re.compile(r"HTTP/1\.([01]) ([1-5][0-9][0-9])(?: [\t -~\x80-\xff]
 _HEADER_LINE = re.compile(rf"({TOKEN}):([\t -~\x80-\xff]*)")
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
 _CHUNK_SIZE_LINE = re.compile(rb"([0-9a-fA-F]{1,16})[ \t]*(?:;[\t -~\x80-\xff]*)?\r\n")
+_PLAIN_SIZE_LINE = re.compile(rb"([1-9a-fA-F][0-9a-fA-F]{0,4})\r\n")
 _UNREPEATABLE_HEADERS = ("host", "content-length", "transfer-encoding")
 _MAX_CHUNK_SIZE_LINE = 1024
 
@@ -188,8 +189,9 @@ class Parser:
 
     def _take_chunks(self) -> bytes:
         buffer = self.buffer
-        position = 0
-        pieces = []
+        pieces: list[bytearray] = []
+        is_between_chunks = not self._is_in_chunk and self._trailer_bytes is None
+        position = _take_whole_chunks(buffer, pieces) if is_between_chunks else 0
         while position < len(buffer) and self._trailer_bytes is None:
             if not self._is_in_chunk:
                 line = _CHUNK_SIZE_LINE.match(buffer, position, position + _MAX_CHUNK_SIZE_LINE)
@@ -248,6 +250,19 @@ class Parser:
         if decompressor.unused_data:
             raise _protocol_error("something follows the end of the gzip body")
         return data
+
+
+def _take_whole_chunks(buffer: bytearray, pieces: list[bytearray]) -> int:
+    """The fast path for chunks that have arrived whole. Returns where the last of them ends."""
+    position = 0
+    while line := _PLAIN_SIZE_LINE.match(buffer, position):
+        start = line.end()
+        end = start + int(line[1], 16)
+        if buffer[end : end + 2] != b"\r\n":
+            break
+        pieces.append(buffer[start:end])
+        position = end + 2
+    return position
 
 
 def _parse_headers(lines: list[str]) -> dict[str, str]:

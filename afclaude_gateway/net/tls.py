@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import os
 import ssl
 import sys
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from afclaude_translation.errors import GatewayError
 
@@ -15,6 +17,12 @@ CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_E
 # OpenSSL's X509_V_ERR codes.
 _STRICT_ONLY_CODES = range(78, 95)  # from the checks that VERIFY_X509_STRICT adds
 _WRONG_NAME_CODES = (62, 64)
+
+
+@functools.cache
+def start_loading(strict: bool) -> Future[ssl.SSLContext]:
+    """Makes this process's context in a thread. That takes up to 100 ms, which can pass unseen."""
+    return ThreadPoolExecutor(1).submit(create_context, strict)
 
 
 def create_context(strict: bool) -> ssl.SSLContext:

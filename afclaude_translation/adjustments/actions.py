@@ -42,6 +42,19 @@ def changes(adjustments: Sequence[Adjustment], request: UpstreamRequest) -> bool
     return any(apply(adjustment, request) != request for adjustment in adjustments)
 
 
+def needed_key(adjustment: Adjustment) -> str:
+    """Returns the one key that an adjustment searches a whole list for, or "" for other kinds.
+
+    Such an adjustment changes nothing in a request that lacks the key, and never adds a key.
+    """
+    if adjustment.action == "schema_keyword":
+        return adjustment.subject
+    if adjustment.action not in ("drop", "shorten") or "*" not in adjustment.subject:
+        return ""
+    key = adjustment.subject.rpartition(".")[2]
+    return "" if key.startswith("*") or key == "defer_loading" else key
+
+
 def is_valid(adjustment: Adjustment) -> bool:
     """Returns whether an adjustment that was read from a file can be applied."""
     if adjustment.action not in _ACTIONS:

@@ -197,7 +197,7 @@ class ResponseWriter:
     def __init__(
         self, request: ClientRequest, free_form_names: set[str], memory: ReasoningMemory
     ) -> None:
-        self.events: list[Output] = []
+        self.events: list[Output | bytes] = []
         self._memory = memory
         self._free_form_names = free_form_names
         self._chunk_fields: Output = {

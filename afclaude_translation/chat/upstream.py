@@ -20,7 +20,7 @@ from ..jsonutil import (
     to_text,
     try_decode,
 )
-from ..model import BuildOptions, NormalizedRequest, assert_never
+from ..model import BuildOptions, NormalizedRequest, TextDelta, assert_never
 from ..sequencer import PendingBlock, Sequencer
 from ..signatures import decode_signature, encode_signature
 from ..think_tags import ThinkTagSplitter
@@ -214,10 +214,11 @@ class ResponseParser:
         self.decided = False
         self.model = ""
 
-    def event(self, event: JSON) -> None:
+    def event(self, event: JSON) -> TextDelta | None:
         if event.get("error"):
             raise parse_error_body(event)
-        for choice in get_objects(event, "choices"):
+        choices = get_objects(event, "choices")
+        for choice in choices:
             self._read_delta(get_object(choice, "delta"))
             if choice.get("finish_reason"):
                 self._read_finish_reason(choice)
@@ -225,6 +226,9 @@ class ResponseParser:
         if event.get("usage"):
             self._usage = usage.from_openai(get_object(event, "usage"))
             self.decided = self._reason is not None
+        elif len(choices) == 1 and not choices[0].get("finish_reason"):
+            return self._as_text_delta(get_object(choices[0], "delta"))
+        return None
 
     def end(self) -> None:
         # Usage, and the result of Azure's asynchronous filter, come after the finish reason.
@@ -272,6 +276,14 @@ class ResponseParser:
         if delta.get("tool_calls"):
             for fragment in get_objects(delta, "tool_calls"):
                 self._add_to_call(fragment)
+
+    def _as_text_delta(self, delta: JSON) -> TextDelta | None:
+        fields = [field for field, value in delta.items() if value and field != "role"]
+        if fields == ["content"] and isinstance(delta["content"], str):
+            return TextDelta("content", delta["content"], self._add_text)
+        if fields == ["reasoning_content"]:
+            return TextDelta("reasoning_content", delta["reasoning_content"], self._add_thinking)
+        return None
 
     def _add_thinking(self, text: str) -> None:
         if not text:

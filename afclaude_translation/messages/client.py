@@ -12,6 +12,7 @@ from ..jsonutil import (
     MalformedJSONError,
     Output,
     drop_none,
+    encode,
     get_object,
     get_objects,
     get_parts,
@@ -47,6 +48,15 @@ _BLOCKS_SHOWN_AS_JSON = (
     "mcp_tool_use",
     "tool_addition",
     "tool_removal",
+)
+# Deltas are most of a stream, so their frames are filled in and not encoded each time.
+_DELTA_START = b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,'
+_DELTA_FRAMES = {
+    "text": _DELTA_START + b'"delta":{"type":"text_delta","text":%s}}\n\n',
+    "thinking": _DELTA_START + b'"delta":{"type":"thinking_delta","thinking":%s}}\n\n',
+}
+_ARGUMENTS_DELTA_FRAME = (
+    _DELTA_START + b'"delta":{"type":"input_json_delta","partial_json":%s}}\n\n'
 )
 
 
@@ -276,7 +286,7 @@ class ResponseWriter:
     """Writes a Messages response. See `model.ResponseWriter`."""
 
     def __init__(self, request: ClientRequest) -> None:
-        self.events: list[Output] = []
+        self.events: list[Output | bytes] = []
         self._has_started = False
         self._index = 0
         self._searches = 0
@@ -299,13 +309,8 @@ class ResponseWriter:
         self._emit({"type": "content_block_start", "index": self._index, "content_block": empty})
 
     def delta(self, block: StreamedBlock, text: str) -> None:
-        if block["type"] == "text":
-            delta = {"type": "text_delta", "text": text}
-        elif block["type"] == "thinking":
-            delta = {"type": "thinking_delta", "thinking": text}
-        else:
-            delta = {"type": "input_json_delta", "partial_json": text}
-        self.events.append({"type": "content_block_delta", "index": self._index, "delta": delta})
+        frame = _DELTA_FRAMES.get(block["type"], _ARGUMENTS_DELTA_FRAME)
+        self.events.append(frame % (self._index, encode(text)))
 
     def stop(self, block: StreamedBlock, text: str, is_cut_off: bool) -> None:
         if block["type"] == "thinking":

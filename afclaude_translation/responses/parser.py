@@ -19,7 +19,7 @@ from ..jsonutil import (
     require,
     to_text,
 )
-from ..model import NormalizedRequest
+from ..model import NormalizedRequest, TextDelta
 from ..sequencer import PendingBlock, Sequencer
 from ..signatures import encode_signature
 from ..think_tags import ThinkTagSplitter
@@ -71,11 +71,11 @@ class ResponseParser:
         self.decided = False
         self.model = ""
 
-    def event(self, event: JSON) -> None:
+    def event(self, event: JSON) -> TextDelta | None:
         kind = get_string(event, "type")
         if kind in _DELTA_EVENTS:
-            self._read_delta(event)
-        elif kind == "response.output_item.added":
+            return self._read_delta(event)
+        if kind == "response.output_item.added":
             self._find_or_open(event, get_object(event, "item"))
         elif kind == "response.output_item.done":
             self._complete(event, get_object(event, "item"))
@@ -88,6 +88,7 @@ class ResponseParser:
             raise error
         elif kind == "response.failed":
             self.decided = True
+        return None
 
     def end(self) -> None:
         raise truncated_stream_error()
@@ -98,14 +99,16 @@ class ResponseParser:
             raise truncated_stream_error()
         self._finish(body)
 
-    def _read_delta(self, event: JSON) -> None:
+    def _read_delta(self, event: JSON) -> TextDelta | None:
         output = self._find(event, get_string(event, "item_id"))
         if output is None:
-            return
+            return None
         if "summary_index" in event and event["summary_index"] != output.summary_index:
             output.summary_index = event["summary_index"]
             output.add("\n\n")
-        output.add(get_string(event, "delta"))
+        text = get_string(event, "delta")
+        output.add(text)
+        return TextDelta("delta", text, output.add)
 
     def _find(self, event: JSON, item_id: str) -> _OutputItem | None:
         output = self._items.get(item_id)

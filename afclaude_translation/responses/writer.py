@@ -31,7 +31,7 @@ class ResponseWriter:
     """Writes a Responses response. See `model.ResponseWriter`."""
 
     def __init__(self, request: ClientRequest, original_tools: dict[str, OriginalTool]) -> None:
-        self.events: list[Output] = []
+        self.events: list[Output | bytes] = []
         self._request = request
         self._original_tools = original_tools
         self._sequence_number = 0

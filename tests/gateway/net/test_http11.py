@@ -2,12 +2,14 @@
 
 import gzip
 from typing import NamedTuple
+from unittest import mock
 
 import h11
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from afclaude_gateway.net import http11
 from afclaude_gateway.net.http11 import Parser, encode_head
 from afclaude_translation import limits
 from afclaude_translation.errors import GatewayError
@@ -156,6 +158,23 @@ def test_blank_lines_before_a_request_are_skipped_however_they_arrive(step):
     read = ours(b"\r\n\r\n" + START + b"\r\n", step)
     assert read.method == "POST"
     assert read.target == "/"
+
+
+@given(message=exchanges(False), edits=st.lists(EDITS, max_size=2), step=st.integers(1, 200))
+def test_the_fast_path_for_whole_chunks_agrees_with_the_general_one(message, edits, step):
+    for at, removed, inserted in edits:
+        at = len(message) - at % min(len(message), 60)  # in the body
+        message = message[:at] + inserted + message[at + removed :]
+
+    def outcome():
+        try:
+            return ours(message, step, requests=False)
+        except GatewayError as error:
+            return error.message
+
+    with mock.patch.object(http11, "_take_whole_chunks", return_value=0):
+        expected = outcome()
+    assert outcome() == expected
 
 
 def test_a_header_value_cannot_start_another_header():
