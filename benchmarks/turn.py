@@ -1,6 +1,6 @@
-"""One Claude Code turn through each gateway: a 160 KB request with 25 tools, answered by 300 text deltas over TLS.
+"""One Claude Code turn through each gateway: 160 KB with 25 tools, and 300 text deltas over TLS.
 
-start   process start to the end of the first reply, ms (median of 3)
+start   process start to the end of the first reply, ms (median of 5)
 first   request sent to first text delta, ms (median)
 turn    the whole turn with no pause between deltas, ms (median)
 x10     the same with ten times the request and ten times the deltas, ms (median)
@@ -14,277 +14,162 @@ from __future__ import annotations
 import argparse
 import asyncio
 import json
-import os
-import signal
-import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
+import gateways
 import psutil
-import trustme
-from foundry import FakeAz
-from foundry.az import make_token, subscription
-from foundry.model import SUBSCRIPTION, TENANT
-from lab import PYTHON, ROOT, free_port, listening
+from gateways import MODELS, Setup
+from lab import free_port, listening
 
-HERE, PEERS = Path(__file__).parent, Path(os.environ.get("AFCLAUDE_PEERS", ROOT / ".tools"))
-UPSTREAM, PORT = free_port(), free_port()
-MODELS = {"anthropic": "claude-sonnet-4-6", "responses": "gpt-5.3-codex", "chat": "gpt-4.1"}
+COLUMNS = ("start", "first", "turn", "x10", "cpu", "rate", "memory")
 TEXT = 'def step(state):\n    """Advance by one – and say so."""\n    return state["count"] + 1\n'
+DELTAS = 300
 
 
-def request(route: str, scale: int = 1, gap: int = 0) -> bytes:
-    fields = {f"field{n}": {"type": "string", "description": TEXT} for n in range(6)}
-    tools = [
-        {
-            "name": f"tool{n}",
-            "description": TEXT * 12,
-            "input_schema": {"type": "object", "properties": fields, "required": ["field0"]},
-        }
-        for n in range(25)
-    ]
-    history = [{"role": "user", "content": f"deltas={300 * scale} gap={gap}"}]
-    for n in range(30 if scale == 1 else 46 * scale):
-        call = {
-            "type": "tool_use",
-            "id": f"toolu_{n}",
-            "name": "tool0",
-            "input": {"field0": "a.py"},
-        }
-        history.append(
-            {"role": "assistant", "content": [{"type": "text", "text": "Reading."}, call]}
-        )
-        history.append(
-            {
-                "role": "user",
-                "content": [
-                    {"type": "tool_result", "tool_use_id": call["id"], "content": TEXT * 30}
-                ],
-            }
-        )
+def build_request(setup: Setup, scale: int = 1, gap_ms: int = 0) -> bytes:
+    """Returns a request. Its first message tells the upstream how to answer."""
+    fields = {f"field{number}": {"type": "string", "description": TEXT} for number in range(6)}
+    schema = {"type": "object", "properties": fields, "required": ["field0"]}
+    tool = {"description": TEXT * 12, "input_schema": schema}
+    history = [{"role": "user", "content": f"deltas={DELTAS * scale} gap={gap_ms}"}]
+    rounds = 30 if scale == 1 else 46 * scale  # the tools and the system prompt do not grow
+    for number in range(rounds):
+        call_id = f"toolu_{number}"
+        said = {"type": "text", "text": "Reading."}
+        call = {"type": "tool_use", "id": call_id, "name": "tool0", "input": {"field0": "a.py"}}
+        result = {"type": "tool_result", "tool_use_id": call_id, "content": TEXT * 30}
+        history.append({"role": "assistant", "content": [said, call]})
+        history.append({"role": "user", "content": [result]})
     body = {
-        "model": MODELS[route],
+        "model": setup.model,
         "max_tokens": 32000,
         "stream": True,
         "system": [{"type": "text", "text": TEXT * 100}],
-        "tools": tools,
+        "tools": [{"name": f"tool{number}", **tool} for number in range(25)],
         "messages": history,
     }
     data = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
-    head = f"POST /v1/messages HTTP/1.1\r\nhost: 127.0.0.1:{PORT}\r\ncontent-type: application/json\r\n"
-    return (
-        f"{head}anthropic-version: 2023-06-01\r\ncontent-length: {len(data)}\r\n\r\n".encode()
-        + data
+    head = (
+        "POST /v1/messages HTTP/1.1\r\n"
+        f"host: 127.0.0.1:{setup.port}\r\n"
+        "content-type: application/json\r\n"
+        "anthropic-version: 2023-06-01\r\n"
+        "x-claude-code-session-id: 7d444840-9dc0-41d1-b245-5ffdce74fad2\r\n"
+        f"content-length: {len(data)}\r\n\r\n"
     )
+    return head.encode() + data
 
 
-def command(name: str, route: str, home: Path) -> tuple[list, dict[str, str]]:
-    model, url, token = (
-        MODELS[route],
-        f"https://localhost:{UPSTREAM}",
-        make_token("https://ai.azure.com", TENANT, 86400),
-    )
-    if name == "floor":
-        return [PYTHON, "-S", HERE / "floor.py", str(PORT), str(UPSTREAM)], {}
-    if name == "afclaude":
-        settings = {
-            "Foundry__Endpoint": url,
-            "Foundry__Deployment": model,
-            "Foundry__Api": route,
-            "AFClaude__Home": str(home / "afclaude"),
-        }
-        return [PYTHON, "-S", home / "afclaude.pyz", "--http", "--port", str(PORT)], settings
-    if name == "litellm":
-        prefix = {"anthropic": "azure_ai/", "responses": "azure/responses/", "chat": "azure/"}[
-            route
-        ]
-        target = {
-            "model": prefix + model,
-            "api_base": url + "/anthropic" * (route == "anthropic"),
-            "azure_ad_token": token,
-            "api_version": "2025-04-01-preview",
-        }
-        (home / "litellm.yaml").write_text(
-            json.dumps(
-                {
-                    "model_list": [{"model_name": model, "litellm_params": target}],
-                    "litellm_settings": {"drop_params": True},
-                }
-            )
-        )
-        switches = (
-            "LOCAL_MODEL_COST_MAP",
-            "LOCAL_ANTHROPIC_BETA_HEADERS",
-            "DANGEROUSLY_PERMIT_WEAK_OR_UNSET_MASTER_KEY",
-        )
-        offline = {f"LITELLM_{name}": "true" for name in switches}
-        return [
-            PEERS / "litellm/bin/litellm",
-            "--config",
-            home / "litellm.yaml",
-            "--host",
-            "127.0.0.1",
-            "--port",
-            str(PORT),
-        ], offline
-    path, use = {
-        "anthropic": ("anthropic/v1/messages", ["Anthropic"]),
-        "responses": ("openai/v1/responses", ["openai-responses"]),
-        "chat": ("openai/v1/chat/completions", []),
-    }[route]
-    provider = {
-        "name": "p",
-        "api_base_url": f"{url}/{path}",
-        "api_key": token,
-        "models": [model],
-        "transformer": {"use": use},
-    }
-    (home / ".claude-code-router").mkdir(exist_ok=True)
-    (home / ".claude-code-router/config.json").write_text(
-        json.dumps(
-            {
-                "LOG": False,
-                "PORT": PORT,
-                "Providers": [provider],
-                "Router": {"default": f"p,{model}"},
-            }
-        )
-    )
-    return [
-        "node",
-        PEERS / "ccr/node_modules/@musistudio/claude-code-router/dist/cli.js",
-        "start",
-    ], {}
+def milliseconds_since(started_at: float) -> float:
+    return (time.perf_counter() - started_at) * 1000
 
 
-def resources(pid: int) -> tuple[float, float]:
-    """CPU milliseconds and resident megabytes of a process and its children."""
-    family = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
-    return sum(sum(each.cpu_times()[:2]) for each in family) * 1000, sum(
-        each.memory_info().rss for each in family
-    ) / 1e6
-
-
-async def turns(data: bytes, count: int, deltas: int = 300) -> list[tuple[float, float]]:
-    """Milliseconds to the first delta and to the end, for each turn on one connection. Every word must arrive."""
-    reader, writer = await asyncio.open_connection("127.0.0.1", PORT, limit=2**22)
+async def take_turns(
+    port: int, request: bytes, count: int, deltas: int = DELTAS
+) -> list[tuple[float, float]]:
+    """Returns each turn's milliseconds to the first delta and to the end. No word may be lost."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", port, limit=2**22)
     times = []
     for _ in range(count):
-        reply, first, started = bytearray(), 0.0, time.perf_counter()
-        writer.write(data)
+        reply = bytearray()
+        first = 0.0
+        started_at = time.perf_counter()
+        writer.write(request)
         while not reply.endswith(b"\r\n0\r\n\r\n"):
-            reply += (piece := await asyncio.wait_for(reader.read(2**18), 120))
+            piece = await asyncio.wait_for(reader.read(2**18), 120)
+            reply += piece
             assert piece and reply.startswith(b"HTTP/1.1 200"), bytes(reply[:600])
-            first = first or (b"text_delta" in reply and time.perf_counter())
-        times.append(((first - started) * 1000, (time.perf_counter() - started) * 1000))
+            if not first and b"text_delta" in reply:
+                first = milliseconds_since(started_at)
+        times.append((first, milliseconds_since(started_at)))
         assert reply.count(b"word") >= deltas and b"message_stop" in reply, bytes(reply[-600:])
     writer.close()
     return times
 
 
-def wait_for(port: int, process: subprocess.Popen) -> None:
+def with_children(process: subprocess.Popen) -> list[psutil.Process]:
+    parent = psutil.Process(process.pid)
+    return [parent, *parent.children(recursive=True)]
+
+
+def cpu_milliseconds(process: subprocess.Popen) -> float:
+    times = [member.cpu_times() for member in with_children(process)]
+    return sum(each.user + each.system for each in times) * 1000
+
+
+def wait_until_listening(port: int, process: subprocess.Popen) -> None:
     while not listening(port):
         assert process.poll() is None, f"{process.args} ended"
         time.sleep(0.005)
 
 
-def stop(process: subprocess.Popen) -> None:
-    os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
+async def measure_start(name: str, setup: Setup) -> float:
+    request = build_request(setup)
+    started_at = time.perf_counter()
+    with gateways.running(name, setup) as process:
+        wait_until_listening(setup.port, process)
+        await take_turns(setup.port, request, 1)
+        return milliseconds_since(started_at)
 
 
-async def measure(name: str, route: str, home: Path, env: dict[str, str]) -> dict[str, float]:
-    arguments, extra = command(name, route, home)
-    usual, starts = request(route), []
-    for remaining in (2, 1, 0):
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            arguments,
-            env=env | extra,
-            cwd=home,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-        try:
-            wait_for(PORT, process)
-            await turns(usual, 1)
-            starts.append((time.perf_counter() - started) * 1000)
-            if remaining:
+async def measure(name: str, setup: Setup) -> dict[str, float]:
+    """Returns one gateway's figures on one route."""
+    port = setup.port
+    usual = build_request(setup)
+    row = {"start": median([await measure_start(name, setup) for _ in range(5)])}
+    with gateways.running(name, setup) as process:
+        wait_until_listening(port, process)
+        await take_turns(port, usual, 6)  # to warm up
+        times = await take_turns(port, usual, 40)
+        row["first"] = median(first for first, _ in times)
+        row["turn"] = median(whole for _, whole in times)
+
+        times = await take_turns(port, build_request(setup, scale=10), 5, 10 * DELTAS)
+        row["x10"] = median(whole for _, whole in times)
+
+        cpu_before = cpu_milliseconds(process)
+        await take_turns(port, build_request(setup, gap_ms=1), 10)
+        row["cpu"] = (cpu_milliseconds(process) - cpu_before) / 10
+
+        started_at = time.perf_counter()
+        await asyncio.gather(*(take_turns(port, usual, 3) for _ in range(32)))
+        row["rate"] = 3 * 32 / (time.perf_counter() - started_at)
+        row["memory"] = sum(each.memory_info().rss for each in with_children(process)) / 1e6
+    return row
+
+
+def print_table(names: list[str], home: Path, upstream_port: int) -> None:
+    print(" " * 21 + "".join(f"{column:>9}" for column in COLUMNS))
+    for route in MODELS:
+        for name in names:
+            if name == "floor" and route != "anthropic":  # it cannot translate
                 continue
-            first, turn = map(statistics.median, zip(*(await turns(usual, 45))[5:]))
-            large = statistics.median(
-                whole for _, whole in await turns(request(route, scale=10), 5, 3000)
-            )
-            before = resources(process.pid)[0]
-            await turns(request(route, gap=1), 10)
-            cpu, started = (resources(process.pid)[0] - before) / 10, time.perf_counter()
-            await asyncio.gather(*(turns(usual, 3) for _ in range(32)))
-            rate = 96 / (time.perf_counter() - started)
-            return {
-                "start": statistics.median(starts),
-                "first": first,
-                "turn": turn,
-                "x10": large,
-                "cpu": cpu,
-                "rate": rate,
-                "memory": resources(process.pid)[1],
-            }
-        finally:
-            stop(process)
+            setup = Setup(home, route, free_port(), {f"https://localhost:{upstream_port}": None})
+            row = asyncio.run(measure(name, setup))
+            figures = "".join(f"{row[column]:9.1f}" for column in COLUMNS)
+            print(f"{route:10}{name:11}{figures}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("gateways", nargs="+", choices=["afclaude", "floor", "ccr", "litellm"])
+    parser.add_argument("gateways", nargs="+", choices=list(gateways.COMMANDS))
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        home, authority = Path(folder), trustme.CA()
-        authority.cert_pem.write_to_path(f"{home}/authority.pem")
-        authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(
-            f"{home}/server.pem"
-        )
-        FakeAz(home / "bin", subscriptions=[subscription(SUBSCRIPTION, TENANT)])
-        env = {
-            "HOME": folder,
-            "TMPDIR": folder,
-            "PATH": f"{home}/bin:/usr/bin:/bin",
-        } | dict.fromkeys(["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"], f"{home}/authority.pem")
-        if "afclaude" in options.gateways:
-            subprocess.run(
-                [PYTHON, ROOT / "zipapp/build.py", home / "afclaude.pyz"],
-                check=True,
-                stdout=subprocess.DEVNULL,
-            )
-        upstream = subprocess.Popen(
-            [sys.executable, HERE / "upstream.py", str(UPSTREAM), home / "server.pem"],
-            start_new_session=True,
-        )
-        try:
-            wait_for(UPSTREAM, upstream)
-            print(
-                f"{'':20}"
-                + "".join(
-                    f"{column:>9}" for column in "start first turn x10 cpu rate memory".split()
-                )
-            )
-            for route in MODELS:
-                for name in options.gateways:
-                    if name != "floor" or route == "anthropic":
-                        row = asyncio.run(measure(name, route, home, env))
-                        print(
-                            f"{route:10}{name:10}"
-                            + "".join(f"{value:9.1f}" for value in row.values()),
-                            flush=True,
-                        )
-        finally:
-            stop(upstream)
+    upstream_port = free_port()
+    with gateways.temporary_home() as home:
+        script = Path(__file__).with_name("upstream.py")
+        command = [sys.executable, script, str(upstream_port), home / "server.pem"]
+        with subprocess.Popen(command) as upstream:
+            try:
+                wait_until_listening(upstream_port, upstream)
+                print_table(options.gateways, home, upstream_port)
+            finally:
+                upstream.kill()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A Foundry that costs almost nothing: it reads a request and writes a prepared stream, one TLS record an event."""
+"""A Foundry that costs almost nothing. It writes a prepared stream, one TLS record an event."""
 
 import asyncio
 import functools
@@ -10,50 +10,55 @@ import sys
 from foundry import Seen, Text, Turn, replies
 
 
+def encode_frames(events: list[dict]) -> list[str]:
+    """Returns events as the frames of a stream."""
+    frames = []
+    for event in events:
+        name_line = f"event: {event['type']}\n" if "type" in event else ""
+        frames.append(f"{name_line}data: {json.dumps(event, separators=(',', ':'))}\n\n")
+    return frames
+
+
 @functools.cache
-def prepared(route: str, deltas: int, stream: bool) -> list[bytes]:
+def prepared_response(route: str, deltas: int, is_streamed: bool) -> list[bytes]:
+    """Returns the pieces of a response: its head, and its chunks."""
     seen = Seen(route, "model", {}, {"stream_options": {"include_usage": True}}, b"")
-    whole, events = getattr(replies, route)(
-        Turn(Text("".join(f"word{n % 10}" for n in range(deltas))), piece=5), seen, ""
-    )
-    frames = [
-        (f"event: {e['type']}\n" if "type" in e else "")
-        + f"data: {json.dumps(e, separators=(',', ':'))}\n\n"
-        for e in events
-    ]
-    frames = frames + ["data: [DONE]\n\n"] * (route == "chat") if stream else [json.dumps(whole)]
-    kind = "text/event-stream" if stream else "application/json"
+    text = "".join(f"word{number % 10}" for number in range(deltas))
+    whole, events = getattr(replies, route)(Turn(Text(text), piece=5), seen, "")
+    kind = "application/json"
+    frames = [json.dumps(whole)]
+    if is_streamed:
+        kind = "text/event-stream"
+        frames = encode_frames(events)
+        if route == "chat":
+            frames.append("data: [DONE]\n\n")
     head = f"HTTP/1.1 200 OK\r\ncontent-type: {kind}\r\ntransfer-encoding: chunked\r\n\r\n"
-    return [
-        head.encode(),
-        *(b"%x\r\n%s\r\n" % (len(frame), frame.encode()) for frame in frames),
-        b"0\r\n\r\n",
-    ]
+    chunks = [b"%x\r\n%s\r\n" % (len(frame), frame.encode()) for frame in frames]
+    return [head.encode(), *chunks, b"0\r\n\r\n"]
+
+
+async def read_request(reader: asyncio.StreamReader) -> tuple[str, bytes]:
+    """Returns the route and the body of the next request."""
+    head = await reader.readuntil(b"\r\n\r\n")
+    length = re.search(rb"(?i)content-length: *(\d+)", head)[1]
+    body = await reader.readexactly(int(length))
+    path = head.split()[1].decode()
+    for route in ("messages", "responses"):
+        if f"/{route}" in path:
+            return route, body
+    return "chat", body
 
 
 async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     try:
         while True:
-            head = await reader.readuntil(b"\r\n\r\n")
-            body = await reader.readexactly(int(re.search(rb"(?i)content-length: *(\d+)", head)[1]))
-            path = head.split()[1]
-            route = (
-                "messages"
-                if b"/messages" in path
-                else "responses"
-                if b"/responses" in path
-                else "chat"
-            )
-            at = body.find(b"deltas=")
-            deltas, gap = (
-                map(int, re.match(rb"deltas=(\d+) gap=(\d+)", body[at : at + 40]).groups())
-                if at >= 0
-                else (1, 0)
-            )
-            for frame in prepared(route, deltas, at >= 0):
-                writer.write(frame)
-                if gap:
-                    await asyncio.sleep(gap / 1000)
+            route, body = await read_request(reader)
+            order = re.search(rb"deltas=(\d+) gap=(\d+)", body)  # a gateway's own probe has none
+            deltas, gap_ms = map(int, order.groups()) if order else (1, 0)
+            for piece in prepared_response(route, deltas, order is not None):
+                writer.write(piece)
+                if gap_ms:
+                    await asyncio.sleep(gap_ms / 1000)
             await writer.drain()
     except (asyncio.IncompleteReadError, OSError):
         writer.close()
@@ -62,9 +67,9 @@ async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
 async def main(port: str, certificate: str) -> None:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate)
-    await (
-        await asyncio.start_server(serve, "127.0.0.1", int(port), ssl=context, limit=2**22)
-    ).serve_forever()
+    server = await asyncio.start_server(serve, "127.0.0.1", int(port), ssl=context, limit=2**22)
+    await server.serve_forever()
 
 
-asyncio.run(main(*sys.argv[1:]))
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))

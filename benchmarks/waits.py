@@ -3,83 +3,90 @@
 import json
 import statistics
 import subprocess
-import tempfile
 import time
-from pathlib import Path
 
+import gateways
 import trustme
 from conftest import HOSTS
 from foundry import Deployment
-from lab import PYTHON, ROOT, Lab, said, serving
+from lab import PYTHON, Lab, free_port, said, serving
 
 AZ_SECONDS = 1  # about what the real one takes for a cached token
+MCP_HELLO = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {}}) + "\n"
+STATUS_INPUT = json.dumps({"session_id": "one", "model": {"id": "amber"}})
 
 
-def median_of(work) -> float:
-    def once() -> float:
-        started = time.perf_counter()
-        return ((work() or time.perf_counter()) - started) * 1000
-
-    return statistics.median(once() for _ in range(9))
-
-
-def first_line(lab: Lab, command: list, feed: bytes = b"") -> float:
-    with lab.start(
-        command, lab.env("amber"), stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as process:
-        process.stdin.write(feed)
-        process.stdin.flush()
-        assert process.stdout.readline(), lab.log
-        arrived = time.perf_counter()
-        process.stdin.close()
-        process.wait()
-    return arrived
+def time_to_first_line(lab: Lab, command: list, env: dict, feed: str = "") -> float:
+    """Returns the median of the milliseconds until a command prints its first line."""
+    times = []
+    for _ in range(9):
+        started_at = time.perf_counter()
+        with lab.start(command, env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            process.stdin.write(feed.encode())
+            process.stdin.close()
+            assert process.stdout.readline(), lab.log
+            times.append((time.perf_counter() - started_at) * 1000)
+            process.stdout.read()
+    return statistics.median(times)
 
 
-def measure(lab: Lab) -> None:
-    (lab.bin / "claude").write_text("#!/bin/sh\necho started\n")
-    (lab.bin / "claude").chmod(0o755)
-    lab.az.set(delay=AZ_SECONDS)
-    said(lab.run("launch", deployment="amber"))
-    az = median_of(
-        lambda: (
-            said(lab.run_any([lab.bin / "az", "account", "get-access-token"], lab.env())) and None
-        )
-    )
-    hello = (
-        json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {}}).encode()
-        + b"\n"
-    )
-    rows = {
-        "Python and `import asyncio` alone": median_of(
-            lambda: first_line(lab, [PYTHON, "-Sc", "import asyncio; print()"])
-        ),
-        "launch, beyond az's own time": median_of(lambda: first_line(lab, [*lab.command, "launch"]))
-        - az,
-        "the MCP server's first answer": median_of(lambda: first_line(lab, lab.command, hello)),
-    }
+def time_of_setup(lab: Lab) -> float:
+    """Returns the median of the milliseconds for 30 subscriptions that answer in 200 ms."""
     lab.az.set(delay=0)
     lab.foundry.inventory.delay = 0.2
     for number in range(29):
-        lab.foundry.inventory.add(
-            f"r{number}", {f"d{number}": Deployment("gpt-4o", "OpenAI", ())}, f"sub-{number:02}"
-        )
+        deployments = {f"d{number}": Deployment("gpt-4o", "OpenAI", ())}
+        lab.foundry.inventory.add(f"r{number}", deployments, f"sub-{number:02}")
     azure = lab.azure()
-    rows["setup: 30 subscriptions, 200 ms replies"] = median_of(
-        lambda: said(lab.run("setup", "--yes", **azure)) and None
-    )
-    for name, value in rows.items():
-        print(f"{name:42}{value:7.0f}")
+    times = []
+    for _ in range(9):
+        started_at = time.perf_counter()
+        said(lab.run("setup", "--yes", **azure))
+        times.append((time.perf_counter() - started_at) * 1000)
+    return statistics.median(times)
 
 
-with tempfile.TemporaryDirectory() as name:
-    folder, authority = Path(name), trustme.CA()
-    authority.cert_pem.write_to_path(f"{name}/authority.pem")
-    subprocess.run(
-        [PYTHON, ROOT / "zipapp/build.py", folder / "afclaude.pyz"],
-        check=True,
-        stdout=subprocess.DEVNULL,
-    )
-    measure(
-        Lab(folder, folder / "afclaude.pyz", serving(authority, *HOSTS), folder / "authority.pem")
-    )
+def measure(lab: Lab) -> dict[str, float]:
+    """Returns each wait."""
+    env = lab.env("amber")
+
+    def time_of(*arguments: str, feed: str = "") -> float:
+        return time_to_first_line(lab, [*lab.command, *arguments], env, feed)
+
+    (lab.bin / "claude").write_text("#!/bin/sh\necho started\n")
+    (lab.bin / "claude").chmod(0o755)
+    lab.az.set(delay=AZ_SECONDS)
+    az = time_to_first_line(lab, [lab.bin / "az", "account", "get-access-token"], env)
+    waits = {
+        "Python alone": time_to_first_line(lab, [PYTHON, "-Sc", "print()"], env),
+        "Python with json and pathlib": time_to_first_line(
+            lab, [PYTHON, "-Sc", "import json, pathlib, runpy; print()"], env
+        ),
+        "launch, beyond az's own time": time_of("launch") - az,
+        "the MCP server's first answer": time_of(feed=MCP_HELLO),
+        "status --line": time_of("status", "--line", feed=STATUS_INPUT),
+    }
+    settings = {"Endpoint": lab.foundry.url, "Models": {"amber": "amber"}}
+    settings["AFClaude"] = {"Service": {"Port": free_port()}}
+    (lab.data / "config.json").write_text(json.dumps(settings))
+    try:
+        waits["token, with the service running"] = time_of("token")
+    finally:
+        said(lab.run("service", "stop"))
+    (lab.data / "config.json").unlink()
+    waits["setup: 30 subscriptions, 200 ms replies"] = time_of_setup(lab)
+    return waits
+
+
+def main() -> None:
+    with gateways.temporary_home() as folder:
+        authority = trustme.CA()
+        authority_file = folder / "authority.pem"
+        authority.cert_pem.write_to_path(str(authority_file))
+        lab = Lab(folder, folder / "afclaude.pyz", serving(authority, *HOSTS), authority_file)
+        for name, milliseconds in measure(lab).items():
+            print(f"{name:42}{milliseconds:7.0f}")
+
+
+if __name__ == "__main__":
+    main()
