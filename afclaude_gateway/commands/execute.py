@@ -35,18 +35,21 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
     model = settings.resolve(asked)
     listener = listen("127.0.0.1", 0, "a free port")
     async with child_gateway.start(settings, model, listener, "exec") as gateway:
+        own_options = []
         if kind == "codex":
             codex_catalog.use_program(program)
             window = None
             if asked not in ("", model):  # the catalogue may lack that name
                 window = gateway.dispatcher.deployments.window_of(model)
-            arguments = [*codex.exec_options(gateway.url, model, window), *arguments]
-        command = processes.build_command(program, arguments)
+            own_options = codex.exec_options(gateway.url, model, window)
+        command = processes.build_command(program, [*own_options, *arguments])
         code = await child_gateway.run_child(command, _build_environment(gateway, model), gateway)
     session = gateway.dispatcher.accounting.last_session
     if kind == "codex" and sessions.is_plain_id(session):
         model_option = ["-m", asked] if asked else []
         child_gateway.tell_how_to_resume(options, ["exec", name, "resume", *model_option, session])
+    elif kind == "codex" and code == 0 and arguments[:1] == ["resume"]:  # and nothing was asked
+        child_gateway.tell_how_to_resume(options, ["exec", *words])
     return code
 
 

@@ -13,6 +13,7 @@ from collections.abc import Hashable
 from pathlib import Path
 from typing import NamedTuple
 
+from afclaude_translation.jsonutil import try_decode
 from afclaude_translation.model import ClientRequest
 from afclaude_translation.usage import Usage
 
@@ -56,7 +57,7 @@ class Accounting:
         self.are_clients_local = True  # so the folders that they name are this machine's
         self.totals: Row | None = None
         self.cost: float | None = None  # of the requests that have a price
-        self.last_session = ""
+        self.last_session = ""  # the one that the user would resume
         self._deployments = deployments
         self._pricing = Pricing(deployments)
         self._usage_log = UsageLog(deployments.settings.app.home)
@@ -69,11 +70,13 @@ class Accounting:
         """Takes the prices of new settings."""
         self._pricing = Pricing(self._deployments)
 
-    def check_budget(self) -> None:
+    def check_budget(self, request: ClientRequest) -> None:
         """Raises GatewayError if there is a budget and it is spent."""
         limit = self._deployments.settings.app.daily_budget_usd
         if limit is not None:
-            self._budget.check(limit, self._pricing)
+            # Claude Code shows a 403 at once, and Codex a 400. Each repeats the other.
+            status = 400 if request.is_from_codex else 403
+            self._budget.check(limit, self._pricing, status)
 
     def record(self, request: ClientRequest, target: Target, outcome: Outcome) -> None:
         """Records a request, soon."""
@@ -110,7 +113,7 @@ class Accounting:
         self.totals = usage_rows.add_up([self.totals, row]) if self.totals else row
         if cost is not None:
             self.cost = (self.cost or 0) + cost
-        if session_id and not request.headers.get("x-claude-code-agent-id"):
+        if session_id and _is_from_the_user(request):
             self.last_session = session_id
         if "x-claude-code-session-id" in request.headers and row.input:
             self._add_to_session(request, target, outcome, cost, row.day)
@@ -185,6 +188,16 @@ def _session_of(request: ClientRequest) -> str:
     headers = request.headers
     name = headers.get("x-claude-code-session-id") or headers.get("session-id") or ""
     return name[:_MAX_NAME_LENGTH]
+
+
+def _is_from_the_user(request: ClientRequest) -> bool:
+    """Codex makes a session of its own even to write a title, and that one cannot be resumed."""
+    if request.headers.get("x-claude-code-agent-id"):
+        return False
+    metadata = request.headers.get("x-codex-turn-metadata")
+    if not metadata:
+        return True
+    return (try_decode(metadata) or {}).get("thread_source") in (None, "user")
 
 
 def _working_folder(raw: bytes) -> Path | None:

@@ -39,8 +39,8 @@ class Budget:
             )
         if self._spent >= _WARNING_SHARE * limit:
             self._notices.tell(
-                f"{_WARNING_SHARE:.0%} of the budget of ${limit:.2f} for {row.day} has been spent "
-                f"({_SETTING})."
+                f"At least {_WARNING_SHARE:.0%} of the budget of ${limit:.2f} for {row.day} has "
+                f"been spent ({_SETTING})."
             )
 
     def share_spent(self, limit: float | None) -> float:
@@ -48,8 +48,8 @@ class Budget:
         share = self._spent / limit if limit else 0
         return share if share >= _WARNING_SHARE else 0
 
-    def check(self, limit: float, pricing: Pricing) -> None:
-        """Raises GatewayError if the budget is spent."""
+    def check(self, limit: float, pricing: Pricing, status: int) -> None:
+        """Raises GatewayError, with this status, if the budget is spent."""
         day = local_day(time.time())
         self._turn_to(day)
         if time.monotonic() - self._refreshed_at >= _REFRESH_SECONDS:
@@ -58,11 +58,10 @@ class Budget:
                 if row.day == day:  # its writer may be in another time zone
                     self.add(row, pricing.best_cost(row), limit)
         if self._spent >= limit:
-            # Claude Code shows a 403 at once.
             raise GatewayError(
                 f"Today's budget of ${limit:.2f} is spent: about ${self._spent:.2f} so far.",
                 f"Raise {_SETTING}, or wait until midnight. `afclaude usage` shows where it went.",
-                403,
+                status,
                 code="budget_exceeded",
             ).without_retry()
 

@@ -127,7 +127,7 @@ class Dispatcher:
         trace.add("1-in.json", request.raw)
         try:
             if request.dialect != "count_tokens":
-                self.accounting.check_budget()
+                self.accounting.check_budget(request)
             last_bytes = await self._serve_model(request, sink, trace, only)
             trace.add("4-out.txt", last_bytes)
             return last_bytes

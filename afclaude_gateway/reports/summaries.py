@@ -12,7 +12,7 @@ from ..storage import usage_rows
 from ..storage.usage_rows import Row
 
 UNKNOWN = "(unknown)"
-SESSION_ID_LENGTH = 8  # for a person; --json and --csv give the whole id
+SESSION_ID_LENGTH = 13  # for a person. Codex's ids start with the time, so fewer would collide
 
 
 class PricedRow(NamedTuple):

@@ -81,6 +81,8 @@ def to_text(rows: list[PricedRow], key: str) -> str:
         lines.append(_table_row(name, summary, has_typed))
     if len(by_key) > 1:
         lines.append(_table_row("Total", total, has_typed))
+    if key == "session":  # its names need the room
+        lines = _without_columns(lines, "Failed", "Median")
     parts = [
         f"From {days[0].name} to {days[-1].name}",
         terminal.table(lines, first_number_column=1),
@@ -95,6 +97,11 @@ def to_text(rows: list[PricedRow], key: str) -> str:
     elif unpriced:
         note += " Foundry__Price gives a deployment a price of your own."
     return "\n\n".join([*parts, terminal.wrap(note)])
+
+
+def _without_columns(lines: list[list[str]], *titles: str) -> list[list[str]]:
+    kept = [column for column, title in enumerate(lines[0]) if title not in titles]
+    return [[line[column] for column in kept] for line in lines]
 
 
 def _table_row(name: str, summary: Summary, has_typed: bool) -> list[str]:

@@ -68,11 +68,11 @@ def test_codex_gets_the_catalogue_and_no_token_in_its_arguments(lab):
     assert arguments.endswith(" resume")
 
 
-def shown_after_codex(lab, session):
+def shown_after_codex(lab, *arguments, session=""):
     """Runs a Codex whose output goes to a terminal, and returns afclaude's messages."""
-    lab.stand_in("codex", ASK_IN_A_SESSION)
+    lab.stand_in("codex", ASK_IN_A_SESSION if session else "")
     controller, terminal = os.openpty()
-    command = [*lab.command, "exec", "codex", "-m", "ember"]
+    command = [*lab.command, "exec", "codex", *arguments]
     env = lab.env("ember", SESSION=session)
     process = lab.start(command, env, stdout=terminal, stderr=subprocess.PIPE)
     _, messages = process.communicate(timeout=120)
@@ -84,12 +84,14 @@ def shown_after_codex(lab, session):
 
 @posix_only
 def test_after_codex_the_last_line_says_how_to_resume(lab):
-    assert shown_after_codex(lab, "0199-abc").endswith(" exec codex resume -m ember 0199-abc")
+    shown = shown_after_codex(lab, "-m", "ember", session="0199-abc")
+    assert shown.endswith(" exec codex resume -m ember 0199-abc")
+    assert shown_after_codex(lab, "resume", "0199-abc").endswith(" exec codex resume 0199-abc")
 
 
 @posix_only
 def test_a_session_id_that_is_not_plain_gets_into_no_command(lab):
-    assert "resume" not in shown_after_codex(lab, "--yolo")
+    assert "resume" not in shown_after_codex(lab, session="--yolo")
 
 
 def test_a_missing_program_is_explained(lab):

@@ -92,6 +92,13 @@ def test_a_network_or_relative_folder_is_never_looked_at(desk, monkeypatch, fold
     assert looked_at == []
 
 
+def test_the_session_to_resume_is_not_that_of_codexs_title(desk):
+    for session, source in (("one", "user"), ("two", "thread_title")):
+        metadata = f'{{"thread_source": "{source}"}}'
+        ask(desk, "hi", {"session-id": session, "x-codex-turn-metadata": metadata})
+    assert desk.dispatcher.accounting.last_session == "one"
+
+
 def test_a_subagent_adds_to_the_cost_but_not_to_who_answered(home):
     price = '{"Input": 1000, "Cached": 1000, "Output": 0}'
     desk = Desk("chat", AFClaude__Home=str(home), Foundry__Price=price, Foundry__Region="eastus2")

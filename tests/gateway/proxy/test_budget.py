@@ -43,6 +43,13 @@ def test_the_request_that_crosses_the_limit_finishes_and_the_next_is_not_sent(ga
     assert len(desk.history) == 2
 
 
+def test_codex_gets_the_one_status_that_it_does_not_retry(gateway_with):
+    asked = request("responses", {"input": "hi"}, {"originator": "codex-tui"})
+    with pytest.raises(GatewayError, match="is spent") as refused:
+        gateway_with(0).exchange(asked)
+    assert refused.value.status == 400
+
+
 def test_every_gateway_counts_once_even_one_with_no_budget(gateway_with):
     limited = gateway_with(1, price="")
     unlimited = gateway_with(None)

@@ -70,7 +70,7 @@ def test_the_page_has_the_cost_the_savings_and_the_quota_to_raise(priced, pricin
     assert "Saved by caching $0.90" in text
     assert "Lost to throttling 11 min" in text
     assert "billing 52% $1.10 search 48% $1.00" in text
-    assert "billing 01234567" in text
+    assert "billing 0123456789" in text
     assert "raise first is that of slow on sweden" in text
     assert "slow on sweden 250k 0 10 min main on sweden unknown 1 60 s" in text
 

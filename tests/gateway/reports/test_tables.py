@@ -60,6 +60,16 @@ def test_amounts(amount, text):
     assert summaries.format_dollars(amount) == text
 
 
+def test_sessions_of_one_minute_are_told_apart_and_each_fits_on_a_line(priced):
+    rows = [
+        priced(session="01a2b3e5-23c1-7892-bcc5-d7459993ab36", project="data-pipeline"),
+        priced(session="01a2b3e5-3065-73f3-a731-75b77f9d929d", project="data-pipeline"),
+    ]
+    text = tables.to_text(rows, "session")
+    assert "01a2b3e5-23c1 data-pipeline" in text
+    assert "01a2b3e5-3065 data-pipeline" in text
+
+
 def test_deployments_of_one_name_are_told_apart(priced):
     text = tables.to_text([priced(), priced(resource="east.services.ai.azure.com")], "deployment")
     assert "main on sweden" in text
