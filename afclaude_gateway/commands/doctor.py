@@ -32,6 +32,7 @@ from ..net import connect, http_proxy, tls
 from ..net.origin import Origin
 from ..proxy import error_hints, internal_requests
 from ..proxy.dispatcher import Dispatcher
+from ..reports import saving
 from ..reports.bug_report import BugReport
 from ..system import files, terminal
 from ..system.log import start_logging
@@ -107,9 +108,8 @@ async def run(options: argparse.Namespace) -> int:
         await report.run(f"connection of {client}", client_checks.check_connection(client))
     if options.json:
         print(json.dumps([result._asdict() for result in report.results], indent=2))
-    if options.report:
-        path = files.parse_path(options.report)
-        files.replace(path, bug_report.render(dispatcher.deployments))
+    if options.report is not None:
+        path = saving.save(options.report, bug_report.render(dispatcher.deployments))
         terminal.say(f"Wrote {path}. It has no prompt, token or name in it, but read it first.")
     return 0 if all(result.ok for result in report.results) else 1
 
