@@ -164,3 +164,31 @@ def test_the_docs_name_every_setting_and_limit():
         for name, value in vars(limits).items()
         if name.isupper() and name not in ("KB", "MB")
     }
+
+
+def test_each_message_in_the_troubleshooting_page_is_one_that_afclaude_gives():
+    page = (ROOT / "docs" / "troubleshooting.md").read_text("utf-8")
+    quoted = set(re.findall(r"^\| (.+?) \|", page, re.M)) - {"The message says"}
+    strings = []
+    for path in SOURCES:
+        nodes = ast.walk(ast.parse(path.read_bytes()))
+        strings += [str(node.value) for node in nodes if isinstance(node, ast.Constant)]
+    all_text = "\n".join(strings)
+    assert quoted
+    assert [message for message in quoted if message not in all_text] == []
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text("utf-8"), re.M)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_links_between_the_pages_lead_somewhere():
+    broken = []
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for link in re.findall(r"\]\((?!https:)(.+?)\)", page.read_text("utf-8")):
+            name, _, anchor = link.partition("#")
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append((page.name, link))
+    assert broken == []
