@@ -28,6 +28,8 @@ _SUBSCHEMA_KEYWORDS = frozenset(
 _SCHEMA_MAP_KEYWORDS = frozenset(
     "properties patternProperties dependentSchemas $defs definitions".split()
 )
+_SCALAR_TYPES = ("string", "number", "integer", "boolean")
+_PLAIN_KEYWORDS = frozenset(("type", "description", "enum", "default"))
 _NOT_ALLOWED_AT_ROOT = ("allOf", "anyOf", "oneOf", "enum", "const", "not")
 _LOOKAROUND = re.compile(r"\(\?<?[=!]")
 
@@ -105,6 +107,8 @@ def for_openai(node: Any) -> Any:
         return [for_openai(item) for item in node]
     if type(node) is not dict:
         return node
+    if node.get("type") in _SCALAR_TYPES and node.keys() <= _PLAIN_KEYWORDS:
+        return node  # as most are
     schema = {}
     for keyword, value in node.items():
         if keyword in _SUBSCHEMA_KEYWORDS:

@@ -159,5 +159,5 @@ def _print_summary(log: LogHandler, accounting: Accounting) -> None:
         f"({terminal.abbreviate(totals.cached)} cached), {terminal.abbreviate(totals.output)} out."
     )
     if accounting.cost:
-        summary += f" About ${accounting.cost:.2f}."
+        summary += " Under $0.01." if accounting.cost < 0.005 else f" About ${accounting.cost:.2f}."
     terminal.say(summary)

@@ -39,7 +39,10 @@ class AccessPolicy(NamedTuple):
             offered = re.sub(r"(?i)^bearer +", "", headers.get(name, ""))
             if hmac.compare_digest(offered.encode("latin-1"), self.token.encode()):
                 return
-        hint = "Send it as a bearer token or as x-api-key or api-key (AFClaude__Http__Token)."
+        hint = (
+            "Send it as a bearer token, x-api-key or api-key. "
+            "It is AFClaude__Http__Token or, for the service, what `afclaude token` prints."
+        )
         error = GatewayError("The gateway's token is missing or wrong.", hint, 401)
         error.headers["www-authenticate"] = "Bearer"
         raise error.without_retry()

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from wire import THINK, assistant, events_in, result, tool, use, user
 
-from afclaude_translation import pipeline, sse
+from afclaude_translation import pipeline, schemas, sse
 from afclaude_translation.adjustments import actions
 from afclaude_translation.adjustments.actions import Adjustment
 from afclaude_translation.errors import GatewayError
@@ -124,3 +124,17 @@ def test_skipping_adjustments_by_their_key_changes_no_request(route, adjustments
     plan = planned(body, route, known=adjustments[:count])
     assert plan.data == expected.data
     assert plan.notes == expected.notes
+
+
+SCHEMAS = st.fixed_dictionaries(
+    {"type": st.sampled_from(["string", "object", "array", ["string", "array"]])},
+    optional={"description": WORDS, "pattern": st.just("("), "enum": st.just([{"type": "array"}])},
+)
+
+
+@given(inner=SCHEMAS)
+def test_passing_over_a_plain_schema_changes_no_tool(inner):
+    schema = {"type": "object", "properties": {"key": inner}}
+    with mock.patch.object(schemas, "_SCALAR_TYPES", ()):
+        expected = schemas.for_openai(schema)
+    assert schemas.for_openai(schema) == expected

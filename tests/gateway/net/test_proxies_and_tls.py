@@ -3,6 +3,7 @@
 import datetime
 import os
 import ssl
+import sys
 
 import pytest
 import trustme
@@ -13,6 +14,7 @@ from foundry.az import claims_of
 from lab import PYTHON, free_port, program, serving
 from wire import text_of
 
+from afclaude_gateway.net import tls
 from afclaude_gateway.net.http_proxy import proxy_for
 from afclaude_gateway.net.origin import Origin
 
@@ -65,6 +67,25 @@ def test_a_proxy_that_wants_windows_sign_in(lab, scheme):
 def test_the_authority_that_az_or_claude_code_already_trusts(lab, name):
     env = {"SSL_CERT_FILE": None, name: str(lab.authority)}
     assert text_of(lab.serve("cedar", **env).ask("hi")) == "OK"
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="its bundle is always loaded")
+@pytest.mark.parametrize("has_hashed_names", [False, True])
+def test_naming_an_authority_keeps_the_systems_own(tmp_path, monkeypatch, has_hashed_names):
+    system_authority = trustme.CA()
+    bundle = str(tmp_path / "bundle.pem")
+    system_authority.cert_pem.write_to_path(bundle)
+    trustme.CA().cert_pem.write_to_path(str(tmp_path / "company.pem"))
+    if has_hashed_names:  # OpenSSL then reads that folder by itself
+        (tmp_path / "0123abcd.0").touch()
+    paths = ssl.get_default_verify_paths()._replace(
+        openssl_cafile=bundle, capath=str(tmp_path), openssl_capath=str(tmp_path)
+    )
+    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: paths)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "company.pem"))
+    loaded = tls.create_context(strict=True).get_ca_certs(binary_form=True)
+    certificate = ssl.PEM_cert_to_DER_cert(system_authority.cert_pem.bytes().decode())
+    assert (certificate in loaded) != has_hashed_names
 
 
 def test_verification_stays_on_when_the_strict_check_is_relaxed(lab, foundry):
