@@ -157,10 +157,11 @@ def test_a_lack_of_descriptors_is_named(lab, foundry):
 
 @linux_only
 def test_a_lack_of_memory_is_named(lab):
-    gateway = lab.serve("cedar")
+    # glibc would otherwise fall back on the address space that it has reserved for other threads.
+    gateway = lab.serve("cedar", MALLOC_ARENA_MAX="1")
     gateway.ask("hi")
     process = psutil.Process(gateway.process.pid)
-    most = process.memory_info().vms + 40_000_000
+    most = process.memory_info().vms + 25_000_000
     process.rlimit(psutil.RLIMIT_AS, (most, most))
     assert "too little memory" in gateway.post(user(picture(15_000_000))).error_message
     assert text_of(gateway.ask("hi")) == "OK"
