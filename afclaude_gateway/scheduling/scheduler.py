@@ -206,7 +206,7 @@ class Scheduler:
         named_wait = max(state.throttled_until - now, 0)
         wait = max(quota_wait, named_wait)
         patience = self._patience(ticket, now)
-        is_failing = now < state.failing_until
+        is_failing = now < state.failing_until and not refusals  # a 429 shows that it is up
         is_wait_known = named_wait == 0 or state.are_waits_reliable
         return Option(
             candidate=candidate,

@@ -88,6 +88,18 @@ def test_when_all_are_throttled_the_shortest_wait_is_given(lab, foundry):
     assert 12 < int(gateway.post("hi").headers["retry-after"]) <= 19
 
 
+def test_a_429_that_follows_an_outage_goes_to_the_client_and_is_not_sent_again(lab, foundry):
+    gateway = lab.serve("amber")
+    gateway.ask("hi")
+    foundry.denial = Refusal(503, b"<h1>Down</h1>")
+    assert gateway.post("hi").status >= 500
+    foundry.denial = throttled(30)
+    foundry.seen.clear()
+    answer = gateway.post("hi")
+    assert (answer.status, answer.headers["retry-after"]) == (429, "30")
+    assert len(foundry.seen) == 1
+
+
 def test_a_short_wait_is_made_inside_the_gateway_and_keeps_the_cache(lab, foundry):
     gateway, other = two_regions(lab)
     prompt = foundry.script(Turn(Text("first")), throttled(1), Turn(Text("second")))
