@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 from desk import DIALECTS
-from dialects import Talk, heard, written
+from dialects import Round, Talk, heard, written
 from foundry import Text, Turn
 from foundry.server import front_door
 from lab import EVERY_MODEL, posix_only, wait_for
@@ -20,6 +20,7 @@ from lab import EVERY_MODEL, posix_only, wait_for
 from afclaude_translation import limits
 
 REQUESTS = int(os.environ.get("AFCLAUDE_SOAK", 400))
+CONVERSATIONS = 101  # few, so that the tables of recent ones fill early and cannot hide a leak
 PATHS = {"messages": "/v1/messages", "chat": "/v1/chat/completions", "responses": "/v1/responses"}
 FATES = ["plain"] * 15 + ["cut", "reset", "stall", "throttled", "leaves"]
 
@@ -40,7 +41,9 @@ def one_request(gateway, number):
     fate = dice.choice(FATES)
     dialect = dice.choice(DIALECTS)
     stream = fate in ("cut", "leaves") or dice.random() < 0.5
-    body = written(Talk("Rules.", {}, [f"soak {number} {fate}"], []), dialect, stream)
+    opening = f"Topic {number % CONVERSATIONS}."
+    turn = Round("Go on.", [], [f"soak {number} {fate}"])
+    body = written(Talk("Rules.", {}, [opening], [turn]), dialect, stream)
     body["model"] = dice.choice(["amber", "cedar", "flint"])
     with gateway.open(PATHS[dialect], body, timeout=120) as response:
         data = response.read(1) if fate == "leaves" else response.read()

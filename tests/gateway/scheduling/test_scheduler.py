@@ -1,5 +1,7 @@
 """Single decisions of the scheduler, at stated times."""
 
+import pickle
+
 import pytest
 from desk import messages, request
 from quota_simulation import throttled
@@ -110,6 +112,16 @@ def test_a_failed_target_is_tried_again_after_its_cooldown():
     assert scheduler.decide(ticket, 0).key == "west"
     assert served_by(scheduler, [EAST, WEST], demand("two"), 19) == "west"
     assert served_by(scheduler, [EAST, WEST], demand("three"), 21) == "east"
+
+
+def test_what_is_remembered_of_conversations_stops_growing():
+    scheduler = Scheduler()
+    sizes = []
+    for first_name in (10_000, 20_000):
+        for name in range(first_name, first_name + 5000):
+            served_by(scheduler, [EAST], demand(name), 0)
+        sizes.append(len(pickle.dumps([scheduler._homes, scheduler._targets])))
+    assert sizes[1] < 1.05 * sizes[0]
 
 
 def conversation_of(*turns, **headers):
