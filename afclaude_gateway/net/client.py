@@ -169,13 +169,19 @@ async def _upload(connection: Connection, request: _Request) -> bool:
     for start in range(_WRITE_BYTES, len(body), _WRITE_BYTES):
         if len(body) > _UNWATCHED_BYTES:
             # A host may refuse by the headers and close. Writing on would lose its response.
-            await asyncio.sleep(0)
             if not connection.parser.buffer:
                 await connection.drain()
+            await _let_input_arrive()
             if connection.is_ended or _REFUSAL.match(connection.parser.buffer):
                 return False
         connection.write(body[start : start + _WRITE_BYTES])
     return True
+
+
+async def _let_input_arrive() -> None:
+    """It takes two passes of the loop, since each resumes its tasks before it reads its sockets."""
+    await asyncio.sleep(0)
+    await asyncio.sleep(0)
 
 
 def _all_headers(origin: Origin, headers: Mapping[str, str], body: bytes) -> dict[str, object]:
