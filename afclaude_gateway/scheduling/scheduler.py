@@ -200,22 +200,21 @@ class Scheduler:
         charge = min(state.charge_for(candidate, demand, now), limit or demand.prompt_tokens)
         quota_wait = 0.0
         if charge and (fits or refusals):  # only Azure can confirm that a prompt does not fit
-            ahead = state.places_before(ticket.number, now)
-            needed = charge + sum(place.tokens for place in ahead)
-            quota_wait = state.quota.seconds_until(needed, now)
+            quota_wait = state.seconds_until_room(charge, ticket.number, now)
         named_wait = max(state.throttled_until - now, 0)
         wait = max(quota_wait, named_wait)
         patience = self._patience(ticket, now)
         is_failing = now < state.failing_until and not refusals  # a 429 shows that it is up
         is_wait_known = named_wait == 0 or state.are_waits_reliable
+        share = 0.0
+        if candidate.is_balanced:
+            share = state.share(self._typical_limit(ticket, now), now)
         return Option(
             candidate=candidate,
             charge=charge,
             wait=wait,
             cached_tokens=state.cached_tokens(demand, now),
-            share=state.share(self._typical_limit(ticket, now), now)
-            if candidate.is_balanced
-            else 0,
+            share=share,
             fits=fits,
             is_failing=is_failing,
             has_refused=refusals > 0,

@@ -54,8 +54,12 @@ class TargetState:
 
     def throttled_seconds(self, now: float) -> float:
         """Returns how long it will be until no request has to wait here."""
-        queued = sum(place.tokens for place in self.places_before(math.inf, now))
-        return max(self.throttled_until - now, self.quota.seconds_until(queued, now))
+        return max(self.throttled_until - now, self.seconds_until_room(0, math.inf, now))
+
+    def seconds_until_room(self, tokens: int, number: float, now: float) -> float:
+        """Returns the wait for a request's tokens, after those of the earlier requests."""
+        queued = sum(place.tokens for place in self.places_before(number, now))
+        return self.quota.seconds_until(tokens + queued, now)
 
     def cached_tokens(self, demand: Demand, now: float) -> int:
         """Returns how much of a prompt is probably in this target's cache."""
