@@ -1,6 +1,7 @@
 """The table of APIs. Everything else looks an API up here.
 
-An API that only passes through needs one row. One that can be translated needs a package too.
+An API that only passes through needs one row, and its name in `catalog.STANDALONE_APIS` if it has
+deployments of its own kind. One that can be translated needs a package too.
 """
 
 from __future__ import annotations
@@ -44,6 +45,7 @@ class Api(NamedTuple):
     error_dialect: Dialect
     minimal_requests: list[JSON]  # to find out whether a deployment serves it, tried in turn
     needs_messages: bool = False
+    is_billed: bool = True  # and uses quota
     edit_request: Callable[[JSON], JSON] = lambda body: body
     passthrough: Callable[[ClientRequest], ResponsePipeline] = lambda request: ResponsePipeline()
 
@@ -65,6 +67,7 @@ APIS: dict[Route, Api] = {
         path="messages/count_tokens",
         error_dialect="messages",
         minimal_requests=[GREETING],
+        is_billed=False,
         needs_messages=True,
         edit_request=messages_passthrough.edit_request,
     ),
@@ -112,8 +115,3 @@ TRANSLATORS: dict[Route, Translator] = {
         responses_parser.ResponseParser,
     ),
 }
-
-
-def is_standalone(route: Route) -> bool:
-    """Returns whether an API needs a deployment of its own kind, as embeddings do."""
-    return route not in TRANSLATORS and route != "count_tokens"

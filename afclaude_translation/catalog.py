@@ -14,6 +14,9 @@ from typing import NamedTuple
 from . import model_table
 
 ROLES = ("Default", "Opus", "Sonnet", "Haiku", "Fable", "Subagent")
+# APIs with deployments of their own kind, which cannot chat. They are listed here, since the
+# settings are read before `apis` is imported.
+STANDALONE_APIS = ("embeddings",)
 DEFAULT_WINDOW_TOKENS = 128_000
 
 

@@ -50,6 +50,7 @@ class GatewayError(Exception):
         self.status = status
         self.code = code
         self.param = param
+        self.blocks_target = False  # every request to that target would meet it
         self.headers: dict[str, str] = {}
         self.original: JSON = {}  # the deployment's own body, for a client of the same dialect
 
@@ -102,6 +103,11 @@ class GatewayError(Exception):
     def without_retry(self) -> GatewayError:
         """Tells the client's SDK not to try again, and returns this error."""
         self.headers["x-should-retry"] = "false"
+        return self
+
+    def for_every_request(self) -> GatewayError:
+        """Notes that every request to the target would meet this error, and returns it."""
+        self.blocks_target = True
         return self
 
     def _stated_wait(self, headers: Mapping[str, str]) -> float | None:

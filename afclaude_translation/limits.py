@@ -12,7 +12,7 @@ BRACKETS = 2_000_000  # each may open a list or an object, which is twenty times
 CONNECTIONS = 1000
 IDLE_SOCKETS_PER_HOST = 32
 CONFIG_BYTES = 1 * MB
-CLIENT_FILE_BYTES = 4 * MB  # a client's settings, which `connect` edits
+CLIENT_FILE_BYTES = 64 * MB  # a client's file that afclaude edits; .claude.json holds history too
 
 SENDER_SECONDS = 30  # for a request's head, and the allowance that its body starts with
 SENDER_BYTES_PER_SECOND = 16 * KB

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 DIALECTS: tuple[Dialect, ...] = ("messages", "chat", "responses")
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+_MAX_SESSION_LENGTH = 100
 
 
 class ClientRequest(NamedTuple):
@@ -61,6 +62,12 @@ class ClientRequest(NamedTuple):
             or self.headers.get("session-id")
         )
         return str(name or "")
+
+    @property
+    def session(self) -> str:
+        """The id of a Claude Code or Codex session. Unlike `conversation`, it is never content."""
+        name = self.headers.get("x-claude-code-session-id") or self.headers.get("session-id", "")
+        return name[:_MAX_SESSION_LENGTH]
 
     @property
     def agent(self) -> str:

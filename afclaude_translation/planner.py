@@ -42,7 +42,6 @@ _STRICT_BODY_FIELDS = frozenset(
     """.split()
 )
 _CODEX_LITE_HEADER = "x-openai-internal-codex-responses-lite"
-_PLAIN_TOOLS = Adjustment("plain_tools")
 
 
 class Destination(NamedTuple):
@@ -87,7 +86,13 @@ def make_plan(
     try:
         if request.dialect == "responses":
             request = references.resolve(request)
-        is_translated = _needs_translation(request, destination, adjustments)
+        is_translated = request.dialect != destination.route
+        if not is_translated and fields.is_openai(destination.route):
+            reasons = [
+                each for each in adjustments if actions.needs_translation(each, request.body)
+            ]
+            notes += map(str, reasons)
+            is_translated = bool(reasons)
         if is_translated:
             body, pipeline = _translate(request, destination, adjustments, notes)
         else:
@@ -176,20 +181,6 @@ def count_tokens(request: ClientRequest) -> bytes:
     return encode({"input_tokens": estimate_tokens(prompt)})
 
 
-def _needs_translation(
-    request: ClientRequest, destination: Destination, adjustments: Sequence[Adjustment]
-) -> bool:
-    if request.dialect != destination.route:
-        return True
-    if not fields.is_openai(destination.route):
-        return False
-    # Translation supplies stop sequences and streaming where the deployment refuses them.
-    for field in ("stop", "stream"):
-        if request.body.get(field) and actions.is_dropped(field, adjustments):
-            return True
-    return _PLAIN_TOOLS in adjustments and tool_edits.uses_extensions(request.body)
-
-
 def _pass_through(
     request: ClientRequest, destination: Destination
 ) -> tuple[JSON, ResponsePipeline]:
@@ -206,8 +197,6 @@ def _translate(
     adjustments: Sequence[Adjustment],
     notes: list[str],
 ) -> tuple[JSON, ResponsePipeline]:
-    if request.dialect == destination.route and _PLAIN_TOOLS in adjustments:
-        notes.append(str(_PLAIN_TOOLS))
     normalized, writer = TRANSLATORS[request.dialect].parse_request(request, notes)
     normalized = normalized._replace(messages=history.pair_tool_calls(normalized.messages))
 

@@ -101,7 +101,7 @@ class CannedResponse(AbstractContextManager):
 class Desk:
     """One deployment behind the real attempt loop. It takes the place of the HTTP client."""
 
-    def __init__(self, route: str, name: str = "", **variables: str):
+    def __init__(self, route: str, name: str = "", projects=None, **variables: str):
         self.name = name or USUAL[route]
         self.deployment = standard_deployments()[self.name]
         self.history: list[Seen] = []
@@ -120,7 +120,8 @@ class Desk:
         environment |= variables
         # The status line's files follow the process's variable, and must miss the developer's home.
         with mock.patch.dict(os.environ, AFClaude__Home=environment["AFClaude__Home"]):
-            self.dispatcher = Dispatcher(loader.load(None, environment), client=self)
+            settings = loader.load(None, environment)
+            self.dispatcher = Dispatcher(settings, client=self, projects=projects)
         target = self.dispatcher.settings.models[self.name][0]
         self.known = self.dispatcher.deployments.capabilities_of(target)
 

@@ -9,6 +9,7 @@ import random
 from dataclasses import dataclass, field
 
 from afclaude_gateway.scheduling.demand import Demand
+from afclaude_gateway.scheduling.outcome import Outcome
 from afclaude_gateway.scheduling.scheduler import Action, Scheduler
 from afclaude_gateway.scheduling.targets import Candidate
 from afclaude_translation.errors import GatewayError
@@ -24,6 +25,13 @@ def throttled(wait, message="Requests have exceeded token rate limit."):
     error = GatewayError(message, status=429)
     error.take_headers({"retry-after": str(wait)})
     return error
+
+
+def outage(wait):
+    """Returns the outcome of a 503, which may name a wait."""
+    error = GatewayError("The service is down.", status=503)
+    error.take_headers({"retry-after": str(wait)} if wait else {})
+    return Outcome(503, error, has_headers=True)
 
 
 class Bucket:
@@ -144,8 +152,8 @@ class Simulation:
         self.scheduler.note_headers(ticket, headers, self.now)
         if is_accepted:
             self.served.append((ticket.demand.conversation, key))
-            self.scheduler.note_success(ticket, outcome, self.now)
+            self.scheduler.finish(ticket, Outcome(200, usage=outcome), self.now)
         else:
             self.refused += 1
-            self.scheduler.note_throttled(ticket, outcome, self.now)
+            self.scheduler.finish(ticket, Outcome(429, outcome), self.now)
         return is_accepted

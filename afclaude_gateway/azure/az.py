@@ -100,7 +100,8 @@ def _explain_failure(stderr: str, login_command: str) -> GatewayError:
         return sign_in_error("az cannot reach Microsoft's sign-in service.", hint)
     if re.search("Subscription '.*' not found|No subscription found", stderr):
         hint = "Check Foundry__Subscription against:\n  az account list --output table"
-        return UnknownSubscriptionError(f"az says: {reason}", hint, 403, code=SIGN_IN_FAILED)
+        error = UnknownSubscriptionError(f"az says: {reason}", hint, 403, code=SIGN_IN_FAILED)
+        return error.for_every_request()
     if _BROKEN_CACHE.search(stderr):
         return sign_in_error(
             f"az cannot read its token cache: {reason}",

@@ -31,4 +31,4 @@ class SignIn(NamedTuple):
 
 def sign_in_error(message: str, hint: str) -> GatewayError:
     """Returns a 403, which Claude Code shows at once. It would retry a 401 for three minutes."""
-    return GatewayError(message, hint, 403, code=SIGN_IN_FAILED)
+    return GatewayError(message, hint, 403, code=SIGN_IN_FAILED).for_every_request()

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple, Union
+from typing import NamedTuple
 
-from afclaude_translation import limits
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import (
     MalformedJSONError,
@@ -21,15 +20,13 @@ from afclaude_translation.jsonutil import (
 )
 
 from ..system import files
-from .json_document import JsonDocument
+from .client_files import Document, parse, read, reporting, write
 from .toml_document import TomlDocument
 
-Document = Union[JsonDocument, TomlDocument]
 Key = tuple[str, ...]
 
 CLIENTS = ("claude-code", "codex")
 _VERSION = 1
-_UNTOUCHED = "It was left as it is. Correct it, then run this again."
 
 
 class Change(NamedTuple):
@@ -90,7 +87,7 @@ def users_text(client: str, path: Path) -> str | None:
     if connection is not None and connection.path != path:
         hint = f"First run:\n  afclaude disconnect {client}"
         raise GatewayError(f"{client} is connected through another file, {connection.path}.", hint)
-    text = _read(path)
+    text = read(path)
     if connection is None or text is None:
         parse(path, text)
         return text
@@ -101,7 +98,7 @@ def connect(client: str, planned: Connection, values: Mapping[Key, str]) -> list
     """Sets values in `planned.original`, writes the result, and returns the changes."""
     document = parse(planned.path, planned.original)
     changes = []
-    with _reporting(planned.path):
+    with reporting(planned.path):
         for key, value in _in_order_of_setting(document, values).items():
             before = document.get(key)
             if before is None or not document.is_equal(before, value):
@@ -111,12 +108,12 @@ def connect(client: str, planned: Connection, values: Mapping[Key, str]) -> list
     stored |= {"path": str(planned.path), "changes": [change._asdict() for change in changes]}
     # The record comes first, so that no edit is ever without one.
     record_path = _record_path(client)
-    earlier_record = _read(record_path)
+    earlier_record = read(record_path)
     files.replace(record_path, encode({"v": _VERSION, **stored}), durable=True)
     try:
-        _write(planned.path, document.text)
+        write(planned.path, document.text)
     except GatewayError:
-        _write(record_path, earlier_record)
+        write(record_path, earlier_record)
         raise
     return changes
 
@@ -126,25 +123,18 @@ def disconnect(client: str) -> Connection | None:
     connection = find(client)
     if connection is None:
         return None
-    text = _read(connection.path)
+    text = read(connection.path)
     if text is not None:
-        _write(connection.path, _undo(connection, text))
+        write(connection.path, _undo(connection, text))
     _record_path(client).unlink()
     return connection
 
 
 def overwritten_keys(connection: Connection) -> list[Key]:
     """Returns the keys that no longer have the value that `connect` gave them."""
-    document = parse(connection.path, _read(connection.path))
+    document = parse(connection.path, read(connection.path))
     changes = [change for change in connection.changes if not _is_parent(change, connection)]
     return [change.key for change in changes if not _holds(document, change.key, change.after)]
-
-
-def parse(path: Path, text: str | None) -> Document:
-    """Returns a file's text as a document, or raises GatewayError."""
-    kind: Callable[[str], Document] = TomlDocument if path.suffix == ".toml" else JsonDocument
-    with _reporting(path):
-        return kind(text or "")
 
 
 def _in_order_of_setting(document: Document, values: Mapping[Key, str]) -> dict[Key, str]:
@@ -198,32 +188,3 @@ def _is_parent(change: Change, connection: Connection) -> bool:
 
 def _record_path(client: str) -> Path:
     return files.home_folder() / "service" / f"{client}.json"
-
-
-def _read(path: Path) -> str | None:
-    with _reporting(path):
-        if not path.exists():
-            return None
-        if path.stat().st_size > limits.CLIENT_FILE_BYTES:
-            raise ValueError(f"it is larger than {limits.CLIENT_FILE_BYTES // limits.MB} MB")
-        return path.read_bytes().decode()
-
-
-def _write(path: Path, text: str | None) -> None:
-    try:
-        if text is None:
-            path.resolve().unlink(missing_ok=True)
-        else:
-            files.replace(path, text.encode(), durable=True, keep_mode=True)
-    except OSError as error:
-        raise GatewayError(f"Cannot write {path}: {error.strerror}.", "It is unchanged.") from None
-
-
-@contextlib.contextmanager
-def _reporting(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except UnicodeDecodeError:
-        raise GatewayError(f"Cannot read {path}: it is not UTF-8.", _UNTOUCHED) from None
-    except (OSError, ValueError, RecursionError) as error:
-        raise GatewayError(f"Cannot read {path}: {error}.", _UNTOUCHED) from None

@@ -26,7 +26,8 @@ class JsonDocument:
         """Raises ValueError if the text is not a JSON object."""
         self.text = text if text.strip("\ufeff \t\r\n") else "{}\n"
         self._newline = "\r\n" if "\r\n" in text else "\n"
-        if not isinstance(json.loads(self._blanked().lstrip("\ufeff")), dict):
+        self._blanked = tree.blank_out_comments(self.text)  # the same positions, as plain JSON
+        if not isinstance(json.loads(self._blanked.lstrip("\ufeff")), dict):
             raise ValueError("it is not a JSON object")
 
     def get(self, key: tuple[str, ...]) -> str | None:
@@ -65,7 +66,7 @@ class JsonDocument:
             return
         members = self._members(opening)
         start = len(self.text[: member.start].rstrip())
-        if self._blanked()[start - 1] == " ":  # a comment ends there, and needs its line break
+        if self._blanked[start - 1] == " ":  # a comment ends there, and needs its line break
             start = member.start
         comma = self._comma_after(member)
         if comma is not None:
@@ -75,17 +76,16 @@ class JsonDocument:
             comma = self._comma_after(members[-2])
             if comma is not None:
                 self._replace(comma, comma + 1, "")
+        self._blanked = tree.blank_out_comments(self.text)  # another comma may now be the last
 
     def _comma_after(self, member: _Member) -> int | None:
         text = tree.blank_out_comments(self.text, keep_commas=True)
         position = _skip_space(text, member.end)
         return position if text[position] == "," else None
 
-    def _blanked(self) -> str:
-        return tree.blank_out_comments(self.text)
-
     def _replace(self, start: int, end: int, text: str) -> None:
         self.text = self.text[:start] + text + self.text[end:]
+        self._blanked = self._blanked[:start] + tree.blank_out_comments(text) + self._blanked[end:]
 
     def _find(self, key: tuple[str, ...]) -> _Member | None:
         opening = self._opening_of(key[:-1])
@@ -95,12 +95,12 @@ class JsonDocument:
     def _opening_of(self, key: tuple[str, ...]) -> int | None:
         """Returns where the object at a key opens."""
         if not key:
-            return _skip_space(self._blanked(), 0)
+            return _skip_space(self._blanked, 0)
         member = self._find(key)
         return member.value_start if member and self.text[member.value_start] == "{" else None
 
     def _members(self, opening: int) -> list[_Member]:
-        text = self._blanked()
+        text = self._blanked
         read = json.JSONDecoder().raw_decode
         members = []
         position = _skip_space(text, opening + 1)

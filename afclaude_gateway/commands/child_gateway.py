@@ -19,7 +19,7 @@ from afclaude_translation.jsonutil import without
 from ..azure.tokens import credential_for
 from ..config.settings import Settings
 from ..net.failures import UNREACHABLE
-from ..proxy import error_hints, internal_requests
+from ..proxy import internal_requests
 from ..proxy.accounting import Accounting
 from ..proxy.dispatcher import Dispatcher
 from ..server.access import AccessPolicy
@@ -38,13 +38,12 @@ async def start(
     """Checks the model and serves on the socket. Afterwards it prints a summary."""
     log = start_logging(settings.app.home, echo=False)  # the child owns the terminal
     terminal.say(f"Using {settings.models[model][0]}, from {settings.file or 'the variables'}.")
-    with listener, Dispatcher(settings) as dispatcher:
-        dispatcher.accounting.default_project = repository.name_of(Path.cwd())
+    # The child's own children see the token, so it is made for this run and is never Azure's.
+    access = AccessPolicy(os.urandom(24).hex(), is_loopback_only=True)
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    gateway = Gateway(settings, access, url, command, project=repository.name_of(Path.cwd()))
+    with listener, gateway.dispatcher as dispatcher:
         await check_model(dispatcher, model)
-        # The child's own children see the token, so it is made for this run and is never Azure's.
-        access = AccessPolicy(os.urandom(24).hex(), is_loopback_only=True)
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        gateway = Gateway(dispatcher, access, url, command)
         await gateway.start(listener)
         try:
             yield gateway
@@ -64,7 +63,7 @@ async def check_model(dispatcher: Dispatcher, model: str) -> None:
     except asyncio.TimeoutError:
         terminal.say(f"{dispatcher.settings.models[model][0]} is slow to answer. Starting anyway.")
     except GatewayError as error:
-        if error_hints.denies_access(error) or error.code in (UNREACHABLE, BAD_UPSTREAM):
+        if error.blocks_target or error.code in (UNREACHABLE, BAD_UPSTREAM):
             raise
         terminal.say(f"{error} Starting anyway.")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from afclaude_translation.jsonutil import Output
 
-from ..clients import claude_code, codex, connections, no_proxy
+from ..clients import claude_code, client_files, codex, connections, no_proxy
 from ..clients.claude_code import as_object
 from ..clients.connections import Change, Connection, Key
 from ..config import loader, tree
@@ -120,7 +120,7 @@ def _tell_changes(path: Path, changes: list[Change]) -> None:
 
 
 def _warn_about_codex(path: Path, original: str | None) -> None:
-    document = connections.parse(path, original)
+    document = client_files.parse(path, original)
     for name in _CODEX_OVERRIDES:
         if document.get((name,)) is not None:
             terminal.say(f"Your own '{name}' stays in force, and may override part of this.")

@@ -96,8 +96,7 @@ async def run(options: argparse.Namespace) -> int:
     _check_home_folder(report, settings.app.home)
     _check_authority_files(report)
     bug_report = BugReport(settings)
-    with Dispatcher(settings) as dispatcher:
-        dispatcher.attempt_loop.on_attempt = bug_report.note_attempt
+    with Dispatcher(settings, on_attempt=bug_report.note_attempt) as dispatcher:
         for target in await _reachable_targets(report, dispatcher):
             outcomes = await _check_target(report, dispatcher, target, options.deep)
             bug_report.note_checks(target, outcomes)
@@ -211,7 +210,7 @@ async def _check_target(
     outcomes = {
         "answer": await report.run(f"deployment {name}", _ask_deployment(dispatcher, target))
     }
-    if outcomes["answer"] and is_deep and target.api != "embeddings":
+    if outcomes["answer"] and is_deep and target.can_chat:
         for subject, check in deep_checks.CHECKS.items():
             outcomes[subject] = await report.run(f"{subject} on {name}", check(dispatcher, target))
     return outcomes

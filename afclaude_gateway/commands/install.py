@@ -8,15 +8,15 @@ import os
 import sys
 from pathlib import Path
 
-from afclaude_translation.errors import GatewayError
-from afclaude_translation.jsonutil import JSON
-
+from ..clients import client_files
 from ..clients.claude_code import as_object
+from ..clients.json_document import JsonDocument
 from ..config import loader, sources, tree, variables
 from ..config.settings import Settings, not_configured_error
 from ..system import files, invocation, secrets, terminal
 
-_SERVER_NAME = "afclaude"
+_SERVERS = ("mcpServers",)
+_ENTRY = (*_SERVERS, "afclaude")
 _APP_NAMES = {"claude-code": "Claude Code", "claude-desktop": "Claude Desktop"}
 
 
@@ -32,9 +32,8 @@ async def run(options: argparse.Namespace) -> int:
 def _install(client: str, config: str | None) -> None:
     settings = loader.load(config)
     path = _file_of(client)
-    document = _read(path)
-    servers = document.setdefault("mcpServers", {})
-    entry = as_object(servers.get(_SERVER_NAME))
+    document = _open(path)
+    entry = as_object(json.loads(tree.blank_out_comments(document.get(_ENTRY) or "{}")))
     if client == "claude-code":
         entry["type"] = "stdio"
     entry["command"] = sys.executable
@@ -42,8 +41,8 @@ def _install(client: str, config: str | None) -> None:
     earlier = as_object(entry.get("env"))
     users_own = {name: value for name, value in earlier.items() if not _is_replaced(name)}
     entry["env"] = users_own | _variables_to_save(settings)
-    servers[_SERVER_NAME] = entry
-    _write(path, document)
+    document.set(_ENTRY, json.dumps(entry, indent=2).replace("\n", "\n    "))
+    client_files.write(path, document.text)
     terminal.say(f"Registered in {path}. Restart {_APP_NAMES[client]} to use ask_foundry.")
     if not settings.models:
         terminal.say(not_configured_error())
@@ -51,11 +50,12 @@ def _install(client: str, config: str | None) -> None:
 
 def _uninstall(client: str) -> None:
     path = _file_of(client)
-    document = _read(path)
-    if document.get("mcpServers", {}).pop(_SERVER_NAME, None) is None:
+    document = _open(path)
+    if document.get(_ENTRY) is None:
         terminal.say(f"afclaude is not registered in {path}.")
         return
-    _write(path, document)
+    document.remove(_ENTRY)
+    client_files.write(path, document.text)
     (files.home_folder() / f"{client}.json").unlink(missing_ok=True)
     terminal.say(f"Removed from {path}. Restart {_APP_NAMES[client]}.")
 
@@ -64,7 +64,8 @@ def _config_option(settings: Settings, client: str, config: str | None) -> list[
     if settings.file and settings.file_was_found:
         # A copy, since `--config` would trust whatever the repository puts there later.
         copy = files.home_folder() / f"{client}.json"
-        _write(copy, sources.read_sections(settings.file)["foundry"].to_json())
+        section = sources.read_sections(settings.file)["foundry"].to_json()
+        client_files.write(copy, json.dumps(section, indent=2))
         return ["--config", str(copy)]
     return ["--config", str(settings.file)] if config else []
 
@@ -101,21 +102,13 @@ def _file_of(client: str) -> Path:
     return folders[0] / "claude_desktop_config.json"
 
 
-def _read(path: Path) -> JSON:
-    hint = "It was left as it is. Correct it, then run this again."
-    try:
-        data = path.read_bytes() if path.exists() else b""
-        document = json.loads(data) if data.strip() else {}
-    except (OSError, ValueError, RecursionError) as error:
-        raise GatewayError(f"Cannot read {path}: {error}.", hint) from None
-    if not isinstance(document, dict) or not isinstance(document.get("mcpServers", {}), dict):
-        raise GatewayError(f"{path}, or its 'mcpServers', is not a JSON object.", hint)
+def _open(path: Path) -> JsonDocument:
+    """Returns the app's file, with an object for its servers."""
+    with client_files.reporting(path):
+        document = JsonDocument(client_files.read(path) or "")
+        servers = document.get(_SERVERS)
+        if servers is None:
+            document.set(_SERVERS, "{}")
+        elif not servers.startswith("{"):
+            raise ValueError("its 'mcpServers' is not a JSON object")
     return document
-
-
-def _write(path: Path, document: JSON) -> None:
-    text = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
-    try:
-        files.replace(path, text.encode(errors="backslashreplace"), durable=True)
-    except OSError as error:
-        raise GatewayError(f"Cannot write {path}: {error.strerror}.", "It is unchanged.") from None

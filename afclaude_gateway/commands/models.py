@@ -65,7 +65,7 @@ def _describe(deployments: Deployments, name: str) -> Output:
 def _table_row(deployments: Deployments, name: str) -> list[str]:
     first_target = deployments.settings.models[name][0]
     route = deployments.route_of(first_target)
-    window = "" if route == "embeddings" else terminal.abbreviate(deployments.window_of(name))
+    window = terminal.abbreviate(deployments.window_of(name)) if first_target.can_chat else ""
     boundary = str(first_target.boundary or "?")
     if crossing_targets(deployments.settings.models[name]):
         boundary += ", until failover"

@@ -9,7 +9,6 @@ import signal
 from afclaude_translation import limits
 
 from ..config.settings import Settings
-from ..proxy.dispatcher import Dispatcher
 from ..server.gateway import Gateway
 from ..system import signals, terminal
 from ..system.log import start_logging
@@ -21,11 +20,11 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
     listener = listening.listen(options, settings)
     start_logging(settings.app.home, echo=True)
     stop_signals: asyncio.Queue[int] = asyncio.Queue()
+    gateway = Gateway(settings, listener.access, listener.url, "--http")
     with (
-        Dispatcher(settings) as dispatcher,
+        gateway.dispatcher,
         signals.handled(stop_signals.put_nowait, "SIGINT", "SIGTERM", "SIGBREAK"),
     ):
-        gateway = Gateway(dispatcher, listener.access, listener.url, "--http")
         await gateway.start(listener.socket)
         url = listener.url
         models = ", ".join(settings.models)

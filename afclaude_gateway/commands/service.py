@@ -62,15 +62,18 @@ async def _serve(settings: Settings, config: str | None) -> None:
         exchange.respond(200, {}, b"{}")
         stop_signals.put_nowait(signal.SIGTERM)
 
+    gateway = Gateway(
+        settings,
+        access,
+        f"http://127.0.0.1:{port}",
+        "service",
+        more_endpoints=[HttpEndpoint("POST", control.STOP_PATH, serve_stop)],
+        changed_settings=SettingsWatcher(config).changed_settings,
+    )
     with (
-        Dispatcher(settings) as dispatcher,
+        gateway.dispatcher,
         signals.handled(stop_signals.put_nowait, "SIGINT", "SIGTERM", "SIGBREAK"),
     ):
-        stop_endpoint = HttpEndpoint("POST", control.STOP_PATH, serve_stop)
-        gateway = Gateway(
-            dispatcher, access, f"http://127.0.0.1:{port}", "service", [stop_endpoint]
-        )
-        gateway.before_request = SettingsWatcher(dispatcher, config).check
         await gateway.start(listener)
         await stop_signals.get()
         gateway.stop_accepting()

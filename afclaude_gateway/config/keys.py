@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from afclaude_translation.catalog import ROLES
+from afclaude_translation.catalog import ROLES, STANDALONE_APIS
 from afclaude_translation.errors import GatewayError
 
 from ..azure import endpoint
@@ -170,7 +170,7 @@ TARGET: dict[str, Check] = {
     "Region": _text,
     "TokensPerMinute": _number(1, 10**12, int),
     "Routing": _one_of("ordered", "balanced"),
-    "Api": _one_of("auto", "anthropic", "responses", "chat", "openai", "embeddings"),
+    "Api": _one_of("auto", "anthropic", "responses", "chat", "openai", *STANDALONE_APIS),
     "AnthropicBeta": _beta_policy,
     "AnthropicBody": _one_of("auto", "strict", "passthrough"),
     "Auth": _one_of("az", "identity", "key", "command", "none"),

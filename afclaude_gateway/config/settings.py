@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, cast
 
 from afclaude_translation import catalog
 from afclaude_translation.errors import GatewayError
@@ -13,6 +13,9 @@ from afclaude_translation.prices import Price
 from ..azure.boundaries import Boundary, boundary_of
 from ..azure.endpoint import Endpoint
 from ..azure.sign_in import SignIn
+
+if TYPE_CHECKING:
+    from afclaude_translation.shapes import Route
 
 ApiSetting = Literal["auto", "anthropic", "responses", "chat", "openai", "embeddings"]
 
@@ -39,6 +42,16 @@ class Target(NamedTuple):
     def key(self) -> str:
         """A name for the deployment that is the same wherever the settings list it."""
         return f"{self.endpoint.identity} {self.deployment}"
+
+    @property
+    def can_chat(self) -> bool:
+        """Whether it can hold a conversation."""
+        return self.api not in catalog.STANDALONE_APIS
+
+    @property
+    def dialect(self) -> Route:
+        """The API in which to ask it something."""
+        return "messages" if self.can_chat else cast("Route", self.api)
 
     @property
     def boundary(self) -> Boundary | None:
@@ -82,7 +95,7 @@ class Settings(NamedTuple):
     @property
     def chat_models(self) -> list[str]:
         """The models that can hold a conversation."""
-        return [name for name, targets in self.models.items() if targets[0].api != "embeddings"]
+        return [name for name, targets in self.models.items() if targets[0].can_chat]
 
     @property
     def targets(self) -> list[Target]:

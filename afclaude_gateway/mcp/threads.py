@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from afclaude_translation import blocks, limits
 from afclaude_translation.jsonutil import encode
 
+from ..system.tables import remember
+
 if TYPE_CHECKING:
     from afclaude_translation.shapes import ContentBlock, Message
 
@@ -39,11 +41,9 @@ class Threads:
 
     def add(self, name: str, question: list[ContentBlock], answers: dict[str, str]) -> None:
         """Adds an exchange to a thread."""
-        exchanges = self._threads.pop(name, [])
+        exchanges = self._threads.get(name, [])
         exchanges.append(_Exchange(question, answers, len(encode([question, answers]))))
         del exchanges[: -limits.MCP_THREAD_EXCHANGES]
         while len(exchanges) > 1 and sum(each.size for each in exchanges) > limits.MCP_THREAD_BYTES:
             del exchanges[0]
-        self._threads[name] = exchanges
-        if len(self._threads) > limits.MCP_THREADS:
-            del self._threads[next(iter(self._threads))]
+        remember(self._threads, name, exchanges, limits.MCP_THREADS)

@@ -15,6 +15,7 @@ from afclaude_translation.jsonutil import JSON, MalformedJSONError, Output
 from ..config import loader
 from ..config.settings import not_configured_error
 from ..proxy.dispatcher import Dispatcher
+from ..proxy.projects import ProjectFinder
 from ..system import repository
 from . import answers
 from .definition import Question, describe_tool, parse_arguments, tool_result
@@ -89,11 +90,10 @@ class Tool:
         settings = loader.load(self._config)
         if not settings.models:
             raise not_configured_error()
-        if self._dispatcher is None or self._dispatcher.settings != settings:
-            self.close()
-            self._dispatcher = Dispatcher(settings)
-            project_folder = settings.app.mcp_root or Path.cwd()
-            self._dispatcher.accounting.default_project = repository.name_of(project_folder)
+        if self._dispatcher is None:
+            project = repository.name_of(settings.app.mcp_root or Path.cwd())
+            self._dispatcher = Dispatcher(settings, projects=ProjectFinder(project))
+        self._dispatcher.replace_settings(settings)
         return self._dispatcher
 
     def _start_job(self, dispatcher: Dispatcher, question: Question) -> None:

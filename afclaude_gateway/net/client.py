@@ -192,7 +192,7 @@ def _all_headers(origin: Origin, headers: Mapping[str, str], body: bytes) -> dic
         **headers,
     }
     if body:
-        combined |= {"content-type": "application/json", "content-length": len(body)}
+        combined["content-length"] = len(body)
     return combined
 
 

@@ -49,9 +49,9 @@ class Exchange:
         return body
 
     def respond(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
-        """Sends a whole JSON response."""
-        content = {"content-type": "application/json", "content-length": len(body)}
-        head = self._encode_head(status, {**headers, **content})
+        """Sends a whole response, which is JSON unless the headers name another type."""
+        typed = {"content-type": "application/json", **headers}
+        head = self._encode_head(status, {**typed, "content-length": len(body)})
         self._connection.write(head if self.head.method == "HEAD" else head + body)
 
     def stream(self, headers: Mapping[str, str], data: bytes, is_last: bool = False) -> bool:

@@ -1,4 +1,8 @@
-"""The one attempt loop, for one target. Probes, adjustments and token refresh all happen here."""
+"""The one way to a deployment, for a client's request and for each of the gateway's own.
+
+`AttemptLoop.run` checks a request before anything is sent, and records it however it ends. Probes,
+adjustments and token refresh happen in between.
+"""
 
 from __future__ import annotations
 
@@ -6,68 +10,87 @@ import asyncio
 import functools
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
 
-from afclaude_translation import apis, limits, planner
+from afclaude_translation import limits, planner
+from afclaude_translation.catalog import STANDALONE_APIS
 from afclaude_translation.errors import GatewayError
-from afclaude_translation.pipeline import ResponsePipeline
 from afclaude_translation.planner import Plan
 
 from ..azure.tokens import credential_for
 from ..config.settings import Target
 from ..net.client import NO_RESPONSE, Client
+from ..scheduling.outcome import Outcome
 from ..storage.trace import Trace
+from ..storage.usage_rows import CLIENT_LEFT
 from ..system.tasks import SingleFlight
 from . import error_hints, probe, retry_policy, upstream
-from .accounting import Accounting, Outcome
+from .accounting import Accounting
 from .attempts import AttemptBudget, RetryState
 from .deployments import Deployments
+from .job import Job
 from .notices import Notices
 from .probe import RouteProbe
 from .retry_policy import Address, RetryAction
 from .sink import ResponseSink
 
-if TYPE_CHECKING:
-    from afclaude_translation.shapes import Route
-
-
-class Channel:
-    """The way back for one run of the loop, and what the run has seen so far."""
-
-    def __init__(
-        self,
-        sink: ResponseSink,
-        trace: Trace,
-        head_seconds: float | None = None,
-        on_headers: Callable[[Mapping[str, str]], None] | None = None,
-    ) -> None:
-        self.sink = sink
-        self.trace = trace
-        self.head_seconds = head_seconds
-        self.pipeline = ResponsePipeline()  # of the latest attempt
-        self.headers: Mapping[str, str] | None = None  # of its response, once they have come
-        self._on_headers = on_headers
-
-    def take_headers(self, headers: Mapping[str, str]) -> None:
-        """Notes the headers of a response."""
-        self.headers = headers
-        if self._on_headers:
-            self._on_headers(headers)
+AttemptListener = Callable[[Target, Plan, "GatewayError | None"], None]
 
 
 class AttemptLoop:
     """Sends what a `RetryState` or a `RouteProbe` plans, until it succeeds or gives up."""
 
     def __init__(
-        self, client: Client, deployments: Deployments, notices: Notices, accounting: Accounting
+        self,
+        client: Client,
+        deployments: Deployments,
+        notices: Notices,
+        accounting: Accounting,
+        on_attempt: AttemptListener,
     ) -> None:
         self._client = client
         self._deployments = deployments
         self._notices = notices
         self._accounting = accounting
+        self._on_attempt = on_attempt
         self._probes: dict[str, tuple[Target, SingleFlight]] = {}
         self._probe_attempts: dict[str, int] = {}
-        self.on_attempt: Callable[[Target, Plan, GatewayError | None], None] = lambda *_: None
+
+    async def run(
+        self,
+        job: Job,
+        state: RetryState | RouteProbe,
+        head_seconds: float | None = None,
+        on_headers: Callable[[Mapping[str, str]], None] = lambda headers: None,
+    ) -> bytes:
+        """Writes the response to the job's sink and returns its last bytes, or raises.
+
+        Either way, `job.outcome` says afterwards how it ended.
+        """
+        target = state.target
+        started_at = time.monotonic()
+        channel = upstream.Channel(job.sink, job.trace, head_seconds, on_headers)
+        ending = Outcome(500)
+        is_allowed = False
+        try:
+            self._accounting.budget.check(job.request)
+            is_allowed = True
+            last_bytes = await self._attempt(state, channel)
+            ending = Outcome(200)
+            return last_bytes
+        except asyncio.CancelledError:
+            ending = Outcome(CLIENT_LEFT)
+            raise
+        except GatewayError as error:
+            ending = Outcome(error.status, error)
+            raise
+        finally:
+            job.outcome = channel.complete(ending, time.monotonic() - started_at)
+            del ending  # with an error in it, it would form a cycle through this frame
+            if is_allowed:
+                job.cost = self._accounting.record(
+                    job.request, target, job.outcome, job.seconds_waited
+                )
+                asyncio.get_running_loop().call_soon(self._deployments.cache.save, target.key)
 
     def start_probe(self, target: Target) -> asyncio.Task[None]:
         """Starts to find out which API a target serves. Requests that come meanwhile share that."""
@@ -77,37 +100,22 @@ class AttemptLoop:
             self._probes[target.key] = (target, flight)
         return flight.start()
 
-    async def ensure_api_is_known(
-        self, target: Target, dialect: Route, budget: AttemptBudget
-    ) -> None:
-        """Probes a target if that is needed. The probe counts against the request's attempts."""
-        if self._deployments.needs_probe(target) and not apis.is_standalone(dialect):
-            await asyncio.shield(self.start_probe(target))
-            budget.used += self._probe_attempts[target.key]
-
-    async def run(self, state: RetryState | RouteProbe, channel: Channel) -> bytes:
-        """Writes the response to the channel's sink and returns its last bytes, or raises."""
+    async def _attempt(self, state: RetryState | RouteProbe, channel: upstream.Channel) -> bytes:
         target = state.target
+        is_chat = isinstance(state, RetryState) and state.request.dialect not in STANDALONE_APIS
+        if is_chat and self._deployments.needs_probe(target):
+            await asyncio.shield(self.start_probe(target))
+            state.budget.used += self._probe_attempts[target.key]
         credential = credential_for(target.sign_in, target.endpoint.identity)
         has_refreshed = False
         while plan := state.next_plan():
-            channel.pipeline = plan.reply
-            channel.headers = None
             token = await credential.get()
             state.budget.used += 1
-            attempt = upstream.Attempt(
-                target=target,
-                base=state.address.base,
-                plan=plan,
-                token=token,
-                number=state.budget.used,
-                head_seconds=channel.head_seconds,
-                on_headers=channel.take_headers,
-            )
+            attempt = upstream.Attempt(target, state.address.base, plan, token, state.budget.used)
             try:
-                last_bytes = await upstream.send(self._client, attempt, channel.sink, channel.trace)
+                last_bytes = await channel.send(self._client, attempt)
             except GatewayError as error:
-                self.on_attempt(target, plan, error)
+                self._on_attempt(target, plan, error)
                 channel.sink.abandon_attempt()
                 if channel.sink.has_output:
                     should_retry = False
@@ -119,7 +127,7 @@ class AttemptLoop:
                 if should_retry:
                     continue
                 raise state.give_up(error, plan) from None
-            self.on_attempt(target, plan, None)
+            self._on_attempt(target, plan, None)
             for note in state.succeed(plan):
                 self._notices.tell_change(target, note)
             return last_bytes
@@ -157,9 +165,4 @@ class AttemptLoop:
 
     async def _probe(self, target: Target, addresses: list[Address], budget: AttemptBudget) -> None:
         state = RouteProbe(addresses, target, self._deployments.capabilities_of(target), budget)
-        channel = Channel(ResponseSink(), Trace(), limits.PROBE_SECONDS)
-        started_at = time.monotonic()
-        await self.run(state, channel)
-        self._deployments.cache.save(target.key)
-        outcome = Outcome(200, time.monotonic() - started_at, channel.pipeline.usage)
-        self._accounting.record(state.request, target, outcome)
+        await self.run(Job(state.request, ResponseSink(), Trace()), state, limits.PROBE_SECONDS)

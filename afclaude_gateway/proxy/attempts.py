@@ -1,6 +1,6 @@
 """One request's attempts on one target: what to send next, and what each outcome shows.
 
-This is pure. The attempt loop in `dispatcher` carries out what a `RetryState` decides.
+This is pure. `attempt_loop` carries out what a `RetryState` decides.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from afclaude_translation import apis, limits, planner
 from afclaude_translation.adjustments import actions, fields
 from afclaude_translation.adjustments.actions import Adjustment
 from afclaude_translation.adjustments.experiment import Experiment, Suspect
+from afclaude_translation.catalog import ModelLimits
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import MalformedJSONError
 from afclaude_translation.model import ClientRequest, UpstreamRequest
@@ -57,13 +58,16 @@ class RetryState:
         self.target = target
         self.budget = budget
         self._known = known
-        self._limits = target.limits(known.model)
         self._refused_addresses: list[Address] = []
         self._probed: dict[Address, bool] = {}  # whether a minimal request succeeded there
         self._new_adjustments: dict[str, list[Adjustment]] = {}
         self._experiments = known.resume_experiments(request.raw)
         self._first_refusal: GatewayError | None = None
         self._missing_role: GatewayError | None = None
+
+    @property
+    def _limits(self) -> ModelLimits:
+        return self.target.limits(self._known.model)
 
     def next_plan(self) -> Plan | None:
         """Returns the next attempt, or None for a token count that the deployment cannot give."""

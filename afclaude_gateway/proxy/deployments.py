@@ -21,8 +21,13 @@ class Deployments:
     """Answers questions about the configured deployments. It asks Azure nothing."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
         self.cache = CapabilityCache(settings.app.home)
+        self.use(settings)
+
+    def use(self, settings: Settings) -> None:
+        """Takes new settings."""
+        self.settings = settings
+        self.by_key = {target.key: target for target in settings.targets}
 
     def capabilities_of(self, target: Target) -> Capabilities:
         """Returns what has been learned about a target."""
@@ -36,8 +41,9 @@ class Deployments:
         """Returns the route that Claude Code's requests take, as far as that is known."""
         if self.needs_probe(target):
             return None
-        routes = retry_policy.order_routes("messages", target.api, self.capabilities_of(target))
-        return routes[0] if routes else "embeddings"
+        return retry_policy.order_routes(target.dialect, target.api, self.capabilities_of(target))[
+            0
+        ]
 
     def origin_of(self, target: Target) -> Origin:
         """Returns the host that those requests go to."""
@@ -69,6 +75,7 @@ class Deployments:
                 is_claude=is_claude,
                 is_balanced=is_balanced and self._has_same_model(first, target),
                 pool=self._pool_of(target) if is_claude else "",
+                name=str(target),
             )
             candidates.setdefault(target.key, candidate)
         return list(candidates.values())

@@ -6,32 +6,17 @@ import re
 
 from afclaude_translation.errors import GatewayError
 
-from ..azure.sign_in import SIGN_IN_FAILED, sign_in_error
+from ..azure.sign_in import sign_in_error
 from ..config.settings import Target
 from . import retry_policy
 
 REQUIRED_ROLE = "Cognitive Services User"
 MISSING_ROLE = "missing_role"
 WRONG_TENANT = "wrong_tenant"
-UNSUPPORTED_ROUTE = "api_not_supported"
-_FIREWALL = "firewall"
 _NO_DEPLOYMENT = "DeploymentNotFound"
-_ACCESS_CODES = (
-    SIGN_IN_FAILED,
-    MISSING_ROLE,
-    WRONG_TENANT,
-    UNSUPPORTED_ROUTE,
-    _FIREWALL,
-    _NO_DEPLOYMENT,
-)
 _FIREWALL_WORDING = re.compile(
     "Virtual Network|Firewall|private endpoint|Public access is disabled", re.IGNORECASE
 )
-
-
-def denies_access(error: GatewayError) -> bool:
-    """Returns whether an error from `add_hint` would meet every request to that target."""
-    return error.code in _ACCESS_CODES
 
 
 def add_hint(error: GatewayError, target: Target) -> GatewayError:
@@ -55,18 +40,18 @@ def _explain_access(error: GatewayError, target: Target) -> GatewayError | None:
             '"Cognitive Services OpenAI User" only OpenAI\'s, and Owner none. '
             "`afclaude doctor` prints the command."
         )
-        return GatewayError(message, hint, 403, code=MISSING_ROLE)
+        return GatewayError(message, hint, 403, code=MISSING_ROLE).for_every_request()
     if retry_policy.is_wrong_tenant(error):
         message = f"The token is from another tenant than {host}. {quoted}"
         hint = (
             "Run `afclaude setup`, or set Foundry__Tenant to the resource's tenant. "
             "If need be:\n  az login --tenant TENANT"
         )
-        return GatewayError(message, hint, 403, code=WRONG_TENANT)
+        return GatewayError(message, hint, 403, code=WRONG_TENANT).for_every_request()
     if error.status == 403 and _FIREWALL_WORDING.search(error.message):
         message = f"A firewall or private endpoint denies access to {host}. {quoted}"
         hint = "Connect to your company's network or VPN, or ask the owner to allow your address."
-        return GatewayError(message, hint, 403, code=_FIREWALL)
+        return GatewayError(message, hint, 403, code="firewall").for_every_request()
     if error.status == 401 or error.code == "AuthenticationTypeDisabled":
         return _explain_refused_credential(error, target)
     if error.code == "invalid_model_endpoint_authentication":
@@ -99,11 +84,13 @@ def _explain_address(error: GatewayError, target: Target) -> GatewayError | None
             "Foundry__Deployment is the deployment's name, not the model's. "
             "`afclaude setup` lists them."
         )
-        return GatewayError(message, hint, 404, code=_NO_DEPLOYMENT)
+        return GatewayError(message, hint, 404, code=_NO_DEPLOYMENT).for_every_request()
     if retry_policy.says_route_is_unsupported(error):
         message = f"{target} does not serve this API. It says: {error.message}"
         hint = "Check Foundry__Api and Foundry__Endpoint. A local host's endpoint ends in /v1."
-        return GatewayError(message, hint, error.status, code=UNSUPPORTED_ROUTE)
+        return GatewayError(
+            message, hint, error.status, code="api_not_supported"
+        ).for_every_request()
     if error.status < 400:
         hint = (
             "Redirects are not followed, so that the token goes nowhere else. "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from afclaude_translation import blocks, sse
 from afclaude_translation.apis import APIS
@@ -21,9 +21,6 @@ from afclaude_translation.responses import compaction
 from ..config.settings import Target
 from .dispatcher import Dispatcher
 from .sink import ResponseSink
-
-if TYPE_CHECKING:
-    from afclaude_translation.shapes import Route
 
 
 class Answer(NamedTuple):
@@ -67,9 +64,8 @@ async def summarize(dispatcher: Dispatcher, request: ClientRequest) -> JSON:
 async def check_deployment(dispatcher: Dispatcher, model: str, only: Target | None = None) -> None:
     """Sends the cheapest request that shows a model to be usable, or raises GatewayError."""
     target = only or dispatcher.settings.models[model][0]
-    dialect: Route = "embeddings" if target.api == "embeddings" else "messages"
-    body = {"model": model, **APIS[dialect].minimal_requests[0]}
-    await dispatcher.serve(dispatcher.new_request(dialect, body), ResponseSink(), only)
+    body = {"model": model, **APIS[target.dialect].minimal_requests[0]}
+    await dispatcher.serve(dispatcher.new_request(target.dialect, body), ResponseSink(), only)
 
 
 async def _collect_events(

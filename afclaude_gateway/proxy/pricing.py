@@ -14,23 +14,14 @@ class Pricing:
 
     def __init__(self, deployments: Deployments) -> None:
         self._deployments = deployments
-        self._typed: dict[str, Price] = {}
-        self._models: dict[str, str] = {}
-        for targets in deployments.settings.models.values():
-            for target in targets:
-                if target.price:
-                    self._typed[target.key] = target.price
-                if target.model:
-                    self._models[target.key] = target.model
 
     def model_of(self, row: Row) -> str:
         """Returns the underlying model. Records of version 0.1 do not name it."""
         if row.model and row.model != row.deployment:
             return row.model
-        key = _key_of(row)
-        if key not in self._models:
-            self._models[key] = self._deployments.cache.get(key).model
-        return self._models[key] or row.deployment
+        target = self._deployments.by_key.get(_key_of(row))
+        configured = target.model if target else ""
+        return configured or self._deployments.cache.get(_key_of(row)).model or row.deployment
 
     def list_price(self, row: Row) -> Price | None:
         """Returns the list price that applies to a row."""
@@ -43,8 +34,8 @@ class Pricing:
 
     def typed_cost(self, row: Row) -> float | None:
         """Returns the cost by the `Price` in the settings."""
-        price = self._typed.get(_key_of(row))
-        return price.cost(row.usage) if price else None
+        target = self._deployments.by_key.get(_key_of(row))
+        return target.price.cost(row.usage) if target and target.price else None
 
     def best_cost(self, row: Row) -> float | None:
         """Returns the cost by a typed price where there is one, and else by the list price."""

@@ -46,12 +46,17 @@ class RouteProbe:
         self._refused_addresses: list[Address] = []
         self._errors: list[GatewayError] = []
 
+    @property
+    def request(self) -> ClientRequest:
+        """The minimal request that is next."""
+        address, body = self._steps[0]
+        return ClientRequest(address.route, body, encode(body), {}, "probe", 0, ReasoningCache())
+
     def next_plan(self) -> Plan:
-        """Returns the next minimal request."""
-        self.address, body = self._steps[0]
-        route = self.address.route
-        self.request = ClientRequest(route, body, encode(body), {}, "probe", 0, ReasoningCache())
-        return planner.make_plan(self.request, retry_policy.destination_of(self.target, route))
+        """Returns the attempt for that request."""
+        self.address, _ = self._steps[0]
+        destination = retry_policy.destination_of(self.target, self.address.route)
+        return planner.make_plan(self.request, destination)
 
     def next_action(self, error: GatewayError, plan: Plan) -> RetryAction:
         """Moves on after a refusal. Throttling or an outage is no evidence, and ends the probe."""

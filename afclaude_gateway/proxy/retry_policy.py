@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from afclaude_translation import apis
+from afclaude_translation.catalog import STANDALONE_APIS
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import digest
 from afclaude_translation.planner import Destination
@@ -59,7 +60,7 @@ def order_routes(
     dialect: Route, setting: ApiSetting, known: Capabilities, prefer_chat: bool = False
 ) -> list[Route]:
     """Returns the routes that may serve a client's dialect, the best first."""
-    if apis.is_standalone(dialect):
+    if dialect in STANDALONE_APIS:
         return [dialect]
     if setting == "auto":
         routes = _ROUTES_BY_VENDOR[known.vendor or "openai"]
@@ -67,13 +68,17 @@ def order_routes(
         routes = _ROUTES_BY_SETTING.get(setting, [])
     if prefer_chat and routes[:2] == ["responses", "chat"]:
         routes = ["chat", "responses", *routes[2:]]
-    return sorted(routes, key=lambda route: route in known.unsupported_routes)  # those go last
+    refused = [route for route in routes if route in known.unsupported_routes]
+    return [route for route in routes if route not in refused] + refused
 
 
 def list_addresses(target: Target, known: Capabilities, routes: Sequence[Route]) -> list[Address]:
     """Returns the routes under each base that may have them, the base that last worked first."""
     addresses = []
-    for base in sorted(target.endpoint.bases, key=lambda base: base != known.base):
+    bases = target.endpoint.bases
+    if known.base in bases:
+        bases.insert(0, bases.pop(bases.index(known.base)))
+    for base in bases:
         for route in routes:
             api = apis.APIS[route]
             if endpoint.may_serve(base, api.vendor, api.path):
@@ -96,7 +101,7 @@ def note_success(
     known: Capabilities, address: Address, refused: Sequence[Address], target: Target, model: str
 ) -> None:
     """Records that an address answered, after others had been refused."""
-    vendor = "" if apis.is_standalone(address.route) else apis.APIS[address.route].vendor
+    vendor = "" if address.route in STANDALONE_APIS else apis.APIS[address.route].vendor
     refused_routes = [other.route for other in refused if other.base == address.base]
     known.note_route(address.base, address.route, vendor, refused_routes)
     known.note_model(model, target.deployment)

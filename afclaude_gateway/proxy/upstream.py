@@ -8,10 +8,12 @@ from typing import NamedTuple
 from afclaude_translation.apis import APIS
 from afclaude_translation.error_parsing import parse_error_response
 from afclaude_translation.errors import GatewayError
+from afclaude_translation.pipeline import ResponsePipeline
 from afclaude_translation.planner import Plan
 
 from ..config.settings import Target
 from ..net.client import Client, Response
+from ..scheduling.outcome import Outcome
 from ..storage.trace import Trace
 from ..system import secrets
 from .sink import ResponseSink
@@ -28,40 +30,73 @@ class Attempt(NamedTuple):
     plan: Plan
     token: str
     number: int  # among the attempts for its client request
-    head_seconds: float | None  # a limit on the wait for the headers, if shorter than usual
-    on_headers: Callable[[Mapping[str, str]], None]
 
 
-async def send(client: Client, attempt: Attempt, sink: ResponseSink, trace: Trace) -> bytes:
-    """Sends an attempt, writes its response to the sink, and returns the response's last bytes."""
-    target = attempt.target
-    plan = attempt.plan
-    api = APIS[plan.draft.route]
-    origin = target.endpoint.origin_for(api.vendor)
-    path = target.endpoint.path_for(attempt.base, api.vendor, api.path, target.deployment)
-    headers = {**plan.headers, **target.headers, **_credential_headers(attempt, api.vendor)}
+class Channel:
+    """The way back for a request's attempts on one target, and what the latest has shown."""
 
-    label = f"{attempt.number:02}-{plan.draft.route}"
-    trace.add(f"2-up-{label}.json", plan.data)
-    sending = client.send(
-        origin, "POST", path, headers, plan.data, head_seconds=attempt.head_seconds
-    )
-    with await sending as response:
-        attempt.on_headers(response.headers)
-        trace_name = f"3-back-{label}-{response.status}.txt"
+    def __init__(
+        self,
+        sink: ResponseSink,
+        trace: Trace,
+        head_seconds: float | None,
+        on_headers: Callable[[Mapping[str, str]], None],
+    ) -> None:
+        """`head_seconds` limits the wait for the headers, if that is to be shorter than usual."""
+        self.sink = sink
+        self._trace = trace
+        self._head_seconds = head_seconds
+        self._on_headers = on_headers
+        self._pipeline = ResponsePipeline()
+        self._headers: Mapping[str, str] | None = None
+
+    async def send(self, client: Client, attempt: Attempt) -> bytes:
+        """Sends an attempt, writes its response to the sink, and returns its last bytes."""
+        target = attempt.target
+        plan = attempt.plan
+        api = APIS[plan.draft.route]
+        origin = target.endpoint.origin_for(api.vendor)
+        path = target.endpoint.path_for(attempt.base, api.vendor, api.path, target.deployment)
+        headers = {**plan.headers, **target.headers, **_credential_headers(attempt, api.vendor)}
+        headers["content-type"] = "application/json"
+        self._pipeline = plan.reply
+        self._headers = None
+        label = f"{attempt.number:02}-{plan.draft.route}"
+        self._trace.add(f"2-up-{label}.json", plan.data)
+        sending = client.send(
+            origin, "POST", path, headers, plan.data, head_seconds=self._head_seconds
+        )
+        with await sending as response:
+            self._headers = response.headers
+            self._on_headers(response.headers)
+            return await self._read(response, attempt, f"3-back-{label}-{response.status}.txt")
+
+    def complete(self, ending: Outcome, seconds: float) -> Outcome:
+        """Adds what was seen on the way to a status and an error."""
+        return ending._replace(
+            usage=self._pipeline.usage,
+            written_for_an_hour=self._pipeline.written_for_an_hour,
+            seconds=seconds,
+            has_headers=self._headers is not None,
+            has_output=self.sink.has_output,
+            stored_id=self._pipeline.stored_id,
+            region=(self._headers or {}).get("x-ms-region", ""),
+        )
+
+    async def _read(self, response: Response, attempt: Attempt, trace_name: str) -> bytes:
         forwarded = _headers_for_client(response.headers)
         try:
             if response.status != 200:
                 data = _mask((await response.read()).decode("latin-1"), attempt).encode("latin-1")
-                trace.add(trace_name, data)
+                self._trace.add(trace_name, data)
                 raise parse_error_response(response.status, data)
             if "event-stream" in response.headers.get("content-type", ""):
-                sink.begin_attempt(forwarded)
-                return await _relay_stream(response, plan, sink, trace, trace_name)
+                self.sink.begin_attempt(forwarded)
+                return await self._relay_stream(response, trace_name)
             data = await response.read()
-            trace.add(trace_name, data)
-            sink.begin_attempt(forwarded)
-            return plan.reply.whole(data)
+            self._trace.add(trace_name, data)
+            self.sink.begin_attempt(forwarded)
+            return self._pipeline.whole(data)
         except GatewayError as error:
             masked = _mask(error.message, attempt)  # an error inside a stream was not masked above
             if masked != error.message:
@@ -70,26 +105,25 @@ async def send(client: Client, attempt: Attempt, sink: ResponseSink, trace: Trac
             error.take_headers(forwarded)
             raise
 
+    async def _relay_stream(self, response: Response, trace_name: str) -> bytes:
+        pipeline = self._pipeline
+        sink = self.sink
+        trace = self._trace
 
-async def _relay_stream(
-    response: Response, plan: Plan, sink: ResponseSink, trace: Trace, trace_name: str
-) -> bytes:
-    pipeline = plan.reply
+        def relay(data: bytes) -> bool:
+            """Runs for each network read. Returns True to pause the reading."""
+            output = pipeline.feed(data)
+            is_congested = sink.write(output) if output else False
+            if trace.is_on:
+                trace.add(trace_name, data)
+                trace.add("4-out.txt", output)
+            if pipeline.decided:
+                response.expect_end()
+            return is_congested or pipeline.error is not None
 
-    def relay(data: bytes) -> bool:
-        """Runs for each network read. Returns True to pause the reading."""
-        output = pipeline.feed(data)
-        is_congested = sink.write(output) if output else False
-        if trace.is_on:
-            trace.add(trace_name, data)
-            trace.add("4-out.txt", output)
-        if pipeline.decided:
-            response.expect_end()
-        return is_congested or pipeline.error is not None
-
-    while await response.read_pieces(relay) and pipeline.error is None:
-        await sink.drain()
-    return pipeline.close()
+        while await response.read_pieces(relay) and pipeline.error is None:
+            await sink.drain()
+        return pipeline.close()
 
 
 def _credential_headers(attempt: Attempt, vendor: str) -> dict[str, str]:

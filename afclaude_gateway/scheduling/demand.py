@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from afclaude_translation.adjustments.fields import OUTPUT_LIMITS
+from afclaude_translation.apis import APIS
 from afclaude_translation.model import ClientRequest
 from afclaude_translation.usage import estimate_tokens
 
@@ -22,6 +23,8 @@ class Demand(NamedTuple):
     is_named: bool  # by the client; or else another's first turn may have the same key
     prompt_tokens: int
     output_limit: int
+    uses_quota: bool = True
+    stored_response: str = ""  # the id of one that it continues, which only one target has
 
 
 def measure(request: ClientRequest, model: str) -> Demand:
@@ -30,25 +33,21 @@ def measure(request: ClientRequest, model: str) -> Demand:
     items = history if isinstance(history, list) else [{"role": "user", "content": history}]
     items = [item for item in items if isinstance(item, dict)]
     opening = hash((model, *_opening_texts(items)))
-    previous_id = request.body.get("previous_response_id")
+    previous_id = str(request.body.get("previous_response_id") or "")
+    uses_quota = APIS[request.dialect].is_billed
     conversation: Hashable = opening
-    if previous_id:
-        conversation = stored_response_key(str(previous_id))
-    elif request.conversation:
+    if request.conversation:
         conversation = hash((model, request.conversation, request.agent))
     return Demand(
         conversation=conversation,
         opening=opening,
         is_first_turn=not previous_id and all(map(_is_from_client, items)),
         is_named=bool(request.conversation),
-        prompt_tokens=0 if request.dialect == "count_tokens" else _prompt_tokens(request),
+        prompt_tokens=_prompt_tokens(request) if uses_quota else 0,
         output_limit=_output_limit(request),
+        uses_quota=uses_quota,
+        stored_response=previous_id,
     )
-
-
-def stored_response_key(response_id: str) -> Hashable:
-    """Returns the conversation of a request that continues a response stored on a deployment."""
-    return hash(("response", response_id))
 
 
 def _opening_texts(items: list[dict[str, object]]) -> list[str]:

@@ -84,27 +84,30 @@ class Quota:
         if match := _LIMIT_IN_MESSAGE.search(error.message):
             self._note_limit(int(match[1]), now)
 
-    def explains(self, error: GatewayError, receipt: Receipt, now: float) -> bool:
-        """Takes a 429. Returns whether it is about this quota, and not about another limit."""
+    def note_refusal(self, error: GatewayError, receipt: Receipt, now: float) -> None:
+        """Takes a 429. If it is about this quota, the wait that it names shows the level."""
         self._raised = None
         self._holding_since = None
         limit = self.limit(now)
-        if not limit or error.wait is None or not _ABOUT_PROMPT_TOKENS.search(error.message):
+        if limit and error.wait is not None and self.explains(error, now):
+            self._observed_at = max(self._observed_at, receipt.charged_at)
+            self._set_level(receipt.tokens - min(error.wait, 2 * MINUTE) * limit / MINUTE, now)
+        else:
             self.settle(receipt, 0, now)
-            return False
-        level_by_wait = receipt.tokens - min(error.wait, 2 * MINUTE) * limit / MINUTE
-        self._observed_at = max(self._observed_at, receipt.charged_at)
-        self._set_level(level_by_wait, now)
-        return True
+
+    def explains(self, error: GatewayError, now: float) -> bool:
+        """Returns whether a 429 is about this quota, and not about another limit."""
+        is_about_prompt = _ABOUT_PROMPT_TOKENS.search(error.message) is not None
+        return is_about_prompt and error.wait is not None and bool(self.limit(now))
 
     def is_trial_due(self, now: float) -> bool:
-        """Notes that a request is held back. Returns whether to send it anyway, as a test."""
-        if self._holding_since is None:
+        """Returns whether requests have been held back for so long that one should be sent."""
+        return self._holding_since is not None and now - self._holding_since >= MINUTE
+
+    def note_held_back(self, now: float) -> None:
+        """Notes that the count alone keeps a request back. A trial starts the minute afresh."""
+        if self._holding_since is None or self.is_trial_due(now):
             self._holding_since = now
-        if now - self._holding_since < MINUTE:
-            return False
-        self._holding_since = now
-        return True
 
     def note_passed_trial(self, receipt: Receipt, now: float) -> None:
         """Assumes a higher limit, until a 429 or a header says otherwise."""

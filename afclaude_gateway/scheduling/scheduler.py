@@ -1,9 +1,26 @@
-"""The scheduler. The dispatcher opens a ticket for a request, and asks what to do with it.
+"""Decides where and when a request is sent, and what its ending means for the target.
 
-ticket = scheduler.open(candidates, demand, now)
-decision = scheduler.decide(ticket, now)   # again after each wait, and after each failure
-scheduler.note_success(...) or scheduler.note_failure(...)
-scheduler.close(ticket)
+    ticket = scheduler.open(candidates, demand, now)
+    decision = scheduler.decide(ticket, now)  # again after each wait, and after each failure
+    scheduler.finish(ticket, outcome, now)    # once for each decision to send
+    scheduler.close(ticket)
+
+The rules:
+
+- A conversation's *home* is the target that has its prompt cache. It stays there unless moving
+  costs less than waiting (`choice`). Targets of one *pool* draw on one quota, so moving between
+  them saves no wait. A new conversation goes to the first target that is ready or, among balanced
+  targets, to the one with the largest *share*: its free quota for each active conversation.
+- A request that continues a stored response can go only to the target that has it.
+- A request may wait in the gateway for a few seconds, in the order of arrival. If it would have to
+  wait longer, it is turned away with a 429 that names the wait.
+- A request that was turned away keeps its place when its client tries again. From the second time
+  on its tokens are held for it too, since smaller requests could otherwise keep it out for good.
+  After a minute they are held on every target, since those may share a quota without saying so.
+- The gateway's count of a quota may be wrong. After a minute of holding requests back on that count
+  alone, the first in the queue is sent all the same, as a *trial*.
+- A target that fails or denies access is not tried again for that request, and is skipped by other
+  requests for a while. An error that is the request's own, or any after output, ends the request.
 """
 
 from __future__ import annotations
@@ -16,12 +33,14 @@ from typing import NamedTuple
 
 from afclaude_translation import limits
 from afclaude_translation.errors import GatewayError
-from afclaude_translation.usage import Usage
 
+from ..system.tables import remember
+from . import failover
 from .choice import LONGEST_CLIENT_WAIT_SECONDS, Option, choose
 from .demand import Demand
+from .outcome import Outcome
 from .quota import MINUTE, Receipt
-from .targets import CACHE_SECONDS, Candidate, Place, TargetState, remember
+from .targets import CACHE_SECONDS, Candidate, Place, TargetState
 
 _PATIENCE_SECONDS = limits.QUEUE_SECONDS - 0.5  # the rest is for timers that fire late
 _SHORTEST_WAIT_SECONDS = 0.01  # also lets an earlier request go first
@@ -36,7 +55,7 @@ class Action(enum.Enum):
     SEND = enum.auto()
     WAIT = enum.auto()  # then ask again; asking earlier does no harm
     TURN_AWAY = enum.auto()  # with a 429 that names the wait
-    GIVE_UP = enum.auto()  # every target has failed
+    GIVE_UP = enum.auto()
 
 
 class Decision(NamedTuple):
@@ -45,6 +64,10 @@ class Decision(NamedTuple):
     action: Action
     key: str = ""
     seconds: float = 0
+    error: GatewayError | None = None  # for the client, unless it is to be sent or to wait
+    failures: Mapping[str, GatewayError] = {}  # each target's latest, in the order of failing
+    has_fallback: bool = False  # another target could still serve it
+    tight_quota: int | None = None  # one that Azure has stated, if the output limit may exceed it
 
 
 class Ticket:
@@ -61,6 +84,8 @@ class Ticket:
         self.was_turned_away = False
         self.home: str | None = None  # the target that has the conversation's cache
         self.deadline: float | None = None  # for waiting inside the gateway
+        self.failures: dict[str, GatewayError] = {}
+        self.final_error: GatewayError | None = None  # one that no other target could avoid
         self.refusals: Counter[str] = Counter()
         self.queued_at: TargetState | None = None
         self.candidate = self.candidates[0]  # these three describe the last sending
@@ -74,6 +99,7 @@ class Scheduler:
     def __init__(self) -> None:
         self._targets: dict[str, TargetState] = {}
         self._homes: dict[Hashable, tuple[str, float]] = {}
+        self._holders: dict[str, str] = {}  # the target of each stored response
         self._numbers = itertools.count()
         self._turned_away: dict[Hashable, Ticket] = {}
         self._oversized_at: dict[Hashable, float] = {}
@@ -86,6 +112,8 @@ class Scheduler:
 
     def open(self, candidates: Sequence[Candidate], demand: Demand, now: float) -> Ticket:
         """Returns the ticket for a request. A retry after a 429 gets its earlier place back."""
+        holder = self._holders.get(demand.stored_response)
+        candidates = [each for each in candidates if each.key == holder] or candidates
         ticket = Ticket(candidates, demand, next(self._numbers), now)
         home, used_at = self._homes.get(demand.conversation, (None, now))
         if now - used_at < CACHE_SECONDS and (demand.is_named or not demand.is_first_turn):
@@ -94,6 +122,7 @@ class Scheduler:
             state = self.state_of(candidate, now)
             state.quota.configured = candidate.tokens_per_minute
             state.queue.pop(ticket.name, None)
+            state.forget_old(now)
         earlier = self._turned_away.pop(ticket.name, None)
         if earlier and now - earlier.arrived_at < CACHE_SECONDS:
             ticket.number = earlier.number
@@ -104,15 +133,19 @@ class Scheduler:
     def decide(self, ticket: Ticket, now: float) -> Decision:
         """Returns what to do with a request now."""
         self._leave_queue(ticket)
-        if not ticket.candidates:
-            return Decision(Action.GIVE_UP)
+        if ticket.final_error or not ticket.candidates:
+            error = ticket.final_error or failover.error_to_report(list(ticket.failures.values()))
+            return Decision(Action.GIVE_UP, error=error)
         options = [self._option(ticket, candidate, now) for candidate in ticket.candidates]
         option = choose(options, ticket.home, now - ticket.arrived_at)
         state = self._targets[option.candidate.key]
         ahead = state.places_before(ticket.number, now)
         is_first = all(place.held_until is not None for place in ahead)
         is_held_by_count = option.wait > 0 and now >= state.throttled_until and option.fits
-        ticket.is_trial = is_first and is_held_by_count and state.quota.is_trial_due(now)
+        ticket.is_trial = False
+        if is_first and is_held_by_count:
+            ticket.is_trial = state.quota.is_trial_due(now)
+            state.quota.note_held_back(now)
         if ticket.is_trial:
             return self._send(ticket, option, now)
         if option.can_wait and not option.is_failing:
@@ -122,74 +155,87 @@ class Scheduler:
             return self._turn_away(ticket, option, now)
         return self._send(ticket, option, now)
 
-    def tight_quota(self, ticket: Ticket, now: float) -> int | None:
-        """Returns the quota that Azure has stated, if the request's output limit may exceed it."""
-        limit = self._targets[ticket.candidate.key].quota.stated_limit(now)
-        needed = 2 * ticket.demand.prompt_tokens + ticket.demand.output_limit  # with room for error
-        return limit if limit and needed > limit else None
-
     def note_headers(self, ticket: Ticket, headers: Mapping[str, str], now: float) -> None:
         """Takes the headers of a response."""
         if not ticket.candidate.is_claude:  # what Claude's would count is not known
             self._targets[ticket.candidate.key].quota.note_headers(headers, ticket.receipt, now)
 
-    def note_success(self, ticket: Ticket, usage: Usage, now: float) -> None:
-        """Notes that the target took the request, and so has the conversation's cache."""
-        if not ticket.demand.prompt_tokens:  # a token count shows nothing
+    def finish(self, ticket: Ticket, outcome: Outcome, now: float) -> None:
+        """Takes how the last sending ended."""
+        error = outcome.error
+        if error is None:
+            if outcome.status == 200 or outcome.has_output:
+                self._note_success(ticket, outcome, now)
+            elif not outcome.has_headers and outcome.seconds > limits.FAILOVER_SECONDS:
+                self._note_failure(ticket, None, now)  # the client's retry should go elsewhere
             return
-        state = self._targets[ticket.candidate.key]
-        if ticket.candidate.is_claude and usage.input:
-            state.quota.settle(ticket.receipt, usage.input - usage.cached, now)
+        is_targets_fault = failover.should_fail_over(error)
+        if outcome.has_output or not is_targets_fault:
+            ticket.final_error = error
+        if not is_targets_fault:
+            if not outcome.has_headers:  # it was never sent
+                self._targets[ticket.candidate.key].quota.settle(ticket.receipt, 0, now)
+            return
+        ticket.failures.pop(ticket.candidate.key, None)
+        ticket.failures[ticket.candidate.key] = error
+        if error.status == 429:
+            self._note_throttled(ticket, error, now)
+        else:
+            self._note_failure(ticket, error.wait, now)
+
+    def close(self, ticket: Ticket) -> None:
+        """Ends a ticket, however the request ended."""
+        self._leave_queue(ticket)
+        ticket.failures.clear()  # their frames hold the request
+        ticket.final_error = None
+
+    def _note_success(self, ticket: Ticket, outcome: Outcome, now: float) -> None:
+        """The target took the request, and so has the conversation's cache."""
+        if not ticket.demand.uses_quota:
+            return
+        key = ticket.candidate.key
+        state = self._targets[key]
+        if ticket.candidate.is_claude and outcome.usage.input:
+            state.quota.settle(ticket.receipt, outcome.usage.input - outcome.usage.cached, now)
         if ticket.is_trial:
             state.quota.note_passed_trial(ticket.receipt, now)
         state.note_success(ticket.demand, now)
-        self.keep_on_target(ticket.demand.conversation, ticket, now)
-        self._oversized_at.pop((ticket.candidate.key, ticket.demand.conversation), None)
+        remember(self._homes, ticket.demand.conversation, (key, now))
+        if outcome.stored_id:
+            remember(self._holders, outcome.stored_id, key)
+        self._oversized_at.pop((key, ticket.demand.conversation), None)
 
-    def keep_on_target(self, conversation: Hashable, ticket: Ticket, now: float) -> None:
-        """Sends a conversation's next requests where this one went."""
-        remember(self._homes, conversation, (ticket.candidate.key, now))
-
-    def note_failure(self, ticket: Ticket, wait: int | None, now: float) -> None:
-        """Notes that the target is down, or denies access. The request will not go there again."""
+    def _note_failure(self, ticket: Ticket, wait: int | None, now: float) -> None:
         state = self._targets[ticket.candidate.key]
         state.quota.settle(ticket.receipt, 0, now)
         state.note_failed(wait, now - ticket.receipt.charged_at, now)
         ticket.candidates.remove(ticket.candidate)
 
-    def note_throttled(self, ticket: Ticket, error: GatewayError, now: float) -> bool:
-        """Takes a 429. Returns False if the prompt can never fit the target's quota."""
-        key = ticket.candidate.key
-        state = self._targets[key]
+    def _note_throttled(self, ticket: Ticket, error: GatewayError, now: float) -> None:
+        candidate = ticket.candidate
+        state = self._targets[candidate.key]
         state.quota.note_message(error, now)
-        if self._is_oversized(ticket, now):
-            state.quota.settle(ticket.receipt, 0, now)
-            ticket.candidates.remove(ticket.candidate)
-            return False
-        ticket.refusals[key] += 1
-        if not state.quota.explains(error, ticket.receipt, now):
-            state.note_throttled(error.wait, now)
-            if ticket.refusals[key] > 1:
-                state.are_waits_reliable = False
-                ticket.refusals[key] = _MAX_REFUSALS
-        return True
-
-    def close(self, ticket: Ticket) -> None:
-        """Ends a ticket, however the request ended."""
-        self._leave_queue(ticket)
-
-    def _is_oversized(self, ticket: Ticket, now: float) -> bool:
-        state = self._targets[ticket.candidate.key]
         limit = state.quota.limit(now)
-        if not limit or state.least_charge(ticket.candidate, ticket.demand, now) <= limit:
-            return False
-        if not ticket.candidate.is_claude or ticket.demand.is_first_turn:
-            return True
-        # The history may be cached from before the gateway started. A full quota will show that.
-        name = (ticket.candidate.key, ticket.demand.conversation)
-        first_refused_at = self._oversized_at.get(name, now)
-        remember(self._oversized_at, name, first_refused_at)
-        return now - first_refused_at >= MINUTE
+        if limit and state.least_charge(candidate, ticket.demand, now) > limit:
+            name = (candidate.key, ticket.demand.conversation)
+            remember(self._oversized_at, name, self._oversized_at.get(name, now))
+            # Claude may have the history cached from before the gateway started. A minute later
+            # the quota is full again, and a refusal then settles that.
+            may_be_cached = candidate.is_claude and not ticket.demand.is_first_turn
+            if not may_be_cached or now - self._oversized_at[name] >= MINUTE:
+                state.quota.settle(ticket.receipt, 0, now)
+                ticket.candidates.remove(candidate)
+                tokens = ticket.demand.prompt_tokens
+                too_large = failover.oversized_error(candidate.name, tokens, limit)
+                ticket.failures[candidate.key] = too_large
+                return
+        ticket.refusals[candidate.key] += 1
+        state.quota.note_refusal(error, ticket.receipt, now)
+        if not state.quota.explains(error, now):
+            state.note_throttled(error.wait, now)
+            if ticket.refusals[candidate.key] > 1:
+                state.are_waits_reliable = False
+                ticket.refusals[candidate.key] = _MAX_REFUSALS
 
     def _option(self, ticket: Ticket, candidate: Candidate, now: float) -> Option:
         state = self._targets[candidate.key]
@@ -235,7 +281,15 @@ class Scheduler:
         ticket.candidate = option.candidate
         ticket.receipt = state.quota.charge(option.charge, now)
         state.note_sent(_name_for_counting(ticket), now)
-        return Decision(Action.SEND, option.candidate.key)
+        stated = state.quota.stated_limit(now)
+        needed = 2 * ticket.demand.prompt_tokens + ticket.demand.output_limit  # with room for error
+        return Decision(
+            Action.SEND,
+            option.candidate.key,
+            failures=ticket.failures,
+            has_fallback=len(ticket.candidates) > 1,
+            tight_quota=stated if stated and needed > stated else None,
+        )
 
     def _wait(self, ticket: Ticket, option: Option, now: float) -> Decision:
         if ticket.deadline is None:
@@ -245,12 +299,6 @@ class Scheduler:
         return Decision(Action.WAIT, option.candidate.key, max(option.wait, _SHORTEST_WAIT_SECONDS))
 
     def _turn_away(self, ticket: Ticket, option: Option, now: float) -> Decision:
-        """The request keeps its number. From the second time on, its tokens are held for it too.
-
-        Smaller requests could otherwise keep it out for good. Holding them at once would make
-        everybody behind it wait too long as well. After a minute they are held on every target,
-        since those may share one quota without saying so.
-        """
         if ticket.was_turned_away and option.fits:
             away_seconds = min(option.wait, LONGEST_CLIENT_WAIT_SECONDS) * _CLIENT_JITTER
             place = Place(ticket.number, option.charge, now + away_seconds + _CLIENT_GRACE_SECONDS)
@@ -261,7 +309,10 @@ class Scheduler:
                 if state.quota.limit(now):
                     remember(state.queue, ticket.name, place)
         remember(self._turned_away, ticket.name, ticket)
-        return Decision(Action.TURN_AWAY, option.candidate.key, option.wait)
+        key = option.candidate.key
+        refusal = ticket.failures.get(key)
+        error = failover.throttled_error(option.candidate.name, option.wait, refusal)
+        return Decision(Action.TURN_AWAY, key, option.wait, error, ticket.failures)
 
     def _leave_queue(self, ticket: Ticket) -> None:
         if ticket.queued_at is not None:

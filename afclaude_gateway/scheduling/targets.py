@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+from ..system.tables import remember
 from .demand import Demand
 from .quota import Quota
-
-T = TypeVar("T")
 
 CACHE_SECONDS = 600  # after this much quiet a prompt cache is gone
 _ACTIVE_SECONDS = 300  # for which a conversation counts as a user of its target
 _MIN_CACHED_TOKENS = 1024
 _MIN_OUTPUT_TOKENS = 512  # an output limit is lowered to fit a quota, but no further than this
-_MAX_REMEMBERED = 4096
 _FIRST_COOLDOWN_SECONDS = 20
 _MAX_FAILURE_COOLDOWN_SECONDS = 300
 _MAX_COOLDOWN_SECONDS = 3600
@@ -29,6 +27,7 @@ class Candidate(NamedTuple):
     is_claude: bool = False  # its quota counts neither cached input nor the output limit
     is_balanced: bool = False  # new conversations are spread over these
     pool: str = ""  # targets with the same name here share one quota
+    name: str = ""  # for a message
 
 
 class Place(NamedTuple):
@@ -37,6 +36,10 @@ class Place(NamedTuple):
     number: int
     tokens: int
     held_until: float | None = None  # set while its client is away, waiting to try again
+
+    def has_lapsed(self, now: float) -> bool:
+        """Returns whether its client has not come back in time."""
+        return self.held_until is not None and self.held_until < now
 
 
 class TargetState:
@@ -75,7 +78,7 @@ class TargetState:
 
     def charge_for(self, candidate: Candidate, demand: Demand, now: float) -> int:
         """Returns what a request will take from the quota."""
-        if candidate.is_claude or not demand.prompt_tokens:
+        if candidate.is_claude or not demand.uses_quota:
             return self.least_charge(candidate, demand, now)
         charge = demand.prompt_tokens + demand.output_limit
         limit = self.quota.limit(now)
@@ -85,13 +88,8 @@ class TargetState:
 
     def places_before(self, number: float, now: float) -> list[Place]:
         """Returns the places of the requests that came earlier."""
-        ahead = []
-        for other, place in list(self.queue.items()):
-            if place.held_until is not None and place.held_until < now:
-                del self.queue[other]
-            elif place.number < number:
-                ahead.append(place)
-        return ahead
+        earlier = [place for place in self.queue.values() if place.number < number]
+        return [place for place in earlier if not place.has_lapsed(now)]
 
     def share(self, typical_limit: float, now: float) -> float:
         """Returns the quota that one more conversation could expect here.
@@ -100,9 +98,13 @@ class TargetState:
         """
         limit = self.quota.limit(now)
         free = (limit + max(self.quota.level(now), 0)) / 2 if limit else typical_limit
+        return free / (len(self._last_sent) + 1)
+
+    def forget_old(self, now: float) -> None:
+        """Drops the places that have lapsed, and the conversations that are no longer active."""
+        self.queue = {name: each for name, each in self.queue.items() if not each.has_lapsed(now)}
         while self._last_sent and now - next(iter(self._last_sent.values())) > _ACTIVE_SECONDS:
             del self._last_sent[next(iter(self._last_sent))]
-        return free / (len(self._last_sent) + 1)
 
     def note_sent(self, name: Hashable, now: float) -> None:
         """Counts a conversation as active here."""
@@ -127,11 +129,3 @@ class TargetState:
         backoff = max(_FIRST_COOLDOWN_SECONDS * 2 ** (self._failures - 1), 4 * seconds_lost)
         seconds = min(backoff, _MAX_FAILURE_COOLDOWN_SECONDS) if wait is None else wait
         self.failing_until = now + min(seconds, _MAX_COOLDOWN_SECONDS)
-
-
-def remember(table: dict[Hashable, T], key: Hashable, value: T) -> None:
-    """Sets an entry in a table of bounded size, from which the oldest entry goes first."""
-    table.pop(key, None)
-    table[key] = value
-    if len(table) > _MAX_REMEMBERED:
-        del table[next(iter(table))]

@@ -10,9 +10,10 @@ from collections.abc import Callable, Sequence
 
 from afclaude_translation.jsonutil import Output
 
-from ..config.settings import Target
+from ..config.settings import Settings, Target
 from ..net.server import Exchange, Server
 from ..proxy.dispatcher import Dispatcher
+from ..proxy.projects import ProjectFinder
 from ..storage.registry import Registration
 from ..system import files
 from .access import AccessPolicy
@@ -22,40 +23,42 @@ _PUBLISH_SECONDS = 0.5
 
 
 class Gateway:
-    """Serves a socket, and keeps its entry for `afclaude status` up to date."""
+    """Serves a socket, and keeps its entry for `afclaude status`."""
 
     def __init__(
         self,
-        dispatcher: Dispatcher,
+        settings: Settings,
         access: AccessPolicy,
         url: str,
         command: str,
+        *,
+        project: str = "",
         more_endpoints: Sequence[HttpEndpoint] = (),
+        changed_settings: Callable[[Settings], Settings | None] = lambda current: None,
     ) -> None:
-        """`command` says how it was started, such as "launch"."""
-        self.dispatcher = dispatcher
-        self.router = Router(dispatcher, access, more_endpoints)
+        """`command` says how it was started, such as "launch", and `project` where."""
+        projects = ProjectFinder(project, may_look_at_folders=access.is_loopback_only)
+        self.dispatcher = Dispatcher(settings, projects=projects, on_change=self._publish_soon)
+        self.router = Router(self.dispatcher, access, more_endpoints)
         self.url = url
         self.token = access.token
         self._command = command
+        self._changed_settings = changed_settings
         self._server = Server(self._serve)
-        self._registration = Registration(files.home_folder())
+        self._registration: Registration | None = None  # while it accepts requests
         self._publishing: asyncio.TimerHandle | None = None
-        self.before_request: Callable[[], None] = lambda: None
-        dispatcher.accounting.are_clients_local = access.is_loopback_only
 
     async def start(self, listener: socket.socket) -> None:
         """Starts to serve."""
+        self._registration = Registration(files.home_folder())
         self._publish()
-        self.dispatcher.on_change = self._publish_soon
         await self._server.start(listener)
 
     def stop_accepting(self) -> None:
         """Frees the port, and leaves the list of running gateways."""
-        self.dispatcher.on_change = lambda is_urgent: None
-        if self._publishing:
-            self._publishing.cancel()
-        self._registration.close()
+        if self._registration:
+            self._registration.close()
+        self._registration = None
         self._server.stop_accepting()
 
     async def stop(self, seconds: float) -> None:
@@ -64,7 +67,8 @@ class Gateway:
         await self._server.stop(seconds)
 
     async def _serve(self, exchange: Exchange) -> None:
-        self.before_request()
+        if settings := self._changed_settings(self.dispatcher.settings):
+            self.dispatcher.replace_settings(settings)
         await self.router(exchange)
 
     def _publish_soon(self, is_urgent: bool) -> None:
@@ -76,6 +80,8 @@ class Gateway:
 
     def _publish(self) -> None:
         self._publishing = None
+        if self._registration is None:
+            return
         targets = [self._describe(target) for target in self.dispatcher.settings.targets]
         self._registration.publish(
             {

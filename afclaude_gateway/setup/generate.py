@@ -218,7 +218,7 @@ def _propose_roles(section: Section, search: Search, offers: dict[str, Offer]) -
     heads = {}
     for name, targets in section.models.items():
         offer = offers.get(key_of(targets[0]))
-        if offer and offer.api != "embeddings":
+        if offer and offer.api not in catalog.STANDALONE_APIS:
             heads[name] = offer
     names = sorted(heads, key=lambda name: heads[name].merit, reverse=True)
     suitable = [name for name in names if not heads[name].is_tiny] or names

@@ -28,6 +28,7 @@ from afclaude_translation.jsonutil import (
 )
 
 from ..system import files, locks
+from ..system.tables import remember
 
 if TYPE_CHECKING:
     from afclaude_translation.shapes import Action
@@ -86,9 +87,7 @@ class Capabilities:
     def suspend_experiments(self, request_body: bytes, experiments: dict[str, Experiment]) -> None:
         """Keeps a request's unfinished experiments for the client's retry."""
         if experiments:
-            self._suspended[hash(request_body)] = experiments
-        if len(self._suspended) > _MAX_SUSPENDED_REQUESTS:
-            del self._suspended[next(iter(self._suspended))]
+            remember(self._suspended, hash(request_body), experiments, _MAX_SUSPENDED_REQUESTS)
 
     def resume_experiments(self, request_body: bytes) -> dict[str, Experiment]:
         """Returns the unfinished experiments of an earlier try of the same request."""

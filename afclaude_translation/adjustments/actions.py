@@ -31,15 +31,21 @@ def apply(adjustment: Adjustment, request: UpstreamRequest) -> UpstreamRequest:
     if adjustment.action == "beta":
         betas = tuple(beta for beta in request.betas if beta != adjustment.subject)
         request = request._replace(betas=betas)
-    elif adjustment.action == "plain_tools" and tool_edits.uses_extensions(request.body):
-        request = request._replace(translated=True)  # the planner carries it out, by translating
     body = _ACTIONS[adjustment.action].edit(request, adjustment.subject, adjustment.value)
     return request if body is request.body else request._replace(body=body)
 
 
 def changes(adjustments: Sequence[Adjustment], request: UpstreamRequest) -> bool:
     """Returns whether any of the adjustments would alter the request."""
-    return any(apply(adjustment, request) != request for adjustment in adjustments)
+    return any(
+        apply(adjustment, request) != request or needs_translation(adjustment, request.body)
+        for adjustment in adjustments
+    )
+
+
+def needs_translation(adjustment: Adjustment, body: JSON) -> bool:
+    """Returns whether an OpenAI request can take an adjustment only by being translated."""
+    return _ACTIONS[adjustment.action].needs_translation(body, adjustment.subject)
 
 
 def needed_key(adjustment: Adjustment) -> str:
@@ -97,6 +103,7 @@ class _Action(NamedTuple):
     edit: Callable[[UpstreamRequest, str, Any], JSON]
     description: str  # for the user, after "For DEPLOYMENT, "
     value_types: tuple[type, ...] = (type(None), str, bool)
+    needs_translation: Callable[[JSON, str], bool] = lambda body, subject: False
 
 
 _NUMBER = (int,)
@@ -106,6 +113,8 @@ _ACTIONS: dict[Action, _Action] = {
         parameter_edits.drop_field,
         "left out '{subject}'",
         (type(None), str),
+        # Translation supplies stop sequences and streaming.
+        lambda body, field: field in ("stop", "stream") and bool(body.get(field)),
     ),
     "drop_beside": _Action(
         parameter_edits.drop_field_beside,
@@ -154,6 +163,7 @@ _ACTIONS: dict[Action, _Action] = {
     "plain_tools": _Action(
         lambda request, *_: request.body,
         "sent Codex's tools and agent messages in plain form",
+        needs_translation=lambda body, _: tool_edits.uses_extensions(body),
     ),
     # The history.
     "call_ids": _Action(

@@ -29,25 +29,11 @@ class _Stage(enum.IntEnum):
     RISKY = enum.auto()
 
 
-_SAMPLING_FIELDS = frozenset(
-    "temperature top_p top_k presence_penalty frequency_penalty seed logit_bias".split()
-)
-_TUNING_FIELDS = frozenset(
-    """prompt_cache_key prompt_cache_retention stream_options service_tier verbosity summary
-    display store metadata""".split()
-)
-_ESTABLISHED_FIELDS = frozenset(
-    """parallel_tool_calls disable_parallel_tool_use cache_control context_management truncation
-    max_tool_calls defer_loading strict client_metadata status phase annotations detail""".split()
-)
-# These are content, or have candidates of their own below.
-_HANDLED_FIELDS = frozenset(
-    """stream stop include user safety_identifier thinking reasoning reasoning_effort effort
-    output_config output_format response_format format budget_tokens functions function_call
-    description id tool_use_id is_error signature data encrypted_content reasoning_content refusal
-    namespace title context citations mode inference_geo""".split()
-)
-_KEPT_FIELDS = fields.ESSENTIAL | _HANDLED_FIELDS | set(fields.OUTPUT_LIMITS)
+_STAGES = {
+    fields.Kind.UNFAMILIAR: _Stage.LIKELY,
+    fields.Kind.TUNING: _Stage.TUNING,
+    fields.Kind.ESTABLISHED: _Stage.FORM,
+}
 _OPTION_OBJECTS = ("thinking", "output_config", "reasoning", "text", "tool_choice")
 # In an item of any other kind, an unknown field could be the content itself.
 _FAMILIAR_KINDS = frozenset(
@@ -127,16 +113,8 @@ def _optional_fields(request: UpstreamRequest) -> Iterator[Candidate]:
         field = path.rpartition(".")[2]
         if request.route == "responses" and field in ("store", "strict"):
             continue  # left out, both are on
-        if field in _SAMPLING_FIELDS:
-            beside = Adjustment("drop_beside", "top_p", "temperature")
-            milder = [beside] if field == "top_p" else []
-            yield _candidate(_Stage.LIKELY, *milder, Adjustment("drop", path))
-        elif field in _TUNING_FIELDS:
-            yield _candidate(_Stage.TUNING, Adjustment("drop", path))
-        elif field in _ESTABLISHED_FIELDS:
-            yield _candidate(_Stage.FORM, Adjustment("drop", path))
-        else:
-            yield _candidate(_Stage.LIKELY, Adjustment("drop", path))
+        milder = [Adjustment("drop_beside", "top_p", "temperature")] if field == "top_p" else []
+        yield _candidate(_STAGES[fields.kind_of(field)], *milder, Adjustment("drop", path))
     for field in ("user", "safety_identifier"):
         shorten = Adjustment("shorten", field, _MAX_USER_LENGTH)
         yield _candidate(_Stage.TUNING, shorten, Adjustment("drop", field))
@@ -168,7 +146,7 @@ def _paths_in_items(items: Any, path: str) -> Iterator[str]:
 def _optional_keys(node: Any, prefix: str) -> list[str]:
     if not isinstance(node, dict):
         return []
-    return [prefix + key for key in node if key not in _KEPT_FIELDS and "." not in key]
+    return [prefix + key for key in node if fields.kind_of(key) in _STAGES and "." not in key]
 
 
 def _beta_flags(request: UpstreamRequest) -> Iterator[Candidate]:

@@ -2,21 +2,46 @@
 
 from __future__ import annotations
 
+import enum
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ..shapes import Route
 
-# Without one of these the answer would be to another question, so their refusal reaches the client.
-ESSENTIAL = frozenset(
-    """
-    model messages input system instructions tools tool_choice content role type text name
-    arguments function tool_calls tool_call_id call_id output input_schema parameters source
-    image_url file file_data file_url file_id n previous_response_id conversation background prompt
-    logprobs top_logprobs audio modalities dimensions encoding_format web_search_options mcp_servers
-    container filters allowed_domains blocked_domains data_sources stop_sequences
-    """.split()
-)
+
+class Kind(enum.Enum):
+    """How readily a field may be left out. One that the table lacks is `UNFAMILIAR`."""
+
+    ESSENTIAL = enum.auto()  # never: its refusal reaches the client
+    ONLY_IF_NAMED = enum.auto()  # by a refusal, or by a candidate that is written for it
+    ESTABLISHED = enum.auto()
+    TUNING = enum.auto()
+    UNFAMILIAR = enum.auto()  # sampling settings too; an experiment tries these first
+
+
+_NAMES_BY_KIND = {
+    # Without one of these, the answer would be to another question, or be made in another place.
+    Kind.ESSENTIAL: """
+        model messages input system instructions tools tool_choice content role type text name
+        arguments function tool_calls tool_call_id call_id output input_schema parameters source
+        image_url file file_data file_url file_id n previous_response_id conversation background
+        prompt logprobs top_logprobs audio modalities dimensions encoding_format web_search_options
+        mcp_servers container filters allowed_domains blocked_domains data_sources stop_sequences
+        inference_geo""",
+    Kind.ONLY_IF_NAMED: """
+        stream stop include user safety_identifier thinking reasoning reasoning_effort effort
+        output_config output_format response_format format budget_tokens functions function_call
+        description id tool_use_id is_error signature data encrypted_content reasoning_content
+        refusal namespace title context citations mode max_tokens max_completion_tokens
+        max_output_tokens""",
+    Kind.ESTABLISHED: """
+        parallel_tool_calls disable_parallel_tool_use cache_control context_management truncation
+        max_tool_calls defer_loading strict client_metadata status phase annotations detail""",
+    Kind.TUNING: """
+        prompt_cache_key prompt_cache_retention stream_options service_tier verbosity summary
+        display store metadata""",
+}
+_KINDS = {name: kind for kind, names in _NAMES_BY_KIND.items() for name in names.split()}
 OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 OTHER_LIMIT_NAME = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 # The fields that Claude accepts only together with a beta flag of that family.
@@ -38,6 +63,11 @@ RESPONSES_EXTENSIONS = (
     "additional_tools",
     "agent_message",
 )
+
+
+def kind_of(field: str) -> Kind:
+    """Returns how readily a field may be left out."""
+    return _KINDS.get(field, Kind.UNFAMILIAR)
 
 
 def is_openai(route: Route) -> bool:

@@ -95,7 +95,8 @@ def _adjustments_for_field(named: str, rejection: Rejection) -> list[Adjustment]
 
 def _is_essential(path: str) -> bool:
     field = path.rstrip(".*").rpartition(".")[2]
-    return field in fields.ESSENTIAL or ".parameters." in path or ".input_schema." in path
+    is_in_schema = ".parameters." in path or ".input_schema." in path
+    return is_in_schema or fields.kind_of(field) is fields.Kind.ESSENTIAL
 
 
 def _for_fields(names: list[str], rejection: Rejection) -> Alternatives:

@@ -4,7 +4,7 @@ import pytest
 from desk import DIALECTS, Desk, messages, request
 from foundry import Text, Turn
 
-from afclaude_gateway.proxy import accounting
+from afclaude_gateway.proxy import projects
 from afclaude_gateway.storage import sessions
 from afclaude_gateway.storage.usage_log import UsageLog
 from afclaude_translation.usage import Usage
@@ -68,18 +68,17 @@ def test_a_cache_key_is_never_taken_for_a_session(desk, home):
     [("Primary working directory: {}\nMore.", CLAUDE_CODE), ("<cwd>{}</cwd>", CODEX)],
     ids=["Claude Code", "Codex"],
 )
-def test_a_session_belongs_to_the_repository_that_it_began_in(
-    desk, home, subfolder, wording, headers
-):
-    desk.dispatcher.accounting.default_project = "launched-here"
+def test_a_session_belongs_to_the_repository_that_it_began_in(home, subfolder, wording, headers):
+    desk = Desk("chat", projects=projects.ProjectFinder("launched-here"), AFClaude__Home=str(home))
     ask(desk, "Write a title.", headers)
     ask(desk, wording.format(subfolder), headers)
     ask(desk, wording.format(home), headers)
     assert projects_in(home) == ["launched-here", "billing", "billing"]
 
 
-def test_a_client_on_another_machine_cannot_ask_about_local_folders(desk, home, subfolder):
-    desk.dispatcher.accounting.are_clients_local = False
+def test_a_client_on_another_machine_cannot_ask_about_local_folders(home, subfolder):
+    remote = projects.ProjectFinder(may_look_at_folders=False)
+    desk = Desk("chat", projects=remote, AFClaude__Home=str(home))
     ask(desk, f"<cwd>{subfolder}</cwd>", CODEX)
     assert projects_in(home) == [""]
 
@@ -87,7 +86,7 @@ def test_a_client_on_another_machine_cannot_ask_about_local_folders(desk, home, 
 @pytest.mark.parametrize("folder", ["//localhost/share", r"\\localhost\share", "relative"])
 def test_a_network_or_relative_folder_is_never_looked_at(desk, monkeypatch, folder):
     looked_at = []
-    monkeypatch.setattr(accounting.repository, "name_of", looked_at.append)
+    monkeypatch.setattr(projects.repository, "name_of", looked_at.append)
     ask(desk, f"<cwd>{folder}</cwd>", CODEX)
     assert looked_at == []
 

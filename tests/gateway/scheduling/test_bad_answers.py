@@ -3,9 +3,10 @@
 import random
 from collections import Counter
 
-from quota_simulation import throttled
+from quota_simulation import outage, throttled
 
 from afclaude_gateway.scheduling.demand import Demand
+from afclaude_gateway.scheduling.outcome import Outcome
 from afclaude_gateway.scheduling.scheduler import Action, Scheduler
 from afclaude_gateway.scheduling.targets import Candidate
 from afclaude_translation import limits
@@ -37,12 +38,14 @@ def run_request(scheduler, ticket, dice, now):
         assert sends[decision.key] <= MOST_SENDS
         answer = dice.choices(["success", "outage", "429"], [1, 2, 12])[0]
         if answer == "success":
-            scheduler.note_success(ticket, Usage(input=ticket.demand.prompt_tokens), now)
+            scheduler.finish(
+                ticket, Outcome(200, usage=Usage(input=ticket.demand.prompt_tokens)), now
+            )
             return now
         if answer == "outage":
-            scheduler.note_failure(ticket, dice.choice([None, 2, 100]), now)
+            scheduler.finish(ticket, outage(dice.choice([None, 2, 100])), now)
         else:
-            scheduler.note_throttled(ticket, random_429(dice), now)
+            scheduler.finish(ticket, Outcome(429, random_429(dice)), now)
 
 
 def test_whatever_targets_answer_a_request_is_sent_a_few_times_and_ends_soon():

@@ -4,10 +4,11 @@ import pickle
 
 import pytest
 from desk import messages, request
-from quota_simulation import throttled
+from quota_simulation import outage, throttled
 from wire import assistant
 
 from afclaude_gateway.scheduling.demand import Demand, measure
+from afclaude_gateway.scheduling.outcome import Outcome
 from afclaude_gateway.scheduling.scheduler import Action, Scheduler
 from afclaude_gateway.scheduling.targets import Candidate
 from afclaude_translation.usage import Usage
@@ -26,7 +27,7 @@ def served_by(scheduler, candidates, wanted, now):
     ticket = scheduler.open(candidates, wanted, now)
     decision = scheduler.decide(ticket, now)
     assert decision.action is Action.SEND
-    scheduler.note_success(ticket, Usage(input=wanted.prompt_tokens), now)
+    scheduler.finish(ticket, Outcome(200, usage=Usage(input=wanted.prompt_tokens)), now)
     scheduler.close(ticket)
     return decision.key
 
@@ -37,7 +38,7 @@ def after_429(candidates, wanted, wait):
     served_by(scheduler, candidates, wanted, 0)
     ticket = scheduler.open(candidates, wanted, 1)
     scheduler.decide(ticket, 1)
-    scheduler.note_throttled(ticket, throttled(wait, BUSY), 1)
+    scheduler.finish(ticket, Outcome(429, throttled(wait, BUSY)), 1)
     return scheduler.decide(ticket, 1)
 
 
@@ -108,7 +109,7 @@ def test_a_failed_target_is_tried_again_after_its_cooldown():
     scheduler = Scheduler()
     ticket = scheduler.open([EAST, WEST], demand(), 0)
     scheduler.decide(ticket, 0)
-    scheduler.note_failure(ticket, None, 0)
+    scheduler.finish(ticket, outage(None), 0)
     assert scheduler.decide(ticket, 0).key == "west"
     assert served_by(scheduler, [EAST, WEST], demand("two"), 19) == "west"
     assert served_by(scheduler, [EAST, WEST], demand("three"), 21) == "east"

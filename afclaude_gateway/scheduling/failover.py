@@ -7,18 +7,16 @@ from collections.abc import Sequence
 
 from afclaude_translation.errors import GatewayError
 
-from ..config.settings import Target
 from ..net.failures import UNREACHABLE
-from ..scheduling.choice import LONGEST_CLIENT_WAIT_SECONDS
 from ..system.resources import OUT_OF_RESOURCES
-from . import error_hints
+from .choice import LONGEST_CLIENT_WAIT_SECONDS
 
 
 def should_fail_over(error: GatewayError) -> bool:
     """Returns whether an error is the target's, and not the request's or this machine's."""
     if error.code == OUT_OF_RESOURCES:
         return False
-    return error.transient or error_hints.denies_access(error)
+    return error.transient or error.blocks_target
 
 
 def error_to_report(errors: Sequence[GatewayError]) -> GatewayError:
@@ -28,7 +26,7 @@ def error_to_report(errors: Sequence[GatewayError]) -> GatewayError:
     return (answered or transient)[0]
 
 
-def throttled_error(target: Target, seconds: float, refusal: GatewayError | None) -> GatewayError:
+def throttled_error(target: str, seconds: float, refusal: GatewayError | None) -> GatewayError:
     """Returns the 429 for a wait that is too long to hold. `refusal` is the target's own."""
     wait = max(math.ceil(seconds), 1)
     if refusal is not None:
@@ -45,7 +43,7 @@ def throttled_error(target: Target, seconds: float, refusal: GatewayError | None
     return error
 
 
-def oversized_error(target: Target, prompt_tokens: int, limit: int) -> GatewayError:
+def oversized_error(target: str, prompt_tokens: int, limit: int) -> GatewayError:
     """Returns the error for a prompt that no wait would let through. Clients retry any 429."""
     return GatewayError(
         f"This prompt of about {prompt_tokens:,} tokens can never fit the quota of {target}, "

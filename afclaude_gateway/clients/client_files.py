@@ -1,0 +1,58 @@
+"""Reads and writes another program's settings file."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Union
+
+from afclaude_translation import limits
+from afclaude_translation.errors import GatewayError
+
+from ..system import files
+from .json_document import JsonDocument
+from .toml_document import TomlDocument
+
+Document = Union[JsonDocument, TomlDocument]
+
+_UNTOUCHED = "It was left as it is. Correct it, then run this again."
+
+
+def parse(path: Path, text: str | None) -> Document:
+    """Returns a file's text as a document, or raises GatewayError."""
+    kind: Callable[[str], Document] = TomlDocument if path.suffix == ".toml" else JsonDocument
+    with reporting(path):
+        return kind(text or "")
+
+
+def read(path: Path) -> str | None:
+    """Returns a file's text, or None if there is no file."""
+    with reporting(path):
+        if not path.exists():
+            return None
+        if path.stat().st_size > limits.CLIENT_FILE_BYTES:
+            raise ValueError(f"it is larger than {limits.CLIENT_FILE_BYTES // limits.MB} MB")
+        return path.read_bytes().decode()
+
+
+def write(path: Path, text: str | None) -> None:
+    """Replaces a file and keeps its mode. None deletes it."""
+    try:
+        if text is None:
+            path.resolve().unlink(missing_ok=True)
+        else:
+            files.replace(path, text.encode(), durable=True, keep_mode=True)
+    except OSError as error:
+        raise GatewayError(f"Cannot write {path}: {error.strerror}.", "It is unchanged.") from None
+
+
+@contextlib.contextmanager
+def reporting(path: Path) -> Iterator[None]:
+    """Turns a failure to read or edit a file into an error that names it."""
+    try:
+        yield
+    except UnicodeDecodeError:
+        raise GatewayError(f"Cannot read {path}: it is not UTF-8.", _UNTOUCHED) from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise GatewayError(f"Cannot read {path}: {error}.", _UNTOUCHED) from None

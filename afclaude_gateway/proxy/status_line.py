@@ -1,0 +1,76 @@
+"""Keeps the files from which Claude Code's status line is made."""
+
+from __future__ import annotations
+
+import time
+
+from afclaude_translation.model import ClientRequest
+
+from ..config.settings import Target
+from ..storage import sessions
+from ..storage.usage_rows import local_day
+from ..system import files
+from ..system.tables import remember
+from .accounting import Accounting
+from .deployments import Deployments
+from .job import Job
+
+_SESSION_HEADER = "x-claude-code-session-id"
+_MAX_MODELS_IN_SESSION = 16
+
+
+class StatusLine:
+    """Writes a file for each Claude Code session."""
+
+    def __init__(self, deployments: Deployments, accounting: Accounting) -> None:
+        self._deployments = deployments
+        self._accounting = accounting
+        self._home = files.home_folder()  # the status line reads no settings file
+
+    def note_wait(self, request: ClientRequest, seconds: float) -> None:
+        """Shows that a request waits for quota."""
+        if _SESSION_HEADER in request.headers:
+            session = sessions.read(self._home, request.session)
+            session["waiting_until"] = time.time() + seconds
+            sessions.write(self._home, request.session, session)
+
+    def note_answer(self, job: Job, target: Target) -> None:
+        """Adds what a target's answer has used, and shows who gave it."""
+        request = job.request
+        usage = job.outcome.usage
+        if _SESSION_HEADER not in request.headers or not usage.input:
+            return
+        session = sessions.read(self._home, request.session)
+        session["usd"] += job.cost or 0
+        session["unpriced_requests"] += job.cost is None
+        session["input"] += usage.input
+        session["cached"] += usage.cached
+        session["waiting_until"] = 0
+        session["budget_share"] = self._accounting.budget.share_spent()
+        session["budget_day"] = local_day(time.time())
+        if not request.agent:
+            answer: sessions.Answer = {
+                "model": self._deployments.model_of(target) or target.deployment,
+                "place": job.outcome.region or _place_of(target),
+                "failed_over_from": _name_beside(job.passed_over, target),
+                "waited_seconds": round(job.seconds_waited),
+            }
+            remember(session["answers"], request.model[:100], answer, _MAX_MODELS_IN_SESSION)
+        sessions.write(self._home, request.session, session)
+
+
+def _place_of(target: Target) -> str:
+    """Returns a short name for where a target runs: its region, its resource or its host."""
+    resource = target.endpoint.resource.partition(".")[0]
+    return target.region or resource or str(target.endpoint.origin)
+
+
+def _name_beside(failed: Target | None, answering: Target) -> str:
+    """Returns what tells a target that was passed over from the one that answered."""
+    if failed is None:
+        return ""
+    if _place_of(failed) != _place_of(answering):
+        return _place_of(failed)
+    if failed.deployment != answering.deployment:
+        return failed.deployment
+    return str(failed.endpoint.origin).partition(".")[0]
