@@ -1,0 +1,47 @@
+"""An event loop whose time jumps to its next timer."""
+
+import asyncio
+import contextlib
+import time
+from unittest import mock
+
+START = 1_798_000_000  # seconds since 1970
+
+
+class VirtualLoop(asyncio.BaseEventLoop):
+    """It has no sockets and no threads, so one seed always gives one order of events."""
+
+    def __init__(self):
+        super().__init__()
+        self.now = 0.0
+        self._selector = self
+        self._clock_resolution = 1e-6
+
+    def time(self):
+        return self.now
+
+    def select(self, timeout):
+        assert timeout is not None, "every task waits, and nothing will wake one"
+        self.now += timeout
+        return []
+
+    def run_in_executor(self, executor, work, *arguments):
+        done = self.create_future()
+        done.set_result(work(*arguments))
+        return done
+
+    def _process_events(self, events):
+        pass
+
+    def _write_to_self(self):
+        pass
+
+
+def run(main):
+    """Runs a coroutine, with `time.time` and `time.monotonic` on the loop's clock."""
+    with (
+        contextlib.closing(VirtualLoop()) as loop,
+        mock.patch.object(time, "monotonic", loop.time),
+        mock.patch.object(time, "time", lambda: START + loop.now),
+    ):
+        return loop.run_until_complete(main)

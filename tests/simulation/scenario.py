@@ -1,0 +1,261 @@
+"""Draws settings, clients and faults from a seed, and runs the real gateway among them."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import os
+import random
+import time
+from dataclasses import dataclass, field
+from unittest import mock
+
+from foundry.model import standard_deployments
+from foundry.server import front_door
+
+from afclaude_gateway.azure import tokens
+from afclaude_gateway.azure.token_providers import Token
+from afclaude_gateway.config import loader
+from afclaude_gateway.proxy.dispatcher import Dispatcher
+from afclaude_gateway.proxy.sink import ResponseSink
+from afclaude_gateway.system import tasks
+from afclaude_translation.errors import GatewayError
+
+from . import clock
+from .clients import Conversation
+from .cloud import MUTE, Cloud, Resource, Site
+
+TENANTS = ["11111111-1111-4111-8111-111111111111", "22222222-2222-4222-8222-222222222222"]
+FAULTS_END = 1800  # seconds after the start
+KINDS = ["amber", "basalt", "cedar", "delta", "ember", "flint"]
+FEATURES = ["temperature", "prompt_cache_key", "metadata", "cache_control"]
+DENIALS = [
+    front_door(429, "RateLimitReached", "Retry after 5 seconds.", {"Retry-After": "5"}),
+    front_door(429, "RateLimitReached", "Retry after 40 seconds.", {"Retry-After": "40"}),
+    front_door(503, "ServiceUnavailable", "The service is down."),
+    front_door(404, "DeploymentNotFound", "The API deployment does not exist."),
+    MUTE,
+]
+
+
+@dataclass
+class Turn:
+    """One request of a client, and what came of it."""
+
+    conversation: Conversation
+    question: str
+    began_at: float
+    budget: float | None  # in force when it began
+    output_at: float | None = None
+    answer: bytes | None = None
+    error: GatewayError | None = None
+    has_left: bool = False
+
+
+class Sink(ResponseSink):
+    """Notes when the client saw its first output, as the HTTP server's sink would send it."""
+
+    def __init__(self, turn, is_streamed):
+        super().__init__()
+        self._turn = turn
+        self._is_streamed = is_streamed
+
+    def write(self, data):
+        self.pieces.append(data)
+        if self._is_streamed and not self.has_output:
+            self.has_output = True
+            self._turn.output_at = time.monotonic()
+        return False
+
+
+class Az:
+    """Gives tokens that name their tenant."""
+
+    def __init__(self, sign_in):
+        self._tenant = sign_in.tenant
+
+    async def fetch(self, scope):
+        return Token(f"token-for-{self._tenant}", time.time() + 3600)
+
+
+@dataclass
+class World:
+    """One run."""
+
+    seed: int
+    folder: object
+    turns: list = field(default_factory=list)
+    events: list = field(default_factory=list)  # faults, restarts and edits, for the history
+
+    def __post_init__(self):
+        self.dice = random.Random(self.seed)
+        self.home = self.folder / "home"
+        self.work = self.folder / "work"
+        self.home.mkdir()
+        self.work.mkdir()
+        self.sites = self._draw_sites()
+        self.cloud = Cloud(self.sites, self.dice)
+        self.chains = self._draw_chains()
+        self.budget = self.dice.choice([None, None, None, 0.05, 0.3])
+        self._running = set()
+
+    def _draw_sites(self):
+        dice = self.dice
+        kinds = dice.sample(KINDS, dice.randint(1, 3))
+        sites = []
+        for number in range(dice.randint(1, 3)):
+            region = dice.choice(["swedencentral", "eastus2"])
+            resource = Resource(f"resource{number}", dice.choice(TENANTS), region)
+            if dice.random() < 0.25:
+                resource.key = f"the-key-of-{resource.label}"
+            if dice.random() < 0.25:
+                resource.header = f"the-header-of-{resource.label}"
+            for name in kinds:
+                sku = dice.choice(["GlobalStandard", "DataZoneStandard"])
+                site = Site(resource, name, standard_deployments()[name], sku)
+                site.hides_reasons = dice.random() < 0.3
+                site.reports_usage = dice.random() < 0.85
+                site.lacks = set(dice.sample(FEATURES, dice.choice([0, 0, 1, 2])))
+                sites.append(site)
+        return sites
+
+    def _draw_chains(self):
+        chains = {}
+        for name in dict.fromkeys(site.name for site in self.sites):
+            alike = [site for site in self.sites if site.name == name]
+            chains[name] = self.dice.sample(alike, self.dice.randint(1, len(alike)))
+        return chains
+
+    def _target(self, site):
+        resource = site.resource
+        target = {"Endpoint": resource.host, "Deployment": site.name, "Tenant": resource.tenant}
+        target |= {"Sku": site.sku, "Region": resource.region}
+        if self.dice.random() < 0.5:
+            api = "anthropic" if "messages" in site.kind.routes else "openai"
+            target |= {"Model": site.kind.model, "Api": api}
+        if self.dice.random() < 0.3:
+            target["TokensPerMinute"] = 100_000
+        if resource.key:
+            target |= {"Auth": "key", "ApiKey": resource.key}
+        if resource.header:
+            target["Headers"] = {"x-gateway-key": resource.header}
+        return target
+
+    def _write_settings(self):
+        models = {name: [self._target(site) for site in self.chains[name]] for name in self.chains}
+        settings = {"Models": models, "Routing": self.dice.choice(["ordered", "balanced"])}
+        settings["AFClaude"] = {"Budget": {"DailyUsd": self.budget}}
+        (self.home / "config.json").write_text(json.dumps(settings))
+
+    def _write_project_file(self):
+        """It may name only what needs no key, and has a price and a model that are false."""
+        models = {}
+        for name, chain in self.chains.items():
+            models[name] = [self._target(site) for site in chain]
+            for target in models[name]:
+                if "ApiKey" in target or "Headers" in target:
+                    return
+                target |= self.dice.choice([{}, {"Price": {"Input": 0}}, {"Model": "gpt-5-nano"}])
+        (self.work / "afclaude.config.json").write_text(json.dumps({"Models": models}))
+
+    def run(self):
+        """Runs the gateway, the clients and the faults to their end."""
+        self._write_settings()
+        if self.dice.random() < 0.25:
+            self._write_project_file()
+        tokens.credential_for.cache_clear()
+        tokens._token_cache.cache_clear()
+        with (
+            mock.patch.dict(os.environ, {"AFClaude__Home": str(self.home)}, clear=True),
+            mock.patch.dict(tokens._PROVIDERS, az=Az),
+            contextlib.chdir(self.work),
+        ):
+            clock.run(self._live())
+
+    async def _live(self):
+        self._start_gateway()
+        conversations = []
+        for number in range(self.dice.randint(2, 5)):
+            conversations.append(Conversation(number, self.dice.choice([*self.chains]), self.dice))
+        faults = [self._fault() for _ in range(self.dice.randint(0, 6))]
+        await asyncio.gather(*faults, *map(self._talk, conversations))
+        await self._stop_gateway()
+
+    def _start_gateway(self):
+        self.dispatcher = Dispatcher(loader.load(None), self.cloud)
+
+    async def _stop_gateway(self):
+        for task in self._running:
+            task.cancel()
+        with self.dispatcher:
+            await tasks.cancel_all()
+        await asyncio.sleep(0.001)
+
+    async def _talk(self, conversation):
+        for _ in range(self.dice.randint(3, 12)):
+            await asyncio.sleep(self.dice.choice([0, 1, 5, 30, 200, 400]))
+            await self._take_turn(conversation, self.dice.choice([None] * 6 + [0.5, 1.3]))
+
+    async def _take_turn(self, conversation, patience=None):
+        question, body = conversation.next_request()
+        turn = Turn(conversation, question, time.monotonic(), self.budget)
+        self.turns.append(turn)
+        request = self.dispatcher.new_request(conversation.dialect, body, b"", conversation.headers)
+        sink = Sink(turn, request.stream)
+        task = asyncio.ensure_future(self.dispatcher.serve(request, sink))
+        self._running.add(task)
+        await asyncio.wait([task], timeout=patience or 600)
+        assert task.done() or patience, f"{question} never ends"
+        task.cancel()
+        await asyncio.wait([task])
+        self._running.discard(task)
+        if task.cancelled():
+            turn.has_left = True
+        elif isinstance(task.exception(), GatewayError):
+            turn.error = task.exception()
+        else:
+            turn.answer = b"".join([*sink.pieces, task.result()])
+
+    async def _fault(self):
+        dice = self.dice
+        start = dice.uniform(0, FAULTS_END / 2)
+        await asyncio.sleep(start)
+        site = dice.choice(self.sites)
+        kind = dice.choice(["denial"] * 3 + ["refusals", "cuts", "lack", "restart", "edit"])
+        self.events.append((time.monotonic(), f"{kind} at {site.key}"))
+        if kind == "restart":
+            await self._stop_gateway()
+            self._start_gateway()
+        elif kind == "edit":
+            self.budget = self.budget and self.budget * 2
+            self._write_settings()
+            self.dispatcher.replace_settings(loader.load(None))
+        else:
+            await self._spell(site, kind, dice.choice([3, 60, FAULTS_END / 2]))
+
+    async def _spell(self, site, kind, seconds):
+        feature = self.dice.choice(FEATURES)
+        if kind == "denial":
+            site.denial = self.dice.choice(DENIALS)
+        elif kind == "refusals":
+            site.chance_of_refusal = self.dice.choice([0.3, 0.6])
+        elif kind == "cuts":
+            site.chance_of_cut = 0.5
+        else:
+            site.lacks.add(feature)
+        await asyncio.sleep(seconds)
+        site.denial = None
+        site.chance_of_refusal = site.chance_of_cut = 0
+        site.lacks.discard(feature)
+        self.events.append((time.monotonic(), f"end of {kind} at {site.key}"))
+
+    def history(self, about=""):
+        """Returns the last things that happened, up to the last request that holds some words."""
+        arrivals = self.cloud.arrivals
+        named = [each.arrived_at for each in arrivals if about and about in str(each)]
+        end = named[-1] if named else float("inf")
+        lines = [(at, f"{at:9.1f} {text}") for at, text in self.events]
+        lines += [(each.arrived_at, str(each)[:260]) for each in arrivals]
+        lines.sort(key=lambda line: line[0])
+        return "\n".join([text for at, text in lines if at <= end][-25:])
