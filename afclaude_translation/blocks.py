@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import base64
+import json
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from .errors import unsupported_error
-from .jsonutil import to_text, try_decode
+from .jsonutil import JSON, get_objects, to_text, try_decode, without
 
 if TYPE_CHECKING:
     from .shapes import (
         Attachment,
         Block,
         ContentBlock,
+        DocumentBlock,
         Message,
         ReasoningBlock,
         Role,
@@ -30,6 +33,14 @@ EMPTY_MESSAGE = "(empty message)"
 TOOL_ATTACHMENT_LABEL = "Attached by the tool call"
 _UNPARSED_INPUT = "__unparsedToolInput"  # how Claude Code records arguments that were not JSON
 _BASE64_DATA_URL = re.compile(r"data:([^;,]+)(?:;[^;,]*)*?;base64,")
+_MEDIA_TYPES = {
+    rb"\x89PNG\r\n": "image/png",
+    rb"\xff\xd8\xff": "image/jpeg",
+    rb"GIF8[79]a": "image/gif",
+    rb"(?s)RIFF....WEBP": "image/webp",
+    rb"%PDF-": "application/pdf",
+}
+_SIGNATURE_LENGTH = 16  # in base64
 
 
 def message(role: Role, content: Sequence[Block]) -> Message:
@@ -63,6 +74,61 @@ def source_from_url(url: str) -> Source:
     if url.startswith("data:"):
         raise unsupported_error("A data URL that is not base64", "Encode it as base64.")
     return {"type": "url", "url": url}
+
+
+def media_type_of(data: bytes) -> str:
+    """Returns the type of an image or a PDF by its first bytes, or "" for anything else."""
+    for signature, media_type in _MEDIA_TYPES.items():
+        if re.match(signature, data):
+            return media_type
+    return ""
+
+
+def text_in(data: bytes) -> str | None:
+    """Returns the text of a file in UTF-8 or UTF-16, or None if it is no such text."""
+    try:
+        decoded = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        return None
+    return None if "\0" in decoded else decoded
+
+
+def attachment(kind: Literal["image", "document"], source: Source, name: str = "") -> ContentBlock:
+    """Returns the block for what an attachment really is. Programs often label one wrongly."""
+    if source["type"] == "base64":
+        media_type = media_type_of(_decode_base64(source["data"].lstrip()[:_SIGNATURE_LENGTH]))
+        if media_type:
+            source = {**source, "media_type": media_type}
+            kind = "image" if media_type.startswith("image/") else "document"
+        elif kind == "document":  # which Claude and Chat Completions take only as a PDF
+            data = _decode_base64(source["data"])
+            words = text_in(data)
+            if data and words is None and source["media_type"].startswith("text/"):
+                words = data.decode(errors="replace")
+            if data and words is not None:
+                return text(f"{name or 'File'}:\n{words}")
+    if kind == "image":
+        return {"type": "image", "source": source}
+    document: DocumentBlock = {"type": "document", "source": source}
+    if name:
+        document["title"] = name
+    return document
+
+
+def _decode_base64(data: str) -> bytes:
+    try:
+        return base64.b64decode(data + "==")
+    except ValueError:
+        return b""  # the deployment will say what is wrong with it
+
+
+def server_block_as_text(block: JSON) -> str:
+    """Returns words for a block that only the service which made it has a form for."""
+    if block.get("type") == "web_search_tool_result" and isinstance(block.get("content"), list):
+        results = get_objects(block, "content")
+        readable = [without(result, "type", "encrypted_content") for result in results]
+        return f"Search results: {to_text(readable)}"
+    return to_text(without(block, "cache_control"))
 
 
 def url_of(source: Source) -> str:

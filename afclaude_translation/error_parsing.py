@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import re
 
-from .errors import GatewayError, redact
-from .jsonutil import JSON, try_decode
+from .errors import GatewayError, mentions_filter, redact
+from .jsonutil import JSON, to_text, try_decode
 
 _MAX_MESSAGE_LENGTH = 4000
 _MAX_PLAIN_TEXT_LENGTH = 300
@@ -14,7 +14,7 @@ _MAX_PLAIN_TEXT_LENGTH = 300
 _STATUS_BY_KIND = (
     (r"too_many_requests|rate_?limit|no_capacity|^429", 429),
     (r"overloaded", 529),
-    (r"invalid_|context_length|content_filter|safety|exceed_context|^400", 400),
+    (r"invalid_|context_length|safety|exceed_context|^400", 400),
     (r"timeout", 408),
 )
 
@@ -41,7 +41,8 @@ def parse_error_body(body: JSON, status: int | None = None) -> GatewayError:
     details = body["error"] if isinstance(body.get("error"), dict) else body
     code = str(details.get("code") or "")
     if status is None:
-        status = _status_for(f"{code} {details.get('type')}".lower())
+        is_filtered = _filtered_categories(details) or mentions_filter(to_text(details))
+        status = 400 if is_filtered else _status_for(f"{code} {details.get('type')}".lower())
     message = _message_in(details)[:_MAX_MESSAGE_LENGTH] or code
     message = message or f"The deployment failed (status {status}) and gave no reason."
     error = GatewayError(message, status=status, code=code, param=str(details.get("param") or ""))

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from .jsonutil import JSON, MalformedJSONError, to_text
 
 BAD_UPSTREAM = "no_api_reply"  # the code of a response that is not one of the API's
+BAD_ANSWER = "invalid_model_output"  # the code of an answer that the model got wrong
 
 _OVERFLOW = re.compile(
     r"prompt is too long"
@@ -23,7 +24,7 @@ _OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 _FILTERED = re.compile(
-    r"content_?filter|content_policy|content (management|safety) polic"
+    r"content[_ ]?filter|content_policy|content (management|safety) polic"
     r"|ResponsibleAIPolicy|SafetyBlocked|invalid_prompt",
     re.IGNORECASE,
 )
@@ -90,7 +91,7 @@ class GatewayError(Exception):
         """Whether a content filter stopped the request, which must then not be sent again."""
         if self.status not in (400, 422):
             return False
-        return bool(_FILTERED.search(f"{self.code} {self} {to_text(self.original)}"))
+        return mentions_filter(f"{self.code} {self} {to_text(self.original)}")
 
     def take_headers(self, headers: Mapping[str, str]) -> None:
         """Keeps a response's headers, with the wait in whole seconds wherever it was stated."""
@@ -120,6 +121,11 @@ class GatewayError(Exception):
         return None
 
 
+def mentions_filter(text: str) -> bool:
+    """Returns whether an error's text speaks of a content filter."""
+    return _FILTERED.search(text) is not None
+
+
 def redact(text: str) -> str:
     """Masks anything that looks like an Azure token."""
     return _JSON_WEB_TOKEN.sub("[token]", text)
@@ -146,6 +152,11 @@ def bad_upstream_error(problem: MalformedJSONError | str) -> GatewayError:
         502,
         code=BAD_UPSTREAM,
     )
+
+
+def bad_answer_error(problem: str) -> GatewayError:
+    """Returns the error for an answer that was paid for and must not be used."""
+    return GatewayError(problem, "Try again, or use another model.", 502, code=BAD_ANSWER)
 
 
 def truncated_stream_error() -> GatewayError:

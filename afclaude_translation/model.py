@@ -125,6 +125,7 @@ class Finish(NamedTuple):
     stop_sequence: str | None
     usage: Usage
     explanation: str  # of a refusal
+    is_declined: bool = False  # the model refused in words of its own, and no filter stopped it
 
 
 class TextDelta(NamedTuple):

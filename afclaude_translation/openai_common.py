@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import base64
+import re
 from typing import TYPE_CHECKING, NamedTuple
 
 from . import blocks, schemas, tools
@@ -11,6 +11,7 @@ from .jsonutil import (
     JSON,
     MalformedJSONError,
     Output,
+    drop_none,
     get_object,
     get_objects,
     get_parts,
@@ -24,8 +25,6 @@ from .jsonutil import (
 if TYPE_CHECKING:
     from .shapes import (
         ContentBlock,
-        DocumentBlock,
-        ImageBlock,
         Message,
         OutputFormat,
         Role,
@@ -45,6 +44,8 @@ _ROLES: dict[str, Role] = {
     "developer": "system",
 }
 _CHOICES: dict[str, ToolChoice] = {"auto": "auto", "none": "none", "required": "any"}
+_CIPHERTEXT = re.compile(r"gAAAA[\w=-]+|[\w+/=-]{200,}")
+_UNREADABLE_NOTE = "[This message was encrypted by another deployment, and cannot be read here.]"
 _FREE_FORM_SCHEMA = {
     "type": "object",
     "properties": {"input": {"type": "string"}},
@@ -154,13 +155,14 @@ def parse_output_format(kind: str, definition: JSON) -> OutputFormat | None:
     if kind in ("", "text"):
         return None
     if kind == "json_object":
-        return {"name": "answer", "schema": None, "strict": False}
+        return {"name": "answer", "schema": None, "strict": False, "description": ""}
     if kind != "json_schema":
         raise unsupported_error(f"The output format {quote(kind)}")
     return {
         "name": get_string(definition, "name") or "answer",
         "schema": require(definition, "schema", dict),
         "strict": bool(definition.get("strict")),
+        "description": get_string(definition, "description"),
     }
 
 
@@ -174,6 +176,8 @@ def parse_content(message: JSON, key: str, role: str) -> list[ContentBlock]:
             text = require(part, "refusal" if kind == "refusal" else "text", str)
             if text:
                 content.append(blocks.text(text))
+        elif kind == "encrypted_content":
+            content.append(blocks.text(readable_text(part)))
         elif may_have_attachments and kind in ("image_url", "input_image"):
             content.append(_parse_image(part))
         elif may_have_attachments and kind in ("file", "input_file"):
@@ -183,15 +187,20 @@ def parse_content(message: JSON, key: str, role: str) -> list[ContentBlock]:
     return content
 
 
-def _parse_image(part: JSON) -> ImageBlock:
+def readable_text(part: JSON) -> str:
+    """Returns the words in an `encrypted_content` part. Only OpenAI's models encrypt them."""
+    text = get_string(part, "encrypted_content")
+    return _UNREADABLE_NOTE if _CIPHERTEXT.fullmatch(text) else text
+
+
+def _parse_image(part: JSON) -> ContentBlock:
     image = part.get("image_url")
     if not isinstance(image, dict):  # Responses has the URL and the detail in the part itself
         image = {**part, "url": image}
     refuse_fields(image, "file_id")
-    source = blocks.source_from_url(require(image, "url", str))
-    block: ImageBlock = {"type": "image", "source": source}
-    if detail := get_string(image, "detail"):
-        block["detail"] = detail
+    block = blocks.attachment("image", blocks.source_from_url(require(image, "url", str)))
+    if block["type"] == "image" and get_string(image, "detail"):
+        block["detail"] = image["detail"]
     return block
 
 
@@ -202,22 +211,7 @@ def _parse_file(file: JSON) -> ContentBlock:
         url = require(file, "file_data", str)
         if not url.startswith("data:"):
             url = f"data:application/pdf;base64,{url}"
-    source = blocks.source_from_url(url)
-    filename = get_string(file, "filename")
-    if source["type"] == "base64" and source["media_type"].startswith("text/"):
-        # Claude and Chat Completions take only PDFs as files.
-        return blocks.text(f"{filename or 'File'}:\n{_decode_text(source['data'])}")
-    document: DocumentBlock = {"type": "document", "source": source}
-    if filename:
-        document["title"] = filename
-    return document
-
-
-def _decode_text(data: str) -> str:
-    try:
-        return base64.b64decode(data).decode(errors="replace")
-    except ValueError:
-        raise MalformedJSONError("'file_data' is not valid base64") from None
+    return blocks.attachment("document", blocks.source_from_url(url), get_string(file, "filename"))
 
 
 def add_message(message: JSON, system: list[str], messages: list[Message]) -> None:
@@ -260,8 +254,10 @@ def build_tool_choice(mode: ToolChoice) -> str | None:
 
 def build_json_schema(output_format: OutputFormat) -> Output:
     """Returns the fields that define an output format with a schema."""
-    return {
+    definition = {
         "name": output_format["name"],
+        "description": output_format["description"] or None,
         "schema": schemas.for_openai(output_format["schema"]),
         "strict": output_format["strict"] and schemas.can_be_strict(output_format["schema"]),
     }
+    return drop_none(definition)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from . import history
 from .adjustments import actions, candidates, fields, rejections, tool_edits
-from .adjustments.actions import Adjustment
+from .adjustments.actions import Adjustment, Edit
 from .adjustments.experiment import Candidate
 from .apis import APIS, TRANSLATORS
 from .catalog import ModelLimits
@@ -82,17 +82,25 @@ def make_plan(
     request: ClientRequest, destination: Destination, adjustments: Sequence[Adjustment] = ()
 ) -> Plan:
     """Returns the attempt that serves a client's request from a destination."""
+    plan, _ = plan_with_edits(request, destination, adjustments)
+    return plan
+
+
+def plan_with_edits(
+    request: ClientRequest, destination: Destination, adjustments: Sequence[Adjustment]
+) -> tuple[Plan, list[Edit]]:
+    """Returns the attempt, and what each adjustment that made a difference did to it."""
     notes: list[str] = []
     try:
         if request.dialect == "responses":
             request = references.resolve(request)
-        is_translated = request.dialect != destination.route
-        if not is_translated and fields.is_openai(destination.route):
-            reasons = [
-                each for each in adjustments if actions.needs_translation(each, request.body)
+        need_translation = []
+        if fields.is_openai(destination.route):
+            body = request.body
+            need_translation = [
+                each for each in adjustments if actions.needs_translation(each, body)
             ]
-            notes += map(str, reasons)
-            is_translated = bool(reasons)
+        is_translated = request.dialect != destination.route or bool(need_translation)
         if is_translated:
             body, pipeline = _translate(request, destination, adjustments, notes)
         else:
@@ -104,12 +112,15 @@ def make_plan(
             needs_search=request.dialect == "messages",
             translated=is_translated,
         )
-        upstream = _apply_adjustments(upstream, destination, adjustments, notes)
+        upstream, edits = _apply_adjustments(upstream, destination, adjustments)
+        edits += [Edit(each, upstream, upstream) for each in need_translation]
+        notes += map(_describe, edits)
     except MalformedJSONError as error:
         raise bad_request_error(error) from None
     is_unchanged = upstream.body is request.body and request.raw.startswith(b"{")
     data = request.raw if is_unchanged else encode(upstream.body)
-    return Plan(upstream, data, _build_headers(request, upstream, destination), pipeline, notes)
+    headers = _build_headers(request, upstream, destination)
+    return Plan(upstream, data, headers, pipeline, notes), edits
 
 
 def find_adjustments(
@@ -121,7 +132,7 @@ def find_adjustments(
     """Returns the new adjustments that an error's wording calls for, or none."""
 
     def is_useful(adjustment: Adjustment) -> bool:
-        if adjustment in applied or not _is_allowed(adjustment, destination):
+        if adjustment in applied or not is_allowed(adjustment, destination):
             return False
         return actions.changes([adjustment], refused)
 
@@ -147,7 +158,7 @@ def experiment_candidates(
         found = candidates.candidates_for(refused, applied, limits)
     except MalformedJSONError:
         return []
-    return [each for each in found if _is_allowed(each.suspect.options[-1][0], destination)]
+    return [each for each in found if is_allowed(each.suspect.options[-1][0], destination)]
 
 
 def prefers_responses(request: ClientRequest, chat_adjustments: Sequence[Adjustment]) -> bool:
@@ -198,6 +209,7 @@ def _translate(
     notes: list[str],
 ) -> tuple[JSON, ResponsePipeline]:
     normalized, writer = TRANSLATORS[request.dialect].parse_request(request, notes)
+    notes += [f"could not pass on '{name}'" for name in fields.untranslated(request.body)]
     normalized = normalized._replace(messages=history.pair_tool_calls(normalized.messages))
 
     # A stream can be closed at a stop sequence, and the rest is then never paid for.
@@ -242,7 +254,7 @@ def _apply_body_policy(body: JSON, destination: Destination, notes: list[str]) -
     return {key: value for key, value in body.items() if key in _STRICT_BODY_FIELDS}
 
 
-def _is_allowed(adjustment: Adjustment, destination: Destination) -> bool:
+def is_allowed(adjustment: Adjustment, destination: Destination) -> bool:
     """Returns whether the user's policies for Claude let afclaude make an adjustment."""
     if not destination.claude:
         return True
@@ -255,11 +267,11 @@ def _apply_adjustments(
     upstream: UpstreamRequest,
     destination: Destination,
     adjustments: Sequence[Adjustment],
-    notes: list[str],
-) -> UpstreamRequest:
+) -> tuple[UpstreamRequest, list[Edit]]:
+    edits = []
     keys: set[str] | None = None  # one walk spares those of adjustments that would find nothing
     for adjustment in adjustments:
-        if not _is_allowed(adjustment, destination):
+        if not is_allowed(adjustment, destination):
             continue
         needed_key = actions.needed_key(adjustment)
         if needed_key:
@@ -268,13 +280,14 @@ def _apply_adjustments(
                 continue
         adjusted = actions.apply(adjustment, upstream)
         if adjusted != upstream:
-            notes.append(_describe(adjustment, upstream, adjusted))
+            edits.append(Edit(adjustment, upstream, adjusted))
             upstream = adjusted
             keys = keys if needed_key else None
-    return upstream
+    return upstream, edits
 
 
-def _describe(adjustment: Adjustment, before: UpstreamRequest, after: UpstreamRequest) -> str:
+def _describe(edit: Edit) -> str:
+    adjustment, before, after = edit
     if adjustment.action != "fewer_tools":
         return str(adjustment)
     kept = {tool_edits.name_of(tool) for tool in after.body["tools"]}

@@ -70,6 +70,7 @@ class Sequencer:
         self._call_ids: set[str] = set()
         self.matched_stop_sequence: str | None = None
         self.finished: Finish | None = None
+        self.refusal: list[str] = []  # words that stand in the place of a structured answer
 
     def open(self, block: StreamedBlock) -> PendingBlock:
         """Adds a block after those that were opened before."""
@@ -105,6 +106,8 @@ class Sequencer:
         has_call = any(pending.block["type"] == "tool_use" for pending in self._written)
         if self.matched_stop_sequence is not None:
             self.finished = Finish("stop_sequence", self.matched_stop_sequence, usage, "")
+        elif self.refusal:
+            self.finished = Finish("refusal", None, usage, "".join(self.refusal), is_declined=True)
         elif reason == "end_turn" and has_call:
             self.finished = Finish("tool_use", stop_sequence, usage, explanation)
         else:

@@ -115,6 +115,7 @@ class OutputFormat(TypedDict):
     name: str
     schema: JSON | None  # None asks for any JSON object
     strict: bool
+    description: str
 
 
 class WebSearch(TypedDict):
@@ -210,6 +211,11 @@ Action = Literal[
     "reasoning_placeholder",
     "no_item_ids",
     "no_compaction",
+    "no_encrypted_messages",
+    "complete_items",
+    "outputs_as_messages",
+    "server_tools_as_text",
+    "truncate_arguments",
     "truncate_result",
     "attachments",
     "bad_image",

@@ -19,7 +19,7 @@ from afclaude_translation.jsonutil import without
 from ..azure.tokens import credential_for
 from ..config.settings import Settings
 from ..net.failures import UNREACHABLE
-from ..proxy import internal_requests
+from ..proxy import internal_requests, retry_policy
 from ..proxy.accounting import Accounting
 from ..proxy.dispatcher import Dispatcher
 from ..server.access import AccessPolicy
@@ -63,7 +63,8 @@ async def check_model(dispatcher: Dispatcher, model: str) -> None:
     except asyncio.TimeoutError:
         terminal.say(f"{dispatcher.settings.models[model][0]} is slow to answer. Starting anyway.")
     except GatewayError as error:
-        if error.blocks_target or error.code in (UNREACHABLE, BAD_UPSTREAM):
+        is_denied = error.blocks_target and not retry_policy.is_unexplained(error)
+        if is_denied or error.code in (UNREACHABLE, BAD_UPSTREAM):
             raise
         terminal.say(f"{error} Starting anyway.")
 

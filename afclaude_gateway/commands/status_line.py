@@ -13,7 +13,7 @@ from ..storage import sessions
 from ..system import files
 
 _MAX_INPUT_BYTES = 2**20
-_MAX_NAME_LENGTH = 40
+_MAX_NAME_LENGTH = 48
 
 
 def print_line() -> None:
@@ -43,6 +43,8 @@ def format_line(session: sessions.Session, asked_model: str, now: float) -> str:
         parts.append(f"{session['cached'] / session['input']:.0%} cached")
     if answer and answer["failed_over_from"]:
         parts.append(f"failed over from {_plain(answer['failed_over_from'])}")
+    if answer and answer["reduced"]:
+        parts.append(f"reduced {_plain(answer['reduced'])}")
     if session["waiting_until"] > now:
         parts.append(f"waiting {math.ceil(session['waiting_until'] - now)} s for quota")
     elif answer and answer["waited_seconds"]:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import base64
-import contextlib
 import json
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,14 +14,6 @@ from afclaude_translation.errors import GatewayError
 
 if TYPE_CHECKING:
     from afclaude_translation.shapes import Base64Source, ContentBlock
-
-_MEDIA_TYPES = {
-    rb"\x89PNG\r\n": "image/png",
-    rb"\xff\xd8\xff": "image/jpeg",
-    rb"GIF8[79]a": "image/gif",
-    rb"(?s)RIFF....WEBP": "image/webp",
-    rb"%PDF-": "application/pdf",
-}
 
 
 def read_files(names: Sequence[str], root: Path | None) -> list[ContentBlock]:
@@ -82,21 +72,13 @@ def _resolve(name: str, root: Path) -> Path:
 
 
 def _to_content(name: str, data: bytes) -> list[ContentBlock]:
-    for signature, media_type in _MEDIA_TYPES.items():
-        if re.match(signature, data):
-            return [blocks.text(f"The file {name}:"), _to_attachment(media_type, data)]
-    with contextlib.suppress(UnicodeDecodeError):
-        text = data.decode(json.detect_encoding(data))
-        if "\0" not in text:
-            quoted_name = json.dumps(name, ensure_ascii=False)
-            return [blocks.text(f"<file name={quoted_name}>\n{text}\n</file>")]
+    if media_type := blocks.media_type_of(data):
+        encoded = base64.b64encode(data).decode()
+        source: Base64Source = {"type": "base64", "media_type": media_type, "data": encoded}
+        return [blocks.text(f"The file {name}:"), blocks.attachment("document", source)]
+    text = blocks.text_in(data)
+    if text is not None:
+        quoted_name = json.dumps(name, ensure_ascii=False)
+        return [blocks.text(f"<file name={quoted_name}>\n{text}\n</file>")]
     reason = "it is not UTF-8 or UTF-16 text, a PDF, or a PNG, JPEG, GIF or WebP image"
     raise _not_read_error(name, reason)
-
-
-def _to_attachment(media_type: str, data: bytes) -> ContentBlock:
-    encoded = base64.b64encode(data).decode()
-    source: Base64Source = {"type": "base64", "media_type": media_type, "data": encoded}
-    if media_type.startswith("image/"):
-        return {"type": "image", "source": source}
-    return {"type": "document", "source": source}

@@ -7,6 +7,7 @@ adjustments and token refresh happen in between.
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 import time
 from collections.abc import Callable, Mapping
@@ -25,19 +26,19 @@ from ..storage.usage_rows import CLIENT_LEFT
 from ..system.tasks import SingleFlight
 from . import error_hints, probe, retry_policy, upstream
 from .accounting import Accounting
-from .attempts import AttemptBudget, RetryState
+from .attempts import Attempts
 from .deployments import Deployments
 from .job import Job
 from .notices import Notices
 from .probe import RouteProbe
-from .retry_policy import Address, RetryAction
 from .sink import ResponseSink
+from .steps import Attempt, AttemptBudget, Procedure
 
 AttemptListener = Callable[[Target, Plan, "GatewayError | None"], None]
 
 
 class AttemptLoop:
-    """Sends what a `RetryState` or a `RouteProbe` plans, until it succeeds or gives up."""
+    """Carries out procedures."""
 
     def __init__(
         self,
@@ -58,7 +59,7 @@ class AttemptLoop:
     async def run(
         self,
         job: Job,
-        state: RetryState | RouteProbe,
+        procedure: Procedure,
         head_seconds: float | None = None,
         on_headers: Callable[[Mapping[str, str]], None] = lambda headers: None,
     ) -> bytes:
@@ -66,7 +67,7 @@ class AttemptLoop:
 
         Either way, `job.outcome` says afterwards how it ended.
         """
-        target = state.target
+        target = procedure.target
         started_at = time.monotonic()
         channel = upstream.Channel(job.sink, job.trace, head_seconds, on_headers)
         ending = Outcome(500)
@@ -74,7 +75,7 @@ class AttemptLoop:
         try:
             self._accounting.budget.check(job.request)
             is_allowed = True
-            last_bytes = await self._attempt(state, channel)
+            last_bytes = await self._carry_out(procedure, channel)
             ending = Outcome(200)
             return last_bytes
         except asyncio.CancelledError:
@@ -100,69 +101,69 @@ class AttemptLoop:
             self._probes[target.key] = (target, flight)
         return flight.start()
 
-    async def _attempt(self, state: RetryState | RouteProbe, channel: upstream.Channel) -> bytes:
-        target = state.target
-        is_chat = isinstance(state, RetryState) and state.request.dialect not in STANDALONE_APIS
+    async def _carry_out(self, procedure: Procedure, channel: upstream.Channel) -> bytes:
+        target = procedure.target
+        is_chat = (
+            isinstance(procedure, Attempts) and procedure.request.dialect not in STANDALONE_APIS
+        )
         if is_chat and self._deployments.needs_probe(target):
             await asyncio.shield(self.start_probe(target))
-            state.budget.used += self._probe_attempts[target.key]
-        credential = credential_for(target.sign_in, target.endpoint.identity)
-        has_refreshed = False
-        while plan := state.next_plan():
-            token = await credential.get()
-            state.budget.used += 1
-            attempt = upstream.Attempt(target, state.address.base, plan, token, state.budget.used)
-            try:
-                last_bytes = await channel.send(self._client, attempt)
-            except GatewayError as error:
-                self._on_attempt(target, plan, error)
-                channel.sink.abandon_attempt()
-                if channel.sink.has_output:
-                    should_retry = False
-                elif retry_policy.needs_new_token(error) and not has_refreshed:
-                    has_refreshed = True
-                    should_retry = await credential.refresh(rejected=token)
-                else:
-                    should_retry = await self._should_retry(state, error, plan)
-                if should_retry:
-                    continue
-                raise state.give_up(error, plan) from None
-            self._on_attempt(target, plan, None)
-            for note in state.succeed(plan):
-                self._notices.tell_change(target, note)
-            return last_bytes
-        return planner.count_tokens(state.request)
+            procedure.budget.used += self._probe_attempts[target.key]
+        last_bytes = None
+        error: GatewayError | None = None
+        with contextlib.closing(procedure.steps()) as steps, contextlib.suppress(StopIteration):
+            while True:
+                step = steps.send(error)
+                error = None
+                try:
+                    if isinstance(step, Attempt):
+                        last_bytes = await self._send(procedure, step, channel)
+                    else:
+                        await self._probe(step)
+                except GatewayError as failure:
+                    error = failure.with_traceback(None)  # or it would hold this frame
+                    if channel.sink.has_output:
+                        raise error_hints.add_hint(error, target) from None
+        for note in procedure.notes:
+            self._notices.tell_change(target, note)
+        return planner.count_tokens(procedure.request) if last_bytes is None else last_bytes
 
-    async def _should_retry(
-        self, state: RetryState | RouteProbe, error: GatewayError, plan: Plan
-    ) -> bool:
-        action = state.next_action(error, plan)
-        if action is RetryAction.PROBE_ROUTE and isinstance(state, RetryState):
-            state.note_probe(await self._is_served(state.target, state.address, state.budget))
-            action = state.next_action(error, plan)
-        return action is RetryAction.RETRY
+    async def _send(
+        self, procedure: Procedure, attempt: Attempt, channel: upstream.Channel
+    ) -> bytes:
+        """Sends an attempt, and once more if there is another token after a 401."""
+        target = procedure.target
+        credential = credential_for(target.sign_in, target.endpoint.identity)
+        may_refresh = True
+        while True:
+            token = await credential.get()
+            procedure.budget.used += 1
+            sending = upstream.Sending(target, *attempt, token, procedure.budget.used)
+            try:
+                last_bytes = await channel.send(self._client, sending)
+            except GatewayError as error:
+                self._on_attempt(target, attempt.plan, error)
+                channel.sink.abandon_attempt()
+                may_refresh = may_refresh and retry_policy.needs_new_token(error)
+                if not may_refresh or not await credential.refresh(rejected=token):
+                    raise
+                may_refresh = False
+            else:
+                self._on_attempt(target, attempt.plan, None)
+                return last_bytes
 
     async def _find_api(self, target: Target) -> None:
         known = self._deployments.capabilities_of(target)
         budget = AttemptBudget()
         try:
             addresses = retry_policy.list_addresses(target, known, probe.ROUTE_ORDER)
-            await self._probe(target, addresses, budget)
+            await self._probe(RouteProbe(addresses, target, known, budget))
         except GatewayError as error:
             # One that refuses every minimal request, or is slow, may yet take the client's.
             if not retry_policy.is_unexplained(error) and error.code != NO_RESPONSE:
                 raise
         self._probe_attempts[target.key] = budget.used
 
-    async def _is_served(self, target: Target, address: Address, budget: AttemptBudget) -> bool:
-        try:
-            await self._probe(target, [address], budget)
-        except GatewayError as error:
-            if error.code == error_hints.MISSING_ROLE or retry_policy.may_be_wrong_route(error):
-                return False
-            raise
-        return True
-
-    async def _probe(self, target: Target, addresses: list[Address], budget: AttemptBudget) -> None:
-        state = RouteProbe(addresses, target, self._deployments.capabilities_of(target), budget)
-        await self.run(Job(state.request, ResponseSink(), Trace()), state, limits.PROBE_SECONDS)
+    async def _probe(self, procedure: Procedure) -> None:
+        job = Job(procedure.request, ResponseSink(), Trace())
+        await self.run(job, procedure, limits.PROBE_SECONDS)

@@ -28,7 +28,7 @@ from ..storage.usage_rows import WAIT_ONLY
 from . import web_search
 from .accounting import Accounting
 from .attempt_loop import AttemptListener, AttemptLoop
-from .attempts import RetryState
+from .attempts import Attempts
 from .deployments import Deployments
 from .job import Job
 from .notices import Notices
@@ -227,13 +227,16 @@ class Dispatcher:
             self.scheduler.note_headers(ticket, headers, time.monotonic())
 
         known = self.deployments.capabilities_of(target)
-        state = RetryState(job.request, target, known, job.budget, decision.tight_quota)
+        attempts = Attempts(
+            job.request, target, known, job.budget, time.time(), decision.tight_quota
+        )
         can_fail_over = job.request.stream and decision.has_fallback
         head_seconds = limits.FAILOVER_SECONDS if can_fail_over else None
         job.sink.answered_by = target
         try:
-            return await self._attempt_loop.run(job, state, head_seconds, note_headers)
+            return await self._attempt_loop.run(job, attempts, head_seconds, note_headers)
         finally:
             self.scheduler.finish(ticket, job.outcome, time.monotonic())
+            job.reductions = attempts.reductions
             self._status_line.note_answer(job, target)
             self._on_change(job.outcome.error is not None)

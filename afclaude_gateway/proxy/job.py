@@ -7,8 +7,8 @@ from afclaude_translation.model import ClientRequest
 from ..config.settings import Target
 from ..scheduling.outcome import Outcome
 from ..storage.trace import Trace
-from .attempts import AttemptBudget
 from .sink import ResponseSink
+from .steps import AttemptBudget
 
 
 class Job:
@@ -23,4 +23,5 @@ class Job:
         self.seconds_waited = 0.0  # for quota
         self.passed_over: Target | None = None  # the one that should have answered
         self.outcome = Outcome(500)
+        self.reductions: list[str] = []  # such as "effort"
         self.cost: float | None = None

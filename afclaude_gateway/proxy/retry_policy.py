@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -39,14 +38,6 @@ _UNSUPPORTED_ROUTE = re.compile(
 _NO_SUCH_PATH = re.compile(r"HTTP 404|(resource |file |404:? page )?not found", re.IGNORECASE)
 _NO_ROLE = re.compile("Principal does not have access|lacks the required data action")
 _WRONG_TENANT = re.compile("does not match resource (tenant|token)")
-
-
-class RetryAction(enum.Enum):
-    """What the attempt loop does after a failure."""
-
-    RETRY = enum.auto()
-    PROBE_ROUTE = enum.auto()  # find out whether the route is served, then decide again
-    GIVE_UP = enum.auto()  # on this target; the next one may still be tried
 
 
 class Address(NamedTuple):

@@ -54,6 +54,7 @@ class StatusLine:
                 "place": job.outcome.region or _place_of(target),
                 "failed_over_from": _name_beside(job.passed_over, target),
                 "waited_seconds": round(job.seconds_waited),
+                "reduced": ", ".join(job.reductions),
             }
             remember(session["answers"], request.model[:100], answer, _MAX_MODELS_IN_SESSION)
         sessions.write(self._home, request.session, session)

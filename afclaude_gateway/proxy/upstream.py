@@ -22,8 +22,8 @@ _REQUEST_ID_HEADERS = ("request-id", "x-request-id", "apim-request-id")
 _FORWARDED_HEADERS = ("retry-after", "x-should-retry", "x-ratelimit-", "x-ms-region")
 
 
-class Attempt(NamedTuple):
-    """One request to one address of a target."""
+class Sending(NamedTuple):
+    """An attempt, with all that is needed to send it."""
 
     target: Target
     base: str
@@ -50,7 +50,7 @@ class Channel:
         self._pipeline = ResponsePipeline()
         self._headers: Mapping[str, str] | None = None
 
-    async def send(self, client: Client, attempt: Attempt) -> bytes:
+    async def send(self, client: Client, attempt: Sending) -> bytes:
         """Sends an attempt, writes its response to the sink, and returns its last bytes."""
         target = attempt.target
         plan = attempt.plan
@@ -83,7 +83,7 @@ class Channel:
             region=(self._headers or {}).get("x-ms-region", ""),
         )
 
-    async def _read(self, response: Response, attempt: Attempt, trace_name: str) -> bytes:
+    async def _read(self, response: Response, attempt: Sending, trace_name: str) -> bytes:
         forwarded = _headers_for_client(response.headers)
         try:
             if response.status != 200:
@@ -126,14 +126,14 @@ class Channel:
         return pipeline.close()
 
 
-def _credential_headers(attempt: Attempt, vendor: str) -> dict[str, str]:
+def _credential_headers(attempt: Sending, vendor: str) -> dict[str, str]:
     if attempt.target.sign_in.auth == "key":
         names = ["api-key", "x-api-key"] if vendor == "anthropic" else ["api-key"]
         return dict.fromkeys(names, attempt.token)
     return {"authorization": f"Bearer {attempt.token}"} if attempt.token else {}
 
 
-def _mask(text: str, attempt: Attempt) -> str:
+def _mask(text: str, attempt: Sending) -> str:
     """A gateway in between may quote the request's headers in its error."""
     return secrets.mask(text, attempt.token, *attempt.target.headers.values())
 

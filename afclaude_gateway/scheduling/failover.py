@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from afclaude_translation.errors import GatewayError
+from afclaude_translation.errors import BAD_ANSWER, GatewayError
 
 from ..net.failures import UNREACHABLE
 from ..system.resources import OUT_OF_RESOURCES
@@ -13,8 +13,8 @@ from .choice import LONGEST_CLIENT_WAIT_SECONDS
 
 
 def should_fail_over(error: GatewayError) -> bool:
-    """Returns whether an error is the target's, and not the request's or this machine's."""
-    if error.code == OUT_OF_RESOURCES:
+    """Returns whether an error is the target's own, so that another target may do better."""
+    if error.code in (OUT_OF_RESOURCES, BAD_ANSWER):
         return False
     return error.transient or error.blocks_target
 

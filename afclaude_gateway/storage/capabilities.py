@@ -12,6 +12,7 @@ from afclaude_translation import limits
 from afclaude_translation.adjustments import actions
 from afclaude_translation.adjustments.actions import Adjustment
 from afclaude_translation.adjustments.experiment import Experiment, Suspect
+from afclaude_translation.adjustments.lessons import EVERY_REQUEST, Evidence
 from afclaude_translation.jsonutil import (
     JSON,
     MalformedJSONError,
@@ -19,6 +20,7 @@ from afclaude_translation.jsonutil import (
     decode,
     digest,
     encode,
+    get_count,
     get_object,
     get_objects,
     get_string,
@@ -33,8 +35,9 @@ from ..system.tables import remember
 if TYPE_CHECKING:
     from afclaude_translation.shapes import Action
 
-_VERSION = 2  # version 1 lacks `base`, `served` and `suspects`
+_VERSION = 3  # version 2 lacks the evidence, and version 1 also `base`, `served` and `suspects`
 _MAX_SUSPENDED_REQUESTS = 32
+_MAX_SUSPECTED_KINDS = 32
 _LOCK_SECONDS = 0.2
 
 
@@ -49,9 +52,15 @@ class Capabilities:
         self.served_routes: list[str] = []
         self.unsupported_routes: list[str] = []
         self.is_accessible = False  # the last request that says anything about access succeeded
-        self.adjustments: dict[str, list[Adjustment]] = {}
-        self.suspects: dict[str, list[Suspect]] = {}
+        self.route_evidence = Evidence(since)  # for all the unsupported routes together
+        self.lessons: dict[str, dict[Adjustment, Evidence]] = {}
+        self.suspects: dict[str, list[Suspect]] = {}  # by route and combination of options
         self._suspended: dict[int, dict[str, Experiment]] = {}  # in memory only
+
+    @property
+    def adjustments(self) -> dict[str, list[Adjustment]]:
+        """The lessons without their evidence."""
+        return {route: list(lessons) for route, lessons in self.lessons.items()}
 
     def replace_facts(self, other: Capabilities) -> None:
         """Takes all of another's facts. Running requests hold this object, so it must stay."""
@@ -59,6 +68,8 @@ class Capabilities:
 
     def note_route(self, base: str, route: str, vendor: str, refused: Sequence[str]) -> None:
         """Notes a success at a base and route, after some other routes were refused."""
+        if not {*self.unsupported_routes, route}.issuperset(refused):
+            self.route_evidence = Evidence(time.time())
         self.base = base
         self.vendor = vendor or self.vendor
         self.served_routes = sorted(set(self.served_routes).difference(refused) | {route})
@@ -69,20 +80,22 @@ class Capabilities:
         if model and not (self.model and model == deployment):
             self.model = model
 
-    def add_adjustments(self, by_route: Mapping[str, Sequence[Adjustment]]) -> None:
-        """Keeps those of a successful request's adjustments that hold for the deployment."""
-        for route, adjustments in by_route.items():
-            lasting = [each for each in adjustments if each.lasting and each.action != "quota"]
-            combined = dict.fromkeys([*self.adjustments.get(route, []), *lasting])
-            self.adjustments[route] = list(combined)[-limits.ADJUSTMENTS :]
+    def learn(self, route: str, adjustment: Adjustment, scope: str, now: float) -> None:
+        """Notes that the requests of a scope need an adjustment."""
+        lessons = self.lessons.setdefault(route, {})
+        if adjustment in lessons:
+            lessons[adjustment] = lessons[adjustment].refused(scope, now)
+        else:
+            remember(lessons, adjustment, Evidence(now, (scope,)), limits.ADJUSTMENTS)
 
     def replace_suspects(
-        self, route: str, tested: Sequence[Suspect], remaining: Sequence[Suspect]
+        self, name: str, tested: Sequence[Suspect], remaining: Sequence[Suspect]
     ) -> None:
         """Replaces the suspects that a request tested with those that it left."""
-        untested = [suspect for suspect in self.suspects.get(route, []) if suspect not in tested]
+        untested = [suspect for suspect in self.suspects.pop(name, []) if suspect not in tested]
         by_change = {suspect.options[-1]: suspect for suspect in [*remaining, *untested]}
-        self.suspects[route] = list(by_change.values())[: limits.ADJUSTMENTS]
+        if suspects := list(by_change.values())[: limits.ADJUSTMENTS]:
+            remember(self.suspects, name, suspects, _MAX_SUSPECTED_KINDS)
 
     def suspend_experiments(self, request_body: bytes, experiments: dict[str, Experiment]) -> None:
         """Keeps a request's unfinished experiments for the client's retry."""
@@ -146,18 +159,42 @@ def _merge(before: JSON, ours: JSON, theirs: JSON) -> JSON:
     """Returns another gateway's state, with the changes that this one has made since `before`."""
     merged = {key: theirs[key] if ours[key] == before[key] else ours[key] for key in ours}
     merged["since"] = min(ours["since"], theirs["since"])
-    merged["lessons"] = dict(theirs["lessons"])
-    for route, learned in ours["lessons"].items():
-        stored = theirs["lessons"].get(route, [])
-        combined = stored + [each for each in learned if each not in stored]
-        merged["lessons"][route] = combined[-limits.ADJUSTMENTS :]
+    merged["lessons"] = {}
+    for route in {**theirs["lessons"], **ours["lessons"]}:
+        earlier, own, other = (_lessons_in(state, route) for state in (before, ours, theirs))
+        combined = {each: other[each] for each in other if each in own or each not in earlier}
+        combined |= {each: own[each] for each in own if own[each] != earlier.get(each)}
+        merged["lessons"][route] = _lessons_to_json(combined)[-limits.ADJUSTMENTS :]
     return merged
 
 
+def _lessons_to_json(lessons: Mapping[Adjustment, Evidence]) -> list[JSON]:
+    return [each._asdict() | _evidence_to_json(lessons[each]) for each in lessons]
+
+
+def _evidence_to_json(evidence: Evidence) -> JSON:
+    return evidence._asdict() | {"scopes": list(evidence.scopes)}
+
+
+def _lessons_in(state: JSON, route: str) -> dict[Adjustment, Evidence]:
+    lessons = {}
+    for stored in get_objects(state["lessons"], route):
+        if stored.get("action") != "quota":  # version 1 kept quotas, which change too often
+            lessons[_adjustment_from_json(stored)] = _evidence_from_json(stored, state["since"])
+    return lessons
+
+
+def _evidence_from_json(stored: JSON, since: float) -> Evidence:
+    """A lesson of an earlier version holds for every request, until it is tested again."""
+    return Evidence(
+        tested_at=optional(stored, "tested_at", float) or since,
+        scopes=tuple(get_strings(stored, "scopes")) if "scopes" in stored else (EVERY_REQUEST,),
+        is_narrow=stored.get("is_narrow") is True,
+        retests=get_count(stored, "retests"),
+    )
+
+
 def _to_json(capabilities: Capabilities, key: str) -> JSON:
-    adjustments = {}
-    for route, learned in capabilities.adjustments.items():
-        adjustments[route] = [adjustment._asdict() for adjustment in learned]
     suspects = {}
     for route, suspected in capabilities.suspects.items():
         suspects[route] = [_suspect_to_json(suspect) for suspect in suspected]
@@ -171,7 +208,8 @@ def _to_json(capabilities: Capabilities, key: str) -> JSON:
         "served": capabilities.served_routes,
         "closed": capabilities.unsupported_routes,
         "proven": capabilities.is_accessible,
-        "lessons": adjustments,
+        "closed_evidence": _evidence_to_json(capabilities.route_evidence),
+        "lessons": {route: _lessons_to_json(each) for route, each in capabilities.lessons.items()},
         "suspects": suspects,
     }
 
@@ -184,7 +222,11 @@ def _suspect_to_json(suspect: Suspect) -> Output:
 
 
 def _from_json(state: JSON) -> Capabilities:
-    if state.get("v") not in (1, _VERSION) or state.get("api") not in ("", "anthropic", "openai"):
+    if state.get("v") not in (1, 2, _VERSION) or state.get("api") not in (
+        "",
+        "anthropic",
+        "openai",
+    ):
         raise MalformedJSONError("another format")
     capabilities = Capabilities(require(state, "since", float))
     capabilities.vendor = state["api"]
@@ -193,11 +235,10 @@ def _from_json(state: JSON) -> Capabilities:
     capabilities.served_routes = get_strings(state, "served")
     capabilities.unsupported_routes = get_strings(state, "closed")
     capabilities.is_accessible = require(state, "proven", bool)
+    closed = get_object(state, "closed_evidence")
+    capabilities.route_evidence = _evidence_from_json(closed, capabilities.since)
     for route in get_object(state, "lessons"):
-        stored = get_objects(state["lessons"], route)
-        # Version 1 stored quotas, which change too often to be kept.
-        kept = [each for each in stored if each.get("action") != "quota"]
-        capabilities.adjustments[route] = [_adjustment_from_json(each) for each in kept]
+        capabilities.lessons[route] = _lessons_in(state, route)
     for route in get_object(state, "suspects"):
         stored = get_objects(state["suspects"], route)
         capabilities.suspects[route] = [_suspect_from_json(each) for each in stored]

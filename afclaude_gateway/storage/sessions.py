@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         place: str  # the region, or else the resource
         failed_over_from: str
         waited_seconds: int
+        reduced: str  # what the request got less of, such as "effort"
 
     class Session(TypedDict):
         """The file's content."""
@@ -43,7 +44,13 @@ if TYPE_CHECKING:
 _VERSION = 1
 _MAX_FILES = 1000
 _MAX_AGE_SECONDS = 30 * 86400  # as long as Claude Code keeps a transcript
-_SAMPLE_ANSWER: Answer = {"model": "", "place": "", "failed_over_from": "", "waited_seconds": 0}
+_SAMPLE_ANSWER: Answer = {
+    "model": "",
+    "place": "",
+    "failed_over_from": "",
+    "waited_seconds": 0,
+    "reduced": "",
+}
 _PLAIN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
 
@@ -69,9 +76,9 @@ def read(home: Path, session_id: str) -> Session:
         stored: Session = json.loads(_path(home, session_id).read_bytes())
     except (OSError, ValueError):
         return empty
-    if not _has_form_of(stored, empty) or stored["v"] != _VERSION:
+    if not _fill_in(stored, empty) or stored["v"] != _VERSION:
         return empty
-    if not all(_has_form_of(answer, _SAMPLE_ANSWER) for answer in stored["answers"].values()):
+    if not all(_fill_in(answer, _SAMPLE_ANSWER) for answer in stored["answers"].values()):
         return empty
     return stored
 
@@ -91,11 +98,12 @@ def delete_old(home: Path) -> None:
                 path.unlink()
 
 
-def _has_form_of(stored: object, sample: Mapping[str, object]) -> bool:
-    """Returns whether stored JSON has the sample's keys, and values of the same types."""
-    if not isinstance(stored, dict) or stored.keys() != sample.keys():
+def _fill_in(stored: object, sample: Mapping[str, object]) -> bool:
+    """Adds the keys that an earlier version lacked. Returns whether the types are the sample's."""
+    if not isinstance(stored, dict):
         return False
     for key, value in sample.items():
+        stored.setdefault(key, value)
         expected = (int, float) if isinstance(value, float) else type(value)
         if not isinstance(stored[key], expected):
             return False

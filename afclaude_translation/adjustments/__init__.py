@@ -2,4 +2,5 @@
 
 An `Adjustment` (in `actions`) is one edit, as data that can be stored. `rejections` finds one from
 the wording of an error. When the wording is unknown, `experiment` tries those in `candidates`.
+`lessons` says for which later requests an adjustment holds.
 """

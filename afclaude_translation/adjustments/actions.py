@@ -26,6 +26,48 @@ class Adjustment(NamedTuple):
         return description.format(subject=paths.for_any_kind(self.subject), value=self.value)
 
 
+class Edit(NamedTuple):
+    """What an adjustment did to a request."""
+
+    adjustment: Adjustment
+    before: UpstreamRequest
+    after: UpstreamRequest
+
+    @property
+    def changed_fields(self) -> list[str]:
+        """The names of the top-level fields that differ."""
+        before, after = self.before.body, self.after.body
+        return [name for name in {**before, **after} if before.get(name) != after.get(name)]
+
+    @property
+    def reduction(self) -> str:
+        """What the user gets less of, if it is reasoning, effort, caching or the output limit."""
+        action, subject, value, _ = self.adjustment
+        if action in ("cap", "quota"):
+            return "output limit"
+        if _effort_of(self.after) < _effort_of(self.before):
+            return "effort"
+        if subject == "prompt_cache_key" and self.before.route == "chat":
+            return ""  # other vendors' models cache without one
+        if action in ("drop", "drop_item"):
+            return _REDUCED_BY_DROPPING.get(str(value or subject).rpartition(".")[2], "")
+        return "reasoning" if action in _REDUCE_REASONING else ""
+
+
+_REDUCED_BY_DROPPING = {
+    **dict.fromkeys(("thinking", "reasoning", "reasoning_content"), "reasoning"),
+    "encrypted_content": "reasoning",
+    **dict.fromkeys(("cache_control", "ttl", "prompt_cache_key"), "caching"),
+    "prompt_cache_retention": "caching",
+}
+_REDUCE_REASONING = ("no_reasoning", "latest_reasoning", "effort_with_tools")
+
+
+def _effort_of(request: UpstreamRequest) -> int:
+    stated = paths.values_at(request.body, fields.effort_path(request.route))
+    return max((EFFORTS.index(effort) for effort in EFFORTS if effort in stated), default=0)
+
+
 def apply(adjustment: Adjustment, request: UpstreamRequest) -> UpstreamRequest:
     """Returns the request with the adjustment made."""
     if adjustment.action == "beta":
@@ -46,6 +88,11 @@ def changes(adjustments: Sequence[Adjustment], request: UpstreamRequest) -> bool
 def needs_translation(adjustment: Adjustment, body: JSON) -> bool:
     """Returns whether an OpenAI request can take an adjustment only by being translated."""
     return _ACTIONS[adjustment.action].needs_translation(body, adjustment.subject)
+
+
+def costs_quality(adjustment: Adjustment) -> bool:
+    """Returns whether an adjustment takes anything away, and not only changes a form."""
+    return adjustment.action not in _CHANGES_OF_FORM
 
 
 def needed_key(adjustment: Adjustment) -> str:
@@ -69,6 +116,8 @@ def is_valid(adjustment: Adjustment) -> bool:
     if adjustment.action == "efforts":
         return isinstance(value, tuple) and bool(value) and all(item in EFFORTS for item in value)
     if adjustment.action == "attachments" and adjustment.subject not in attachments.KINDS:
+        return False
+    if adjustment.action == "bad_image" and adjustment.subject not in ("", *attachments.KINDS):
         return False
     return type(value) in _ACTIONS[adjustment.action].value_types
 
@@ -106,6 +155,10 @@ class _Action(NamedTuple):
     needs_translation: Callable[[JSON, str], bool] = lambda body, subject: False
 
 
+_CHANGES_OF_FORM = """
+    rename floor call_ids developer_as_system answer_tools end_with_user reasoning_placeholder
+    complete_items outputs_as_messages
+""".split()
 _NUMBER = (int,)
 _ACTIONS: dict[Action, _Action] = {
     # Options.
@@ -208,6 +261,27 @@ _ACTIONS: dict[Action, _Action] = {
         history_edits.drop_compaction,
         "replaced a compacted history that it could not read with a note",
     ),
+    "no_encrypted_messages": _Action(
+        history_edits.drop_encrypted_messages,
+        "replaced a message that it could not decrypt with a note",
+    ),
+    "complete_items": _Action(
+        history_edits.complete_items,
+        "added the 'type' and 'annotations' that it requires",
+    ),
+    "outputs_as_messages": _Action(
+        history_edits.send_lone_outputs_as_messages,
+        "sent a tool's output that answers no call as a message",
+    ),
+    "server_tools_as_text": _Action(
+        history_edits.send_server_tools_as_text,
+        "sent the earlier work of server tools that it does not know as text",
+    ),
+    "truncate_arguments": _Action(
+        history_edits.truncate_arguments,
+        "cut an earlier call's arguments, which were longer than {value} characters",
+        _NUMBER,
+    ),
     "truncate_result": _Action(
         history_edits.truncate_results,
         "cut tool results to {value} characters",
@@ -219,7 +293,7 @@ _ACTIONS: dict[Action, _Action] = {
         _NUMBER,
     ),
     "bad_image": _Action(
-        attachments.remove_image,
-        "replaced an earlier image that it refuses with a note",
+        attachments.remove_one,
+        "replaced an earlier attachment that it refuses with a note",
     ),
 }

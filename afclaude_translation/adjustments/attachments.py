@@ -18,6 +18,7 @@ KINDS = {
     "image": ("image", "image_url", "input_image"),
     "document": ("document", "file", "input_file"),
 }
+_CONTENT_FIELDS = ("source", "image_url", "file", "file_data", "file_url", "file_id")
 _NOTE = "[An attached {kind} was left out here, because this deployment does not accept it.]"
 
 
@@ -26,9 +27,14 @@ def find(body: JSON, kind: str) -> list[JSON]:
     return _find_in(body.get(_history_key(body)), kind)
 
 
+def refuses_all(action: str, count: object) -> bool:
+    """Returns whether an adjustment says that a deployment takes no attachment of a kind."""
+    return action == "attachments" and count == 0
+
+
 def fingerprint(attachment: JSON) -> str:
-    """Returns a name for one attachment."""
-    return digest(attachment, 16)
+    """Returns a name for one attachment, whatever options it has."""
+    return digest([attachment.get(name) for name in _CONTENT_FIELDS], 16)
 
 
 def keep_latest(request: UpstreamRequest, kind: str, count: int) -> JSON:
@@ -41,9 +47,9 @@ def keep_latest(request: UpstreamRequest, kind: str, count: int) -> JSON:
     return _replace(body, kind, lambda attachment: id(attachment) in surplus)
 
 
-def remove_image(request: UpstreamRequest, _: str, name: str) -> JSON:
-    """Replaces the image that has this fingerprint."""
-    return _replace(request.body, "image", lambda image: fingerprint(image) == name)
+def remove_one(request: UpstreamRequest, kind: str, name: str) -> JSON:
+    """Replaces the attachment that has this fingerprint. With no kind, it is an image."""
+    return _replace(request.body, kind or "image", lambda each: fingerprint(each) == name)
 
 
 def _history_key(body: JSON) -> str:

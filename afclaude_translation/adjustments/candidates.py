@@ -7,6 +7,7 @@ format and the function tools always stay.
 from __future__ import annotations
 
 import enum
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ from ..usage import estimate_tokens
 from . import actions, fields, history_edits, paths
 from .actions import Adjustment
 from .experiment import Candidate, Change, Suspect
+
+MENTIONED = 0  # the stage before all others
 
 
 class _Stage(enum.IntEnum):
@@ -54,6 +57,7 @@ _OUTPUT_CAPS = (64_000, 32_768, 16_384, 8192, 4096)
 _MAX_CHAT_TOOLS = 128  # documented
 _MAX_DESCRIPTION_LENGTH = 1024  # documented
 _MAX_USER_LENGTH = 64
+_MAX_ARGUMENTS_LENGTH = 1_048_576  # longer ones come only from a model that ran away
 
 
 def candidates_for(
@@ -78,6 +82,17 @@ def candidates_for(
         if options:
             useful.append(candidate._replace(suspect=Suspect(options)))
     return useful
+
+
+def with_mentioned_first(message: str, found: Sequence[Candidate]) -> list[Candidate]:
+    """Gives the first stage to the candidates whose field occurs in a refusal's words."""
+    words = set(re.findall(r"[$\w-]+", message.lower()))
+    staged = []
+    for candidate in found:
+        field = candidate.suspect.options[-1][0].subject.rpartition(".")[2]
+        is_mentioned = field.lower() in words and not candidate.is_risky
+        staged.append(candidate._replace(stage=MENTIONED) if is_mentioned else candidate)
+    return staged
 
 
 def _candidate(stage: _Stage, *options: Adjustment) -> Candidate:
@@ -162,6 +177,7 @@ def _earlier_reasoning(request: UpstreamRequest) -> Iterator[Candidate]:
     else:
         none = Adjustment("no_reasoning", lasting=False)
         yield _candidate(stage, Adjustment("latest_reasoning", lasting=False), none)
+        yield _candidate(_Stage.FORM, Adjustment("no_encrypted_messages", lasting=False))
 
 
 def _reasoning_settings(
@@ -219,14 +235,19 @@ def _history_forms(request: UpstreamRequest) -> Iterator[Candidate]:
     yield _candidate(_Stage.FORM, Adjustment("system_as_user"))
     yield _candidate(_Stage.FORM, Adjustment("end_with_user"))
     yield _candidate(_Stage.FORM, Adjustment("rename", "output_format", "output_config.format"))
+    yield _candidate(_Stage.FORM, Adjustment("truncate_arguments", value=_MAX_ARGUMENTS_LENGTH))
     id_forms = [Adjustment("call_ids", "at most", 64), Adjustment("call_ids", "at most", 40)]
     if request.route == "chat":
         yield _candidate(_Stage.FORM, Adjustment("answer_tools"))
         yield _candidate(_Stage.FORM, *id_forms, Adjustment("call_ids", "exactly", 9))
     elif request.route == "responses":
         yield _candidate(_Stage.FORM, *id_forms)
+        yield _candidate(_Stage.LIKELY, Adjustment("complete_items"))
+        yield _candidate(_Stage.LIKELY, Adjustment("outputs_as_messages"))
         yield _candidate(_Stage.FORM, Adjustment("plain_tools"))
     else:
+        unusual = Adjustment("server_tools_as_text", "unusual")
+        yield _candidate(_Stage.FORM, unusual, unusual._replace(subject="all"))
         yield _candidate(_Stage.FORM, Adjustment("mend_history", lasting=False))
 
 

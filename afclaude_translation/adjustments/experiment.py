@@ -1,10 +1,11 @@
 """Finds out what a deployment refuses when its error does not say.
 
-A *search* removes more and more optional things, the likeliest first, until the request goes
-through. All that it removed becomes a *suspect*. A client request can succeed only once, so the
-next requests *narrow* the suspects down by putting some of them back. A suspect is cleared as soon
-as a request succeeds without its change. It becomes a lasting adjustment when two later requests
-have each been refused for it alone, so a refusal by chance changes nothing.
+First the request is sent again as it is, since a refusal may be chance. Then a *search* removes
+more and more optional things, the likeliest first, until the request goes through. All that it
+removed becomes a *suspect*. A client request can succeed only once, so the next requests that are
+refused *narrow* the suspects down by putting some of them back. A suspect is cleared as soon as a
+request succeeds without its change. It becomes a lesson when two later requests have each been
+refused for it alone.
 """
 
 from __future__ import annotations
@@ -16,8 +17,8 @@ from .actions import Adjustment
 
 Change = tuple[Adjustment, ...]  # adjustments that are made together
 
-_REFUSALS_TO_CONFIRM = 2
-_MAX_NARROWING_ATTEMPTS = 8  # leaves room for a new search within the limit for one request
+REFUSALS_TO_CONFIRM = 2
+_MAX_NARROWING_ATTEMPTS = 7  # leaves room for a new search within the limit for one request
 
 
 class Suspect(NamedTuple):
@@ -47,13 +48,13 @@ _Trial = dict[Suspect, Change]  # the changes of one attempt
 
 
 class Experiment:
-    """One client request's attempts on one route of one deployment."""
+    """The attempts that follow a client request's first refusal on one route of one deployment."""
 
     def __init__(self, suspects: Sequence[Suspect]) -> None:
         """`suspects` are those of earlier requests that apply to this one, the likeliest first."""
         self._suspects = list(suspects)
         self._narrowing = _narrowing_trials(self._suspects)
-        self._trial = next(self._narrowing)
+        self._trial: _Trial = {}
         self._refused: list[set[Adjustment]] = []
         self._tried: set[Adjustment] = set()
         self._risky: Suspect | None = None
@@ -64,17 +65,16 @@ class Experiment:
         """The adjustments for the next attempt."""
         return [adjustment for change in self._trial.values() for adjustment in change]
 
-    def advance(self, candidates: Sequence[Candidate]) -> bool:
-        """Notes a refusal and moves to the next attempt. Returns False if there is none.
-
-        `candidates` are the changes that could still be made to the refused request.
-        """
+    def narrow(self) -> bool:
+        """Notes a refusal, and moves to an attempt that needs no search, if there is one."""
         self._refused.append(set(self.adjustments))
-        narrower = next(self._narrowing, None)
-        if narrower is None:
-            return self._widen(candidates)
-        self._trial = narrower
-        return True
+        if len(self._refused) == 1:
+            return True  # the same again
+        for trial in self._narrowing:
+            self._trial = trial
+            if set(self.adjustments) not in self._refused:
+                return True
+        return False
 
     def conclude(self) -> Findings:
         """Returns what follows from the success of the current attempt."""
@@ -83,15 +83,15 @@ class Experiment:
         for suspect, change in self._trial.items():
             updated = self._updated(suspect, change)
             is_lasting = all(adjustment.lasting for adjustment in change)
-            is_certain = updated.refusals >= _REFUSALS_TO_CONFIRM and len(updated.options) == 1
+            is_certain = updated.refusals >= REFUSALS_TO_CONFIRM and len(updated.options) == 1
             if is_lasting and is_certain:
                 confirmed += change
             else:
                 remaining.append(updated)
         return Findings(confirmed, self._suspects, remaining)
 
-    def _widen(self, candidates: Sequence[Candidate]) -> bool:
-        """Adds the next stage of the search to the current attempt."""
+    def widen(self, candidates: Sequence[Candidate]) -> bool:
+        """Adds the search's next stage to the attempt. Returns False if there is none."""
         self._tried.update(self.adjustments)
         untried = []
         for candidate in candidates:
@@ -124,7 +124,7 @@ class Experiment:
         milder = suspect.options[: suspect.options.index(change)]
         untried = [option for option in milder if set(option) not in refused_options]
         refusals = suspect.refusals + (set() in refused_options)
-        return Suspect((*untried, change), min(refusals, _REFUSALS_TO_CONFIRM))
+        return Suspect((*untried, change), min(refusals, REFUSALS_TO_CONFIRM))
 
 
 def _surest(suspects: Sequence[Suspect]) -> _Trial:
@@ -147,7 +147,7 @@ def _partial_trials(suspects: list[Suspect]) -> Iterator[_Trial]:
     untested = [suspect for suspect in suspects if suspect.refusals == 0]
     if not untested:
         for suspect in suspects:
-            if suspect.refusals < _REFUSALS_TO_CONFIRM or len(suspect.options) == 1:
+            if suspect.refusals < REFUSALS_TO_CONFIRM or len(suspect.options) == 1:
                 yield putting_back([suspect])
         for suspect in suspects:
             for option in suspect.options[:-1]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -42,6 +43,10 @@ _NAMES_BY_KIND = {
         display store metadata""",
 }
 _KINDS = {name: kind for kind, names in _NAMES_BY_KIND.items() for name in names.split()}
+_TRANSLATED = """
+    temperature top_p top_k presence_penalty frequency_penalty seed logit_bias safeguards
+""".split()
+CONTENT = ("messages", "input", "system", "instructions")
 OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 OTHER_LIMIT_NAME = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 # The fields that Claude accepts only together with a beta flag of that family.
@@ -68,6 +73,12 @@ RESPONSES_EXTENSIONS = (
 def kind_of(field: str) -> Kind:
     """Returns how readily a field may be left out."""
     return _KINDS.get(field, Kind.UNFAMILIAR)
+
+
+def untranslated(body: Mapping[str, object]) -> list[str]:
+    """Returns a request's top-level fields that no translation knows."""
+    unfamiliar = [name for name in body if kind_of(name) is Kind.UNFAMILIAR]
+    return [name for name in unfamiliar if name not in _TRANSLATED and body[name] is not None]
 
 
 def is_openai(route: Route) -> bool:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, cast
 
-from .. import blocks, history, tools
-from ..jsonutil import JSON, digest, get_objects, get_parts, get_string, require, without
+from .. import blocks, history, openai_common, tools
+from ..jsonutil import JSON, digest, get_objects, get_parts, get_string, require, to_text, without
 from ..model import UpstreamRequest
 from ..responses import compaction, items
 from . import fields, paths
@@ -15,6 +15,14 @@ if TYPE_CHECKING:
 
 _CALL_ID_PATHS = ("messages.*.tool_calls.*.id", "messages.*.tool_call_id", "input.*.call_id")
 _ITEMS_THAT_NEED_AN_ID = ("reasoning", "item_reference", "compaction", "web_search_call")
+_ARGUMENT_PATHS = (
+    "input.*.arguments",
+    "input.*.input",
+    "messages.*.tool_calls.*.function.arguments",
+)
+_KEPT_ARGUMENT_LENGTH = 500
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+_USUAL_SERVER_TOOLS = ("web_search", "web_fetch", "tool_search_tool_regex", "tool_search_tool_bm25")
 _TRUNCATION_NOTE = (
     "\n[The rest of this result was left out, because it is too long for this deployment.]"
 )
@@ -173,3 +181,76 @@ def truncate_results(request: UpstreamRequest, _: str, max_length: int) -> JSON:
 
     body = paths.edit(request.body, "input.*.output", truncate)
     return paths.edit(body, "messages.*:tool.content", truncate)
+
+
+def truncate_arguments(request: UpstreamRequest, _: str, max_length: int) -> JSON:
+    """Replaces the arguments of a runaway call with their start and a note."""
+
+    def truncate(value: object) -> object:
+        if not isinstance(value, str) or len(value) <= max_length:
+            return value
+        note = "The rest was left out, because it is too long for this deployment."
+        return to_text({"start": value[:_KEPT_ARGUMENT_LENGTH].rstrip(), "note": note})
+
+    body = request.body
+    for path in _ARGUMENT_PATHS:
+        body = paths.edit(body, path, truncate)
+    return body
+
+
+def drop_encrypted_messages(request: UpstreamRequest, *_: object) -> JSON:
+    """Replaces what another resource encrypted in an agent's message or a tool's output."""
+
+    def as_text(part: JSON) -> JSON:
+        return {"type": "input_text", "text": openai_common.readable_text(part)}
+
+    body = paths.edit(request.body, "input.*.content.*:encrypted_content", as_text)
+    return paths.edit(body, "input.*.output.*:encrypted_content", as_text)
+
+
+def complete_items(request: UpstreamRequest, *_: object) -> JSON:
+    """Adds the fields that the schema of Responses requires, and OpenAI's own server does not."""
+
+    def with_type(item: object) -> object:
+        if isinstance(item, dict) and "role" in item and "type" not in item:
+            return {"type": "message", **item}
+        return item
+
+    def with_annotations(part: JSON) -> JSON:
+        return part if "annotations" in part else {**part, "annotations": []}
+
+    body = paths.edit(request.body, "input.*", with_type)
+    return paths.edit(body, "input.*.content.*:output_text", with_annotations)
+
+
+def send_lone_outputs_as_messages(request: UpstreamRequest, *_: object) -> JSON:
+    """Turns each tool's output that has no `call_id` into a message."""
+
+    def as_message(item: object) -> object:
+        is_lone = isinstance(item, dict) and items.is_lone_output(item)
+        return items.as_message(cast(JSON, item)) if is_lone else item
+
+    return paths.edit(request.body, "input.*", as_message)
+
+
+def send_server_tools_as_text(request: UpstreamRequest, which: str, _: object) -> JSON:
+    """Turns the calls and results of server tools into text: "all", or the "unusual" ones."""
+
+    def is_usual(call: JSON) -> bool:
+        is_claudes = get_string(call, "id").startswith("srvtoolu_")
+        return which != "all" and is_claudes and call.get("name") in _USUAL_SERVER_TOOLS
+
+    def edit_message(message: JSON) -> JSON:
+        content = get_parts(message, "content")
+        calls = [block for block in content if block.get("type") in _SERVER_CALLS]
+        kept_ids = [call["id"] for call in calls if is_usual(call)]
+        edited: list[object] = []
+        for block in content:
+            is_of_server = block.get("type") in _SERVER_CALLS or "tool_use_id" in block
+            if is_of_server and block.get("id", block.get("tool_use_id")) not in kept_ids:
+                edited.append(blocks.text(blocks.server_block_as_text(block)))
+            else:
+                edited.append(block)
+        return message if edited == content else {**message, "content": edited}
+
+    return paths.edit(request.body, "messages.*:assistant", edit_message)

@@ -123,7 +123,10 @@ def _field_in_param(match: re.Match[str], rejection: Rejection) -> Alternatives:
 
 def _unsupported_value(match: re.Match[str], rejection: Rejection) -> Alternatives:
     if re.fullmatch(_SAMPLING_FIELD, match[1]):
-        yield _adjustments_for_field(match[1], rejection)
+        takes_no_other = "only the default" in rejection.error.message.lower()
+        found = _adjustments_for_field(match[1], rejection)
+        is_lasting = takes_no_other or "." in match[1] or match[1] == "verbosity"
+        yield [each._replace(lasting=is_lasting) for each in found]
 
 
 def _unsupported_effort(match: re.Match[str], rejection: Rejection) -> Alternatives:
@@ -204,6 +207,8 @@ def _string_too_long(match: re.Match[str], rejection: Rejection) -> Alternatives
         yield [Adjustment("shorten", path, max_length)]
     elif path in ("input.*.output", "messages.*.content") and max_length >= 1024:
         yield [Adjustment("truncate_result", value=max_length)]
+    elif path.endswith(("arguments", "*.input")) and max_length >= 4096:
+        yield [Adjustment("truncate_arguments", value=max_length)]
     elif path == "input.*.id":
         yield [_for_this_request("no_item_ids")]
 
@@ -366,6 +371,20 @@ _WORDINGS: tuple[tuple[str, _Handler], ...] = (
         r"PDF pages|document pages|PDF specified|(invalid|corrupt\w*) (pdf|file)|\[invalid_file\]",
         _bad_documents,
     ),
+    # Items and blocks in a form that it does not take.
+    (
+        r"Required property 'annotations'|Invalid value: ''\. Supported values",
+        _always(Adjustment("complete_items")),
+    ),
+    (r"No tool call found|call_id", _always(Adjustment("outputs_as_messages"))),
+    (
+        r"(server|mcp)_tool_use|\w_tool_result",
+        _always(
+            Adjustment("server_tools_as_text", "unusual"),
+            _for_this_request("server_tools_as_text", "all"),
+        ),
+    ),
+    (r"could not be decrypted", _always(_for_this_request("no_encrypted_messages"))),
     # Roles and their order.
     (
         r"role.{0,40}Input should be 'system'|role.{0,20}developer|developer.{0,20} role",
@@ -403,6 +422,10 @@ _WORDINGS: tuple[tuple[str, _Handler], ...] = (
         r"Invalid `(signature|data)` in `\w*thinking`|invalid_encrypted_content"
         r"|encrypted content .{0,200}could not be|created under a different Azure OpenAI resource"
         r"|Item with id '\w+' not found|provided without its required",
-        _always(_DROP_REASONING, _for_this_request("no_compaction")),
+        _always(
+            _DROP_REASONING,
+            _for_this_request("no_encrypted_messages"),
+            _for_this_request("no_compaction"),
+        ),
     ),
 )

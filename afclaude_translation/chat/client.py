@@ -254,7 +254,7 @@ class ResponseWriter:
             last_delta["annotations"] = self._citations
         if finish.explanation:
             last_delta["refusal"] = finish.explanation
-        reason = _FINISH_REASONS.get(finish.reason, "stop")
+        reason = "stop" if finish.is_declined else _FINISH_REASONS.get(finish.reason, "stop")
         counts = usage.to_openai(finish.usage, "prompt_tokens", "completion_tokens")
         self._emit(last_delta, reason)
         if self._wants_usage:

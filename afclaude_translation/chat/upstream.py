@@ -204,6 +204,7 @@ class ResponseParser:
     def __init__(self, sequencer: Sequencer, request: NormalizedRequest, issuer: str) -> None:
         self._sequencer = sequencer
         self._issuer = issuer
+        self._is_structured = request.output_format is not None
         self._thinking: PendingBlock | None = None
         self._text: ThinkTagSplitter | None = None
         self._calls_by_index: dict[int | None, _OpenCall] = {}
@@ -265,7 +266,11 @@ class ResponseParser:
             self._add_thinking(get_string(delta, "reasoning_content"))
         elif delta.get("reasoning"):
             self._add_thinking(get_string(delta, "reasoning"))
-        content = delta.get("content") or delta.get("refusal")
+        content = delta.get("content")
+        if delta.get("refusal") and self._is_structured:
+            self._sequencer.refusal.append(get_string(delta, "refusal"))
+        else:
+            content = content or delta.get("refusal")
         if isinstance(content, str):
             self._add_text(content)
         elif content:  # Mistral's reasoning models answer in parts

@@ -21,7 +21,6 @@ from ..jsonutil import (
     optional,
     require,
     to_text,
-    without,
 )
 from ..model import ClientRequest, Finish, NormalizedRequest
 
@@ -132,7 +131,7 @@ def _parse_block(block: JSON, role: Role) -> Sequence[Block]:
         }
     elif kind == "tool_result" and role == "user":
         parsed = blocks.tool_result(require(block, "tool_use_id", str), _parse_nested(block))
-        if block.get("is_error"):
+        if block.get("is_error") or block.get("status") == "failed":
             parsed["is_error"] = True
     elif kind == "thinking" and role == "assistant":
         parsed = {
@@ -171,10 +170,8 @@ def _parse_attachment(block: JSON) -> list[ContentBlock]:
         content.append(blocks.text(require(source, "data", str)))
     elif source.get("type") == "content":
         content += _parse_nested(source)
-    elif block["type"] == "image":
-        content.append({"type": "image", "source": _parse_source(source)})
     else:
-        content.append({"type": "document", "source": _parse_source(source)})
+        content.append(blocks.attachment(block["type"], _parse_source(source)))
     return content
 
 
@@ -196,12 +193,8 @@ def _block_as_text(block: JSON, place: str) -> str:
         return require(block, "text", str)
     if kind == "tool_reference":
         return f"The tool {require(block, 'tool_name', str)} can now be called."
-    if kind == "web_search_tool_result" and isinstance(block.get("content"), list):
-        results = get_objects(block, "content")
-        readable = [without(result, "type", "encrypted_content") for result in results]
-        return f"Search results: {to_text(readable)}"
     if kind in _BLOCKS_SHOWN_AS_JSON or kind.endswith("_tool_result"):
-        return to_text(without(block, "cache_control"))
+        return blocks.server_block_as_text(block)
     if kind == "compaction":
         return get_string(block, "content")
     raise unsupported_error(f"A {quote(kind)} block in {place} content")
@@ -279,7 +272,8 @@ def _parse_output_format(body: JSON) -> OutputFormat | None:
     wanted = wanted or get_object(body, "output_format")
     if not wanted:
         return None
-    return {"name": "answer", "schema": require(wanted, "schema", dict), "strict": True}
+    schema = require(wanted, "schema", dict)
+    return {"name": "answer", "schema": schema, "strict": True, "description": ""}
 
 
 class ResponseWriter:

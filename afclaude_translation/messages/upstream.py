@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from .. import blocks, history, schemas, tools, usage
 from ..error_parsing import parse_error_body
-from ..errors import truncated_stream_error, unsupported_error
+from ..errors import bad_answer_error, truncated_stream_error, unsupported_error
 from ..jsonutil import (
     JSON,
     MalformedJSONError,
@@ -70,6 +70,8 @@ def _build_system(request: NormalizedRequest) -> list[Block]:
     system: list[Block] = [blocks.text(text) for text in request.system if text.strip()]
     if request.output_format and not request.output_format["schema"]:
         system.append(blocks.text(blocks.describe_format(None)))
+    if request.output_format and request.output_format["description"].strip():
+        system.append(blocks.text(f"About the answer: {request.output_format['description']}"))
     return system
 
 
@@ -212,6 +214,7 @@ class ResponseParser:
         self._blocks: dict[int, _OpenBlock] = {}
         self._usage: JSON = {}
         self._ending: JSON = {}
+        self._has_strict_tools = any(tool["strict"] for tool in request.tools)
         self.decided = False
         self.model = ""
 
@@ -293,14 +296,23 @@ class ResponseParser:
                 original["thinking"] = pending.text
             pending.block["signature"] = encode_signature(self._issuer, {"block": original})
             pending.keep_if_empty = True
-        pending.close()
+        # Only the stop reason shows that a strict call kept to its schema, and may be run.
+        if pending.block["type"] != "tool_use" or not self._has_strict_tools:
+            pending.close()
 
     def _stop_reason(self) -> StopReason:
         """The sequencer turns "end_turn" into "tool_use" where a call was written."""
         return _STOP_REASONS.get(get_string(self._ending, "stop_reason"), "end_turn")
 
     def _finish(self) -> None:
+        if self._ending.get("stop_reason") == "schema_enforcement_failed":
+            raise bad_answer_error("Claude could not keep to the schema that was asked for.")
         counts = usage.from_messages(self._usage) if self._usage else None
         stop_sequence = get_string(self._ending, "stop_sequence") or None
         self.decided = True
-        self._sequencer.finish(self._stop_reason(), counts, stop_sequence)
+        explanation = ""
+        if self._stop_reason() == "refusal":
+            details = get_object(self._ending, "stop_details")
+            category = get_string(details, "category") or "no reason was given"
+            explanation = get_string(details, "explanation") or f"Claude declined ({category})."
+        self._sequencer.finish(self._stop_reason(), counts, stop_sequence, explanation)

@@ -10,7 +10,6 @@ from ..jsonutil import (
     JSON,
     get_object,
     get_objects,
-    get_parts,
     get_string,
     get_strings,
     optional,
@@ -123,6 +122,8 @@ def _parse_input(body: JSON, flat_tools: _FlatTools) -> tuple[list[str], list[Me
     for item in items.input_of(body):
         if references.is_reference(item):
             raise references.unknown_error(item)
+        if items.is_lone_output(item):
+            item = items.as_message(item)
         kind = get_string(item, "type") or "message"
         if kind in ("additional_tools", "tool_search_output"):
             flat_tools.add(get_objects(item, "tools"))
@@ -155,13 +156,8 @@ def _parse_user_item(kind: str, item: JSON) -> list[Block]:
 def _parse_agent_message(item: JSON) -> list[Block]:
     """Parses a message from one of Codex's agents to another."""
     author = get_string(item, "author") or "another agent"
-    content: list[Block] = [blocks.text(f"Message from {author}:")]
-    for part in get_parts(item, "content"):
-        if part.get("type") == "encrypted_content":
-            # It holds the sending model's words as they came. Only OpenAI's models encrypt them.
-            part = {"type": "text", "text": get_string(part, "encrypted_content")}
-        content += openai_common.parse_content({"content": [part]}, "content", "user")
-    return content
+    said = openai_common.parse_content(item, "content", "user")
+    return [blocks.text(f"Message from {author}:"), *said]
 
 
 def _parse_assistant_item(kind: str, item: JSON) -> Block:

@@ -9,6 +9,7 @@ from ..error_rendering import openai_code, render_error
 from ..errors import GatewayError
 from ..jsonutil import JSON, MalformedJSONError, Output, decode, get_count, get_object, get_objects
 from ..model import ClientRequest
+from . import items
 
 # The settings that a response repeats, with their values for a request that leaves them out.
 _ECHOED: Output = {
@@ -87,6 +88,8 @@ def render_failure(error: GatewayError, request: ClientRequest, first: bytes, la
             number = get_count(event, "sequence_number") + 1
         response = _response_in(first) or new_response(request)
     reason = {"code": openai_code(error) or "server_error", "message": str(error)}
+    if request.is_from_codex and error.is_filtered:
+        reason["code"] = items.FILTERED_FOR_CODEX
     failed = {**response, "status": "failed", "error": reason}
     events = [
         {"type": "error", **reason, **render_error(error, "responses"), "sequence_number": number},

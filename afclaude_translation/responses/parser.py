@@ -64,6 +64,7 @@ class ResponseParser:
         self._sequencer = sequencer
         self._issuer = issuer
         self._keeps_state = request.keeps_state
+        self._is_structured = request.output_format is not None
         self._items: dict[str | int, _OutputItem] = {}  # by id, and by output index
         self._awaiting_encrypted_content: set[str] = set()  # it may come with the last event
         self._searches_without_sources: list[SearchResultsBlock] = []
@@ -73,6 +74,8 @@ class ResponseParser:
 
     def event(self, event: JSON) -> TextDelta | None:
         kind = get_string(event, "type")
+        if kind == "response.refusal.delta" and self._is_structured:
+            return None  # the finished item has it whole
         if kind in _DELTA_EVENTS:
             return self._read_delta(event)
         if kind == "response.output_item.added":
@@ -171,7 +174,10 @@ class ResponseParser:
     def _complete_message(self, output: _OutputItem, item: JSON) -> None:
         texts = []
         for part in get_objects(item, "content"):
-            texts.append(get_string(part, "text") or get_string(part, "refusal"))
+            if part.get("refusal") and self._is_structured:
+                self._sequencer.refusal.append(get_string(part, "refusal"))
+            else:
+                texts.append(get_string(part, "text") or get_string(part, "refusal"))
             self._citations += get_objects(part, "annotations")
         output.add_missing("".join(texts))
 
@@ -234,7 +240,7 @@ class ResponseParser:
 
 def _stop_reason_of(response: JSON) -> StopReason:
     reason = get_string(get_object(response, "incomplete_details"), "reason")
-    if reason == "content_filter":
+    if items.is_filtered(response):
         return "refusal"
     if reason or response.get("status") == "incomplete":
         return "max_tokens"

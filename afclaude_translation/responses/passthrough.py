@@ -75,7 +75,6 @@ class PassthroughResponses(PassthroughPipeline):
         self._note_id(response)
         self.model = get_string(response, "model")
         self.usage = usage.from_openai(get_object(response, "usage"))
-        is_filtered = get_object(response, "incomplete_details").get("reason") == "content_filter"
-        if is_filtered and self._request.is_from_codex:
+        if items.is_filtered(response) and self._request.is_from_codex:
             raise items.filtered_error_for_codex(explain_filter(response.get("content_filters")))
         self.finished = True

@@ -124,8 +124,8 @@ def _build_assistant_items(content: Sequence[Block], issuer: str) -> list[Output
     phase = None  # a text block has no field for it, so it travels in the block before
     for block in content:
         if block["type"] == "text":
-            parts = [{"type": "output_text", "text": block["text"]}]
-            items.append({"type": "message", "role": "assistant", "content": parts})
+            # As a list of parts, it would need an id, a status and annotations.
+            items.append({"type": "message", "role": "assistant", "content": block["text"]})
             if phase is not None:
                 items[-1]["phase"] = phase
             phase = None

@@ -40,15 +40,9 @@ class ResponseWriter:
         self._response = new_response(request)
 
     def start(self, block: StreamedBlock) -> None:
-        serial = f"{self._request.id}{len(self._output):03}"
+        serial = self._serial
         if block["type"] == "text":
-            self._item = {
-                "type": "message",
-                "id": f"msg_{serial}",
-                "role": "assistant",
-                "status": "in_progress",
-                "content": [],
-            }
+            self._item = self._new_message()
         elif block["type"] == "tool_use":
             self._item = self._new_call(block, serial)
         else:
@@ -81,20 +75,22 @@ class ResponseWriter:
             item |= self._complete_reasoning(text, block["signature"])
         elif block["type"] == "redacted_thinking":
             item["encrypted_content"] = block["data"]
-        self._emit("output_item.done", output_index=len(self._output), item=item)
-        self._output.append(item)
+        self._add_item(item)
 
     def finish(self, finish: Finish) -> None:
-        if finish.reason == "refusal" and self._request.is_from_codex:
-            raise items.filtered_error_for_codex(finish.explanation)
         reason = _INCOMPLETE_REASONS.get(finish.reason)
+        if finish.is_declined:
+            self._write_refusal(finish.explanation)
+            reason = None
+        elif finish.reason == "refusal" and self._request.is_from_codex:
+            raise items.filtered_error_for_codex(finish.explanation)
         status = "incomplete" if reason else "completed"
         details = drop_none({"reason": reason, "message": finish.explanation or None})
         response: Output = {
             **self._response,
             "status": status,
             "completed_at": None if reason else self._request.created,  # this code has no clock
-            "incomplete_details": details or None,
+            "incomplete_details": details if reason else None,
             "output": self._output,
             "usage": usage.to_openai(finish.usage, "input_tokens", "output_tokens"),
         }
@@ -104,6 +100,28 @@ class ResponseWriter:
 
     def whole(self) -> Output:
         return self._response
+
+    def _write_refusal(self, text: str) -> None:
+        self._item = self._new_message()
+        part = {"type": "refusal", "refusal": text}
+        self._emit("output_item.added", output_index=len(self._output), item=self._item)
+        self._emit_for_item("content_part.added", content_index=0, part={**part, "refusal": ""})
+        self._emit_for_item("refusal.delta", content_index=0, delta=text)
+        self._emit_for_item("refusal.done", content_index=0, refusal=text)
+        self._emit_for_item("content_part.done", content_index=0, part=part)
+        self._add_item({**self._item, "status": "completed", "content": [part]})
+
+    def _new_message(self) -> Output:
+        fields = {"role": "assistant", "status": "in_progress"}
+        return {"type": "message", "id": f"msg_{self._serial}", **fields, "content": []}
+
+    @property
+    def _serial(self) -> str:
+        return f"{self._request.id}{len(self._output):03}"
+
+    def _add_item(self, item: Output) -> None:
+        self._emit("output_item.done", output_index=len(self._output), item=item)
+        self._output.append(item)
 
     def _emit(self, event_name: str, **fields: object) -> None:
         if self._sequence_number == 0 and event_name != "created":

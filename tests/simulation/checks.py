@@ -1,11 +1,13 @@
 """What must hold after a run. The truth is what the deployments noted, never the gateway's view."""
 
+import dataclasses
 import json
 from collections import Counter
 
 from wire import events_in
 
-from .cloud import QUESTION
+from .clients import BREAKPOINT
+from .cloud import QUESTION, refusal_of
 
 
 def _texts_in(node):
@@ -53,8 +55,49 @@ def reported_usage_is_recorded_once(world):
         assert recorded[name] == count, f"{name} was told {count} times, recorded {recorded[name]}"
 
 
+def _with(seen, name, value):
+    return dataclasses.replace(seen, body=seen.body | {name: value})
+
+
+def _losses(conversation, seen):
+    """Yields each thing that a request asked for and lacks, with the request that would have it."""
+    asked = conversation.options
+    limit_name = {"responses": "max_output_tokens"}.get(seen.route, "max_tokens")
+    if conversation.dialect == seen.route:
+        for name, value in asked.items():
+            if seen.body.get(name) != value:
+                yield name, _with(seen, name, value)
+    elif seen.route != "messages" and "temperature" in asked.keys() - seen.body.keys():
+        yield "temperature", _with(seen, "temperature", asked["temperature"])
+    if "high" in json.dumps(asked) and '"high"' not in seen.flat:
+        efforts = {
+            "messages": ("output_config", {"effort": "high"}),
+            "responses": ("reasoning", {"effort": "high"}),
+            "chat": ("reasoning_effort", "high"),
+        }
+        yield "effort", _with(seen, *efforts[seen.route])
+    if conversation.dialect == "messages" and seen.output_limit != 8000:
+        yield "output limit", _with(seen, limit_name, 8000)
+    if seen.route == "messages" and "cache_control" not in seen.flat:
+        yield "caching", _with(seen, "system", [{"type": "text", "text": "a", **BREAKPOINT}])
+
+
+def each_request_lacks_only_what_is_refused(world):
+    accepted = {each.question: each for each in world.cloud.arrivals if each.is_turn}
+    for turn in world.turns:
+        if not turn.must_be_whole or (turn.error and turn.error.code == "budget_exceeded"):
+            continue
+        assert turn.answer, f"{turn.question} failed in peace: {turn.error}"
+        site, seen = accepted[turn.question].site, accepted[turn.question].seen
+        for name, restored in _losses(turn.conversation, seen):
+            assert refusal_of(site, restored), f"{turn.question} lacks {name} for no reason"
+        if turn.conversation.dialect == "messages":
+            assert seen.route != "chat" or "responses" not in site.kind.routes, turn.question
+
+
 CHECKS = [
     every_request_ends_in_its_own_answer_or_a_clear_error,
     nothing_is_sent_again_after_output_has_begun,
     reported_usage_is_recorded_once,
+    each_request_lacks_only_what_is_refused,
 ]

@@ -70,6 +70,12 @@ class Arrival:
         """The newest question in it, or "" for a request of the gateway's own making."""
         return ["", *QUESTION.findall(self.seen.flat)][-1]
 
+    @property
+    def is_turn(self):
+        """Whether it was accepted, and asked for the answer to a client's question."""
+        is_own = "verdict" in self.seen.tools or self.seen.output_limit in (0, 1)
+        return self.seen.status == 200 and bool(self.question) and not is_own
+
     def __str__(self):
         seen = self.seen
         fields = sorted(set(seen.body) - {"model", "messages", "input"})

@@ -51,6 +51,7 @@ class Turn:
     answer: bytes | None = None
     error: GatewayError | None = None
     has_left: bool = False
+    must_be_whole: bool = False  # the faults have been over for two hours
 
 
 class Sink(ResponseSink):
@@ -180,6 +181,8 @@ class World:
             conversations.append(Conversation(number, self.dice.choice([*self.chains]), self.dice))
         faults = [self._fault() for _ in range(self.dice.randint(0, 6))]
         await asyncio.gather(*faults, *map(self._talk, conversations))
+        await asyncio.sleep(2 * 3600)
+        await asyncio.gather(*map(self._talk_in_peace, conversations))
         await self._stop_gateway()
 
     def _start_gateway(self):
@@ -196,6 +199,14 @@ class World:
         for _ in range(self.dice.randint(3, 12)):
             await asyncio.sleep(self.dice.choice([0, 1, 5, 30, 200, 400]))
             await self._take_turn(conversation, self.dice.choice([None] * 6 + [0.5, 1.3]))
+
+    async def _talk_in_peace(self, conversation):
+        """Where reasons are hidden, it takes some requests to narrow a search down."""
+        hides_reasons = any(site.hides_reasons for site in self.chains[conversation.model])
+        for turns_left in reversed(range(14 if hides_reasons else 2)):
+            await asyncio.sleep(20)
+            turn = await self._take_turn(conversation)
+            turn.must_be_whole = turns_left < 2
 
     async def _take_turn(self, conversation, patience=None):
         question, body = conversation.next_request()
@@ -216,6 +227,7 @@ class World:
             turn.error = task.exception()
         else:
             turn.answer = b"".join([*sink.pieces, task.result()])
+        return turn
 
     async def _fault(self):
         dice = self.dice

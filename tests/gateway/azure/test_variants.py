@@ -146,6 +146,6 @@ def test_an_effort_that_responses_refuses_goes_to_chat_for_a_model_that_may_reas
 @pytest.mark.parametrize("route", ["messages", "chat", "responses"])
 def test_codex_is_told_not_to_repeat_a_filtered_turn(route):
     asked = request("responses", {"input": "hi", "stream": True}, {"originator": "codex_exec"})
-    with pytest.raises(GatewayError, match="content filter") as refusal:
+    with pytest.raises(GatewayError, match=r"content filter|Claude declined") as refusal:
         Desk(route).exchange(asked, Turn(Text("Half"), stop="filter"))
     assert refusal.value.code == "invalid_prompt"

@@ -15,7 +15,13 @@ from afclaude_gateway.storage import sessions
 from afclaude_gateway.storage.usage_rows import local_day
 
 NOW = 1798000000
-ANSWER = {"model": "gpt-5", "place": "eastus2", "failed_over_from": "", "waited_seconds": 0}
+ANSWER = {
+    "model": "gpt-5",
+    "place": "eastus2",
+    "failed_over_from": "",
+    "waited_seconds": 0,
+    "reduced": "",
+}
 
 
 def throttled(seconds):

@@ -64,7 +64,7 @@ def test_old_or_damaged_adjustments_are_forgotten(tmp_path, adjustment, age):
 
 
 def learn(cache, field):
-    cache.get("host d").add_adjustments({"chat": [Adjustment("drop", field)]})
+    cache.get("host d").learn("chat", Adjustment("drop", field), "*", time.time())
     cache.save("host d")
 
 

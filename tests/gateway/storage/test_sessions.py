@@ -26,7 +26,7 @@ def test_an_id_that_is_not_plain_names_no_file(tmp_path, session_id):
 
 @pytest.mark.parametrize(
     "damage",
-    [{"v": 2}, {"usd": "1"}, {"answers": []}, {"answers": {"gpt": {"model": "a"}}}, {"more": 1}],
+    [{"v": 2}, {"usd": "1"}, {"answers": []}, {"answers": {"gpt": {"model": 1}}}],
     ids=str,
 )
 def test_a_file_of_another_form_counts_as_none(tmp_path, damage):

@@ -71,6 +71,11 @@ def features_of(seen):
     return {name for name in OPTIONAL[seen.route] if f'"{name}":' in seen.flat or name in flags}
 
 
+def real_attempts(desk):
+    """Returns what the deployment received, without the minimal requests."""
+    return [seen for seen in desk.history if "Say OK." not in seen.flat]
+
+
 def settle(desk, send, requests=12):
     """Sends until a request goes through at once, and returns what the deployment received."""
     for _ in range(requests):
@@ -90,7 +95,7 @@ def test_it_settles_on_a_request_that_lacks_only_what_is_refused(route, data):
     asked = request(route, RICH_REQUESTS[route], BETAS)
     seen = settle(desk, lambda: desk.deliver(asked))
     assert features_of(seen) == set(OPTIONAL[route]) - refused
-    for attempt in desk.history:
+    for attempt in real_attempts(desk):
         assert "Rules." in attempt.flat
         assert list(attempt.tools) == ["lookup"]
 
@@ -147,7 +152,7 @@ def test_an_effort_moves_to_the_nearest_level():
 def test_another_form_of_the_history_is_a_candidate(is_refused, monkeypatch):
     monkeypatch.setattr("foundry.rules.check_chat_history", lambda messages: None)
     desk = Desk("chat", "ember")
-    desk.refuse_when(is_refused)
+    desk.refuse_when(lambda seen: len(seen.history) > 1 and is_refused(seen))
     history = ["go", assistant(use("toolu_0123456789")), user(result("toolu_0123456789"), "more")]
     seen = settle(desk, lambda: desk.ask(*history, tools=[tool()], temperature=0.5))
     assert len(desk.adjustments) == 1
@@ -155,7 +160,7 @@ def test_another_form_of_the_history_is_a_candidate(is_refused, monkeypatch):
 
 
 @each_route
-@pytest.mark.parametrize("refusals", [[1, 1, 1], [1, 0, 1], [1, 0, 1, 0, 0, 1]])
+@pytest.mark.parametrize("refusals", [[1, 1, 0, 1], [1, 0, 1], [1, 0] * 10, [1, 1, 0, 0, 1, 1]])
 def test_refusals_by_chance_teach_nothing(route, refusals):
     desk = Desk(route)
     asked = request(route, RICH_REQUESTS[route], BETAS)
@@ -169,13 +174,18 @@ def test_refusals_by_chance_teach_nothing(route, refusals):
 @each_route
 def test_a_hopeless_request_keeps_its_question_and_gets_the_first_refusal(route):
     desk = Desk(route, "ember" if route == "chat" else "")
-    desk.rules.append(lambda seen: Refusal(400, {"error": {"message": f"No {len(desk.history)}."}}))
+
+    def refusal(seen):
+        if "Rules." in seen.flat:
+            return Refusal(400, {"error": {"message": f"No {len(desk.history)}."}})
+
+    desk.rules.append(refusal)
     answer_format = {"format": {"type": "json_schema", "schema": SCHEMA | {"title": "Tide"}}}
     history = ["Earlier.", assistant("Answer."), user("What is this?", IMAGE)]
     with pytest.raises(GatewayError, match=r"^No 1\.$"):
         desk.ask(*history, system="Rules.", tools=[tool()], output_config=answer_format, top_p=0.5)
     assert 1 < len(desk.history) <= limits.ATTEMPTS
-    for seen in desk.history:
+    for seen in real_attempts(desk):
         assert "Rules." in seen.flat
         assert "Earlier." in seen.flat
         assert seen.images
@@ -208,7 +218,7 @@ def test_throttling_is_no_evidence_and_the_clients_retry_goes_on_from_it():
     desk.refuse_when(lambda seen: len(desk.history) % 2 == 0, THROTTLED)
     desk.refuse_when(lambda seen: "format" in features_of(seen))
     asked = request("responses", RICH_REQUESTS["responses"])
-    for _ in range(8):
+    for _ in range(11):  # as Claude Code
         try:
             desk.deliver(asked)
             break
