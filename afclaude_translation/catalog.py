@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from . import model_table
 
-ROLES = ("Default", "Opus", "Sonnet", "Haiku", "Fable", "Subagent")
+ROLES = ("Default", "Opus", "Sonnet", "Haiku", "Fable", "Subagent", "Judge")
 # APIs with deployments of their own kind, which cannot chat. They are listed here, since the
 # settings are read before `apis` is imported.
 STANDALONE_APIS = ("embeddings",)
@@ -39,15 +39,16 @@ class _Family(NamedTuple):
 
 # The first match counts.
 _FAMILIES = (
-    _Family(r"claude-haiku-[34]", 200_000, 6, is_small=True),
-    _Family(r"claude-haiku", 1_000_000, 6, is_small=True),
+    _Family(r"claude-haiku-[34]", 200_000, 4, is_small=True),
+    _Family(r"claude-haiku", 1_000_000, 4, is_small=True),
     _Family(r"claude-sonnet-[34]", 200_000, 9),
     _Family(r"claude-sonnet", 1_000_000, 9),
     _Family(r"claude-opus-4(-[0-5]\b|$)", 200_000, 8),
     _Family(r"claude-opus", 1_000_000, 8),
     _Family(r"claude", 1_000_000, 7),
     _Family(r"gpt-5.*-chat", 111_616, 2),
-    _Family(r"gpt-5.*-(mini|nano)", 272_000, 3, is_small=True),
+    _Family(r"gpt-5.*-mini", 272_000, 3, is_small=True),
+    _Family(r"gpt-5.*-nano", 272_000, 2, is_small=True),
     _Family(r"gpt-(5\.[6-9]|[6-9]).*-luna", 922_000, 4, is_small=True),
     _Family(r"gpt-5.*-(codex|pro)", 272_000, 4),
     _Family(r"gpt-(5\.[4-9]|[6-9])", 922_000, 5),
@@ -70,7 +71,7 @@ _AZURE_WINDOWS = (
 )
 _NOT_FOR_TEXT = (
     r"dall-e|gpt-image|flux|stable-|sora|whisper|tts|transcribe|realtime|audio|rerank|ocr|"
-    r"document-ai|mai-image"
+    r"document-ai|mai-image|gpt-live|-parse\b"
 )
 
 
@@ -101,6 +102,22 @@ def rank_of(model: str) -> int:
     return _family_of(model).rank
 
 
+def is_claude(model: str) -> bool:
+    """Returns whether a model is one of Anthropic's."""
+    return model.lower().startswith("claude")
+
+
+def is_gpt(model: str) -> bool:
+    """Returns whether a model is one that OpenAI serves itself."""
+    return re.match(r"gpt-(?!oss)|o\d|codex|chat-latest", model.lower()) is not None
+
+
+def version_of(model: str) -> list[int]:
+    """Returns the numbers of a model's version, without dates and sizes."""
+    numbers = re.findall(r"(?<!\d)\d{1,2}(?![\db])", base_name(model).replace("gpt-35", "gpt-3.5"))
+    return [int(number) for number in numbers]
+
+
 def api_for(model: str, vendor: str) -> str | None:
     """Returns the `Api` setting for a listed deployment, or None if afclaude cannot serve it."""
     if re.search(_NOT_FOR_TEXT, model.lower()):
@@ -116,7 +133,7 @@ def propose_roles(models: Mapping[str, str]) -> dict[str, str]:
     Claude comes first, each Claude family gets its own role, and Haiku may be any small model.
     Among equals the earlier name wins.
     """
-    ranked = sorted(models, key=lambda name: _rank_and_version(models[name]), reverse=True)
+    ranked = sorted(models, key=lambda name: _merit(models[name]), reverse=True)
     if not ranked:
         return {}
     roles = {"Default": ranked[0]}
@@ -137,6 +154,5 @@ def _family_of(model: str) -> _Family:
     return _OTHER_FAMILY
 
 
-def _rank_and_version(model: str) -> tuple[int, list[int]]:
-    version = [int(number) for number in re.findall(r"\b\d{1,2}(?!\d)", model)]
-    return rank_of(model), version
+def _merit(model: str) -> tuple[int, bool, list[int]]:
+    return rank_of(model), not _family_of(model).is_small, version_of(model)

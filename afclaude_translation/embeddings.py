@@ -19,5 +19,6 @@ class PassthroughEmbeddings(ResponsePipeline):
         if len(data) <= _MAX_PARSED_BYTES or not data.startswith(b"{"):
             return super().whole(data)
         if match := _USAGE.search(data, max(data.rfind(b'"usage"'), 0)):
-            self.usage = usage.from_openai(try_decode(match[1]) or {})
+            self.report = usage.report_of_openai({"usage": try_decode(match[1])}, self.report)
+        self.has_output = True
         return data

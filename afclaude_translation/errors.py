@@ -28,6 +28,10 @@ _FILTERED = re.compile(
     r"|ResponsibleAIPolicy|SafetyBlocked|invalid_prompt",
     re.IGNORECASE,
 )
+_NOT_STORED = re.compile(
+    r"previous_response_not_found|item_not_found"
+    r"|(Previous response|Item) with id .{1,200} not found"
+)
 _JSON_WEB_TOKEN = re.compile(r"(?<![\w-])eyJ[\w-]+\.[\w-]+\.[\w-]*")
 _NUMBER = r"(\d{1,9}(?:\.\d+)?)"
 _WAIT_IN_MESSAGE = re.compile(rf"(?:retry after|wait|try again in) {_NUMBER} ?s", re.IGNORECASE)
@@ -92,6 +96,11 @@ class GatewayError(Exception):
         if self.status not in (400, 422):
             return False
         return mentions_filter(f"{self.code} {self} {to_text(self.original)}")
+
+    @property
+    def lacks_stored_item(self) -> bool:
+        """Whether the request names a stored response or item that this resource does not have."""
+        return self.status in (400, 404) and bool(_NOT_STORED.search(f"{self.code} {self.message}"))
 
     def take_headers(self, headers: Mapping[str, str]) -> None:
         """Keeps a response's headers, with the wait in whole seconds wherever it was stated."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn, Protocol
 
 from .jsonutil import JSON, Output
 from .signatures import ReasoningCache
-from .usage import Usage
+from .usage import Report, Usage
 
 if TYPE_CHECKING:
     from .shapes import (
@@ -52,6 +52,11 @@ class ClientRequest(NamedTuple):
     def is_from_codex(self) -> bool:
         originator = self.headers.get("originator", "")
         return self.dialect == "responses" and originator.lower().startswith("codex")
+
+    @property
+    def is_from_claude_code(self) -> bool:
+        is_its_agent = self.headers.get("user-agent", "").startswith("claude-cli/")
+        return is_its_agent and self.dialect in ("messages", "count_tokens")
 
     @property
     def conversation(self) -> str:
@@ -162,6 +167,7 @@ class ResponseParser(Protocol):
 
     decided: bool  # the outcome is known, so the rest is not worth a long wait
     model: str
+    report: Report
 
     def event(self, event: JSON) -> TextDelta | None:
         """Reads one event of a stream. It may say that the event only added text."""

@@ -6,7 +6,7 @@ LiteLLM (MIT licence). None means that no value is known.
 
 from __future__ import annotations
 
-DATE = "2026-12-26"
+DATE = "2026-12-29"
 
 # Input tokens, output tokens, whether it takes images, whether it reasons, date of retirement.
 LIMITS: dict[str, tuple[int | None, int | None, bool, bool, str]] = {
@@ -14,6 +14,7 @@ LIMITS: dict[str, tuple[int | None, int | None, bool, bool, str]] = {
     "chat-latest": (272000, 128000, True, True, "2026-12-02"),
     "claude-fable-5": (1000000, 128000, True, True, "2027-12-05"),
     "claude-fable-5-1": (1000000, 128000, True, True, "2027-12-05"),
+    "claude-fable-5-2": (1000000, 128000, True, True, ""),
     "claude-haiku-4-5": (200000, 64000, True, True, "2026-11-15"),
     "claude-haiku-5-5": (1000000, 128000, True, True, "2027-09-29"),
     "claude-opus-4-5": (200000, 64000, True, True, "2026-11-24"),
@@ -23,10 +24,12 @@ LIMITS: dict[str, tuple[int | None, int | None, bool, bool, str]] = {
     "claude-opus-5": (1000000, 128000, True, True, "2027-07-08"),
     "claude-opus-5-5": (1000000, 128000, True, True, "2027-09-18"),
     "claude-opus-5-5-fast": (1000000, 128000, True, True, "2027-10-01"),
+    "claude-opus-5-6": (None, None, True, True, ""),
     "claude-sonnet-4-5": (200000, 64000, True, True, "2026-11-30"),
     "claude-sonnet-4-6": (1000000, 128000, True, True, "2027-02-10"),
     "claude-sonnet-5": (1000000, 128000, True, True, "2027-06-30"),
     "claude-sonnet-5-5": (1000000, 128000, True, True, "2027-09-29"),
+    "claude-sonnet-5-6": (None, None, True, True, ""),
     "codestral-2501": (256000, 4096, False, False, ""),
     "codex-mini": (200000, 100000, True, True, "2026-11-15"),
     "cohere-command-a": (131072, 8182, False, False, ""),
@@ -122,6 +125,9 @@ LIMITS: dict[str, tuple[int | None, int | None, bool, bool, str]] = {
     "gpt-6-luna": (922000, 128000, True, True, "2028-03-11"),
     "gpt-6-sol": (922000, 128000, True, True, "2028-03-11"),
     "gpt-6.1-sol": (922000, 128000, True, True, "2028-03-11"),
+    "gpt-6.1-terra": (922000, 128000, True, True, "2027-10-26"),
+    "gpt-6.2-astra": (922000, 128000, True, True, "2027-11-17"),
+    "gpt-6.2-sol": (922000, 128000, True, True, "2027-11-17"),
     "gpt-audio": (128000, 16384, False, False, "2027-03-02"),
     "gpt-audio-1.5": (128000, 16384, False, False, "2027-08-24"),
     "gpt-audio-mini": (128000, 16384, False, False, "2027-06-15"),
@@ -200,6 +206,7 @@ PRICES: dict[str, tuple[float, float | None, float | None, float | None, float]]
     "chat-latest": (5, 0.5, None, None, 30),
     "claude-fable-5": (10, 1, 12.5, 20, 50),
     "claude-fable-5-1": (10, 0.25, 12.5, 20, 50),
+    "claude-fable-5-2": (8, 0.2, 10, 16, 40),
     "claude-haiku-4-5": (1, 0.1, 1.25, 2, 5),
     "claude-haiku-5-5": (0.1, 0.01, 0.125, 0.2, 0.5),
     "claude-opus-4-5": (5, 0.5, 6.25, 10, 25),
@@ -209,10 +216,12 @@ PRICES: dict[str, tuple[float, float | None, float | None, float | None, float]]
     "claude-opus-5": (5, 0.5, 6.25, 10, 25),
     "claude-opus-5-5": (4, 0.2, 5, 8, 20),
     "claude-opus-5-5-fast": (8, 0.4, 10, 16, 40),
+    "claude-opus-5-6": (4, 0.2, 5, 8, 20),
     "claude-sonnet-4-5": (3, 0.3, 3.75, 6, 15),
     "claude-sonnet-4-6": (3, 0.3, 3.75, 6, 15),
     "claude-sonnet-5": (2, 0.2, 2.5, 4, 10),
     "claude-sonnet-5-5": (2, 0.2, 2.5, 4, 10),
+    "claude-sonnet-5-6": (2, 0.1, 2.5, 4, 10),
     "codestral-2501": (0.3, None, None, None, 0.9),
     "codex-mini": (1.5, 0.375, None, None, 6),
     "cohere-command-a": (2.5, None, None, None, 10),
@@ -307,6 +316,9 @@ PRICES: dict[str, tuple[float, float | None, float | None, float | None, float]]
     "gpt-6-luna": (0.1, 0.01, 0.125, None, 0.5),
     "gpt-6-sol": (2, 0.2, 2.5, None, 10),
     "gpt-6.1-sol": (2, 0.1, 2.5, None, 10),
+    "gpt-6.1-terra": (1, 0.05, 1.25, None, 5),
+    "gpt-6.2-astra": (8, 0.4, 10, None, 40),
+    "gpt-6.2-sol": (2, 0.1, 2.5, None, 10),
     "gpt-audio": (2.5, None, None, None, 10),
     "gpt-audio-1.5": (2.5, None, None, None, 10),
     "gpt-audio-mini": (0.6, None, None, None, 2.4),
@@ -394,6 +406,9 @@ LONG_PROMPT_PRICES: dict[str, tuple[int, float, float, float]] = {
     "gpt-6-luna": (272000, 0.2, 0.02, 0.75),
     "gpt-6-sol": (272000, 4, 0.4, 15),
     "gpt-6.1-sol": (272000, 4, 0.2, 15),
+    "gpt-6.1-terra": (272000, 2, 0.1, 7.5),
+    "gpt-6.2-astra": (272000, 16, 0.8, 60),
+    "gpt-6.2-sol": (272000, 4, 0.2, 15),
     "grok-4.3": (200000, 2.5, 0.4, 5),
     "grok-4.6": (200000, 4, 1, 12),
     "grok-4.7": (200000, 4, 1, 12),

@@ -5,13 +5,16 @@ Nothing comes out before the first real output, so an early failure can still be
 
 from __future__ import annotations
 
-from . import limits, sse, usage
+import contextlib
+
+from . import limits, sse
 from .delta_template import DeltaTemplate, template_of
 from .error_parsing import parse_error_body
 from .errors import BAD_UPSTREAM, GatewayError, bad_upstream_error, truncated_stream_error
-from .jsonutil import JSON, MalformedJSONError, decode, encode, get_object, get_string, require
+from .jsonutil import JSON, MalformedJSONError, decode, encode, get_string, require
 from .model import ClientRequest, ResponseParser, ResponseWriter
 from .sequencer import Sequencer
+from .usage import Report, Usage, report_of_openai
 
 _MAX_HELD_BYTES = 1 * limits.MB  # of a stream that has had no real output yet
 
@@ -25,8 +28,9 @@ class ResponsePipeline:
         self.error: GatewayError | None = None
         self.finished = False  # the finish signal has come
         self.decided = False  # the outcome is known, so the rest is not worth a long wait
-        self.usage = usage.Usage()
-        self.written_for_an_hour = 0  # of the tokens that were written to the cache
+        self.report = Report()
+        self.has_output = False  # real output has come, and not just the opening of a stream
+        self.frames = 0  # read so far
         self.model = ""  # as the deployment names it
         self.stored_id = ""  # of a response that the deployment keeps for a later request
 
@@ -35,13 +39,25 @@ class ResponsePipeline:
         """The name of `error` in version 0.1."""
         return self.error
 
+    @property
+    def usage(self) -> Usage:
+        """The token counts that the client is told."""
+        return self.report.usage
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether the model has set to work. An error before any output is a refusal."""
+        return self.has_output or (self.frames > 0 and not (self.error or self.decided))
+
     def feed(self, data: bytes) -> bytes:
         """Takes the next bytes of a stream, and returns those for the client.
 
         A failure is kept in `error` instead of being raised, so the output before it is not lost.
         """
         try:
-            for frame in self._splitter.feed(data):
+            frames = self._splitter.feed(data)
+            self.frames += len(frames)
+            for frame in frames:
                 if not self.finished:
                     self._read_frame(frame)
         except MalformedJSONError as problem:
@@ -55,6 +71,7 @@ class ResponsePipeline:
         if self.error:
             raise self.error
         output = self.feed(b"\n\n")  # some hosts end without the last blank line
+        self.frames -= 1
         # A last event that cannot be parsed was cut short, which `end` reports.
         if self.error and self.error.code != BAD_UPSTREAM:
             raise self.error
@@ -72,9 +89,16 @@ class ResponsePipeline:
             body = decode(data)
             if body.get("error"):
                 raise parse_error_body(body)
-            return self._read_whole(body, data)
+            output = self._read_whole(body, data)
+            self.has_output = True
+            return output
         except MalformedJSONError as problem:
             raise bad_upstream_error(problem) from None
+
+    def read_refusal(self, data: bytes) -> None:
+        """Takes the body of an error. Some models give a filtered answer so, with its usage."""
+        with contextlib.suppress(MalformedJSONError):
+            self.report = report_of_openai(decode(data), self.report)
 
     def _take_output(self) -> bytes:
         output = b"".join(self._output)
@@ -88,7 +112,7 @@ class ResponsePipeline:
         raise truncated_stream_error()
 
     def _read_whole(self, body: JSON, data: bytes) -> bytes:
-        self.usage = usage.from_openai(get_object(body, "usage"))
+        self.report = report_of_openai(body, self.report)
         return data
 
 
@@ -128,17 +152,31 @@ class TranslatingPipeline(ResponsePipeline):
 
     def _read_end(self) -> None:
         if self._sequencer.matched_stop_sequence is not None and not self._parser.decided:
-            self._sequencer.finish("end_turn", None)
+            self._sequencer.finish("end_turn", self._parser.report)
         else:
             self._parser.end()
 
     def _read_whole(self, body: JSON, data: bytes) -> bytes:
-        self._parser.whole(body)
+        try:
+            self._parser.whole(body)
+        finally:  # an answer that cannot be used is billed too
+            self._note_bill()
         return self._take_output()
+
+    @property
+    def usage(self) -> Usage:
+        finished = self._sequencer.finished
+        return finished.usage if finished else self.report.usage
+
+    def _note_bill(self) -> None:
+        self.report = self._parser.report
+        self.model = self._parser.model
 
     def _take_output(self) -> bytes:
         sequencer = self._sequencer
         sequencer.flush()
+        self._note_bill()
+        self.has_output = self.has_output or bool(self._writer.events)
         self.decided = self._parser.decided or sequencer.matched_stop_sequence is not None
         output = b""
         if self._is_streamed:
@@ -147,8 +185,6 @@ class TranslatingPipeline(ResponsePipeline):
         if sequencer.finished is None:
             return output
         self.decided = True
-        self.usage = sequencer.finished.usage
-        self.model = self._parser.model
         return output + self._write_end()
 
     def _write_end(self) -> bytes:
@@ -173,7 +209,6 @@ class PassthroughPipeline(ResponsePipeline):
         super().__init__()
         self._request = request
         self._is_streamed = request.stream
-        self._has_output = False
         self._held_bytes = 0
 
     def _needs_parsing(self, frame: bytes) -> bool:
@@ -189,7 +224,7 @@ class PassthroughPipeline(ResponsePipeline):
     def _read_frame(self, frame: bytes) -> None:
         if not self._is_streamed:
             super()._read_frame(frame)
-        if not self._has_output or self._needs_parsing(frame):
+        if not self.has_output or self._needs_parsing(frame):
             frame = self._parse_frame(frame)
         self._output.append(frame)
 
@@ -201,12 +236,12 @@ class PassthroughPipeline(ResponsePipeline):
         elif data:
             frame = self._read_event(decode(data), frame)
         if self.finished or self._held_bytes > _MAX_HELD_BYTES:
-            self._has_output = True
+            self.has_output = True
         self.decided = self.decided or self.finished
         return frame
 
     def _take_output(self) -> bytes:
-        return super()._take_output() if self._has_output else b""
+        return super()._take_output() if self.has_output else b""
 
     def _read_whole(self, body: JSON, data: bytes) -> bytes:
         if self._is_streamed:

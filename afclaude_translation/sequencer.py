@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from . import tools
 from .jsonutil import digest, try_decode
 from .model import Finish, NormalizedRequest, ResponseWriter
-from .usage import Usage, estimate_tokens
+from .usage import Report, Usage, estimate_tokens
 
 if TYPE_CHECKING:
     from .shapes import StopReason, StreamedBlock
@@ -92,14 +92,15 @@ class Sequencer:
     def finish(
         self,
         reason: StopReason,
-        usage: Usage | None,
+        report: Report,
         stop_sequence: str | None = None,
         explanation: str = "",
     ) -> None:
         """Writes the rest, and ends the response."""
         self._close_all(was_interrupted=reason == "max_tokens" or reason == "refusal")
         self.flush()
-        if usage is None:
+        usage = report.usage
+        if usage == Usage():
             # Claude Code compacts by the usage that it is told, so an estimate beats zeros.
             output = estimate_tokens([pending.text for pending in self._written])
             usage = Usage(input=self._estimate_input(), output=output)

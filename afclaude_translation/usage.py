@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
-from .jsonutil import JSON, Output, get_count, get_object
+from .jsonutil import JSON, Output, get_count, get_object, get_objects
 
+BYTES_PER_TOKEN = 4
 _WORD_BYTES = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz "
 _WORD_BYTES_PER_TOKEN = 3.3
 _TOKENS_PER_OTHER_BYTE = 0.7  # digits, punctuation and other scripts
@@ -22,6 +24,66 @@ class Usage(NamedTuple):
     written: int = 0  # written to the prompt cache
     output: int = 0
     reasoning: int = 0  # a part of the output
+
+
+class Report(NamedTuple):
+    """What a response has said about its bill so far."""
+
+    usage: Usage = Usage()
+    is_complete: bool = False
+    written_for_an_hour: int = 0  # of the tokens that were written to the cache
+    tier: str = ""  # of service, such as "priority"
+    searches: int = 0
+
+    def plus(self, earlier: Report) -> Report:
+        """Returns the sum of two attempts' bills."""
+        if earlier.usage == Usage():
+            return self
+        return Report(
+            usage=Usage(*map(sum, zip(self.usage, earlier.usage))),
+            is_complete=earlier.is_complete and (self.is_complete or self.usage == Usage()),
+            written_for_an_hour=self.written_for_an_hour + earlier.written_for_an_hour,
+            tier=self.tier or earlier.tier,
+            searches=self.searches + earlier.searches,
+        )
+
+
+def billed(report: Report, has_begun: bool, estimate: Callable[[], Usage]) -> Report:
+    """Returns the bill of one attempt, on any route and however it ended.
+
+    What was reported is exact. Once a deployment has begun to answer, the rest is estimated, and
+    none of the prompt is taken to be cached.
+    """
+    if report.is_complete or not (has_begun or report.usage.input):
+        return report
+    guess = estimate()
+    counts = report.usage if report.usage.input else guess
+    return report._replace(usage=counts._replace(output=max(counts.output, guess.output)))
+
+
+def report_of_messages(reported: JSON, is_complete: bool) -> Report:
+    """Reads the bill in the `usage` of a Messages response."""
+    counts = from_messages(reported)
+    return Report(
+        usage=counts,
+        is_complete=is_complete and counts.input > 0,
+        written_for_an_hour=get_count(
+            get_object(reported, "cache_creation"), "ephemeral_1h_input_tokens"
+        ),
+        searches=get_count(get_object(reported, "server_tool_use"), "web_search_requests"),
+    )
+
+
+def report_of_openai(response: JSON, so_far: Report) -> Report:
+    """Adds what a response of OpenAI's APIs, or a chunk of one, says about its bill."""
+    if isinstance(response.get("service_tier"), str):
+        so_far = so_far._replace(tier=response["service_tier"])
+    if not response.get("usage"):
+        return so_far
+    counts = from_openai(get_object(response, "usage"))
+    kinds = [item.get("type") for item in get_objects(response, "output")]
+    searches = kinds.count("web_search_call")
+    return so_far._replace(usage=counts, is_complete=counts.input > 0, searches=searches)
 
 
 def from_messages(reported: JSON) -> Usage:
@@ -79,6 +141,12 @@ def to_openai(usage: Usage, input_key: str, output_key: str) -> Output:
         f"{output_key}_details": {"reasoning_tokens": usage.reasoning},
         "total_tokens": usage.input + usage.output,
     }
+
+
+def estimate_prompt(data: bytes, body: JSON) -> int:
+    """Estimates a request's tokens by its length, as Azure does, but without attachments' bytes."""
+    by_length = len(data) // BYTES_PER_TOKEN
+    return min(by_length, estimate_tokens(body)) if b"base64" in data else by_length
 
 
 def estimate_tokens(value: object) -> int:

@@ -13,7 +13,7 @@ from afclaude_gateway.scheduling.outcome import Outcome
 from afclaude_gateway.scheduling.scheduler import Action, Scheduler
 from afclaude_gateway.scheduling.targets import Candidate
 from afclaude_translation.errors import GatewayError
-from afclaude_translation.usage import Usage
+from afclaude_translation.usage import Report, Usage
 
 REPLY_SECONDS = 1
 POLL_SECONDS = 0.25
@@ -152,7 +152,7 @@ class Simulation:
         self.scheduler.note_headers(ticket, headers, self.now)
         if is_accepted:
             self.served.append((ticket.demand.conversation, key))
-            self.scheduler.finish(ticket, Outcome(200, usage=outcome), self.now)
+            self.scheduler.finish(ticket, Outcome(200, bill=Report(outcome)), self.now)
         else:
             self.refused += 1
             self.scheduler.finish(ticket, Outcome(429, outcome), self.now)

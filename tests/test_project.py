@@ -101,6 +101,16 @@ def test_kept_bytecode_is_used_only_for_its_own_source_and_undamaged(tmp_path, m
     assert "other" in archive.load_code("m", b"a = 'other'", tmp_path).co_consts
 
 
+def test_python_b_neither_reads_nor_writes_bytecode(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    archive.load_code("m", b"a = 'kept'", tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(archive, "compile", lambda *_, **__: "compiled afresh", raising=False)
+    assert archive.load_code("m", b"a = 'kept'", tmp_path) == "compiled afresh"
+    archive.load_code("other", b"a = 'new'", tmp_path)
+    assert len(list(tmp_path.iterdir())) == 1
+
+
 def test_an_old_python_gets_one_clear_line(lab):
     old = os.environ.get("AFCLAUDE_OLD_PYTHON") or missing("A Python older than 3.9")
     for entry in (lab.archive, ROOT / "afclaude.py"):

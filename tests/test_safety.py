@@ -172,3 +172,28 @@ def test_old_usage_files_are_deleted(lab):
     old.write_text("")
     lab.serve("cedar").ask("hi")
     wait_for(lambda: not old.exists(), 20)
+
+
+@pytest.mark.parametrize("where", ["Foundry__ApiKey", "Foundry__Headers__x-key"])
+def test_a_key_that_an_error_inside_a_stream_quotes_is_masked_for_the_client_and_in_the_trace(
+    lab, foundry, where
+):
+    foundry.api_key = SECRET
+    variables = {where: SECRET, "AFClaude__TraceDir": str(lab.home / "trace")}
+    auth = "key" if where == "Foundry__ApiKey" else "az"
+    gateway = lab.serve("cedar", Foundry__Auth=auth, **variables)
+    prompt = foundry.script(Turn(fails={"type": "server_error", "message": f"Bad {SECRET}."}))
+    assert gateway.post(prompt, stream=True).error_message == "Bad [secret]."
+    wait_for(lambda: list(lab.home.glob("trace/*-4-out.txt")))
+    traced = "".join(path.read_text() for path in lab.home.glob("trace/*"))
+    assert "Bad [secret]." in traced
+    assert SECRET not in traced
+
+
+def test_a_token_command_does_not_get_the_variables_that_hold_a_key(lab):
+    seen = lab.home / "seen.json"
+    lab.stand_in("mint", f"json.dump(dict(os.environ), open({str(seen)!r}, 'w')); print('token')")
+    variables = {"Foundry__TokenCommand": '["mint"]', "Foundry__Headers__x-key": SECRET}
+    lab.serve("cedar", Foundry__Auth="command", Foundry__ApiKey=SECRET, **variables).post("hi")
+    assert "PATH" in seen.read_text()
+    assert SECRET not in seen.read_text()

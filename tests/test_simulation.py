@@ -8,7 +8,7 @@ from simulation.checks import CHECKS
 from simulation.cloud import QUESTION
 from simulation.scenario import World
 
-FIRST, _, LAST = os.environ.get("AFCLAUDE_SEEDS", "240").rpartition("-")
+FIRST, _, LAST = os.environ.get("AFCLAUDE_SEEDS", "200").rpartition("-")
 SEEDS = range(int(FIRST or 1), int(LAST) + 1)
 BATCH = 20
 

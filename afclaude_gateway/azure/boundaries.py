@@ -6,8 +6,9 @@ import re
 from typing import NamedTuple
 
 # A region that is not listed counts as a zone of its own, which errs on the safe side.
+EU_ZONE = "EU data zone"
 _ZONES = {
-    "EU data zone": re.compile(
+    EU_ZONE: re.compile(
         r"(north|west)europe|(sweden|france|germany|poland|spain|italy|austria|belgium|denmark)\w+"
     ),
     "US data zone": re.compile(r"(east|west|central|(north|south|west)central)us\d?"),
@@ -41,9 +42,14 @@ def boundary_of(sku: str, region: str) -> Boundary | None:
         return None
     zones = [name for name, pattern in _ZONES.items() if pattern.fullmatch(region)]
     zone = zones[0] if zones else f"data zone of {region}"
-    if sku.startswith("datazone"):
+    if is_data_zone(sku):
         return Boundary(zone)
     return Boundary(region, zone) if sku in ("standard", "provisionedmanaged") else None
+
+
+def is_data_zone(sku: str) -> bool:
+    """Returns whether a deployment keeps its data within a data zone."""
+    return sku.lower().startswith("datazone")
 
 
 def is_provisioned(sku: str) -> bool:

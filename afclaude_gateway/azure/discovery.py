@@ -65,6 +65,7 @@ class Deployment(NamedTuple):
     model: str
     tokens_per_minute: int
     sku: str
+    version: str = ""
 
 
 class Resource(NamedTuple):
@@ -220,6 +221,7 @@ def _parse_deployment(row: JSON) -> Deployment:
         model=get_string(model, "name"),
         tokens_per_minute=_tokens_per_minute(properties),
         sku=get_string(get_object(row, "sku"), "name"),
+        version=get_string(model, "version"),
     )
 
 

@@ -13,7 +13,7 @@ from afclaude_translation.jsonutil import JSON, Output
 
 from ..config import tree
 from ..proxy.deployments import Deployments
-from ..system import invocation, processes, terminal
+from ..system import invocation, processes, repository, terminal
 
 # Each of these sends requests somewhere else, or with other credentials.
 PROVIDER_VARIABLES = (
@@ -29,6 +29,8 @@ PROVIDER_VARIABLES = (
     "ANTHROPIC_UNIX_SOCKET",
     "ANTHROPIC_CUSTOM_HEADERS",
 )
+_SIGN_IN_SETTINGS = ("apiKeyHelper", "forceLoginMethod", "forceLoginOrgUUID")
+NOT_CHECKED = "Managed settings in the Windows registry or a macOS plist were not checked."
 _VARIABLES_FOR_OTHER_VENDORS = {
     "CLAUDE_CODE_DISABLE_1M_CONTEXT": "1",  # or the picker's default row ignores the window
     "ENABLE_TOOL_SEARCH": "false",  # other models are not trained to search for their tools
@@ -55,7 +57,11 @@ def user_files() -> list[Path]:
     """Returns the user's and the project's settings files. A later one beats an earlier one."""
     folder = Path(os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude"))
     project = Path(".claude").absolute()
-    return [folder / "settings.json", project / "settings.json", project / "settings.local.json"]
+    paths = [folder / "settings.json", project / "settings.json", project / "settings.local.json"]
+    root = None if processes.WINDOWS else repository.root_of(Path.cwd())
+    if root:
+        paths.append(root / ".claude" / "settings.local.json")
+    return list(dict.fromkeys(paths))
 
 
 def managed_files() -> list[Path]:
@@ -88,7 +94,7 @@ def conflicting_settings(path: Path) -> list[str]:
     variables = as_object(settings.get("env"))
     variable_names = (*PROVIDER_VARIABLES, "ANTHROPIC_BASE_URL", "ANTHROPIC_AUTH_TOKEN")
     conflicts = [name for name in variable_names if variables.get(name)]
-    conflicts += [key for key in ("apiKeyHelper", "forceLoginMethod") if settings.get(key)]
+    conflicts += [key for key in _SIGN_IN_SETTINGS if settings.get(key)]
     return conflicts
 
 

@@ -6,16 +6,43 @@ import json
 import os
 from pathlib import Path
 
-from ..system import invocation
+from afclaude_translation.errors import GatewayError
+
+from ..system import invocation, processes
+from . import client_files
 
 # Codex refuses a provider with both a variable and a command, so the two cannot share a name.
 _EXEC_PROVIDER = "afclaude"
 _SERVICE_PROVIDER = "afclaude_service"
+_MANAGED_KEYS = [
+    ("model_provider",),
+    ("model",),
+    ("profile",),
+    ("forced_login_method",),
+    *(("model_providers", name) for name in (_EXEC_PROVIDER, _SERVICE_PROVIDER)),
+]
 
 
 def settings_file() -> Path:
     """Returns the file that the command line, the editor extension and the app share."""
     return Path(os.environ.get("CODEX_HOME") or os.path.expanduser("~/.codex"), "config.toml")
+
+
+def managed_conflict() -> str:
+    """Returns a sentence about managed settings that beat afclaude's, or "" if there are none."""
+    name = "managed_config.toml"
+    path = settings_file().with_name(name) if processes.WINDOWS else Path("/etc/codex", name)
+    try:
+        document = client_files.parse(path, client_files.read(path))
+    except GatewayError:
+        return f"Your organization's {path} beats afclaude's settings, and could not be read."
+    names = [key[-1] for key in _MANAGED_KEYS if document.get(key) is not None]
+    if not names:
+        return ""
+    return (
+        f"Your organization's {path} sets {', '.join(names)}. "
+        "That stays in force, and may keep Codex from Foundry."
+    )
 
 
 def exec_options(url: str, model: str, window: int | None) -> list[str]:

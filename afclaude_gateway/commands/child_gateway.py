@@ -22,6 +22,7 @@ from ..net.failures import UNREACHABLE
 from ..proxy import internal_requests, retry_policy
 from ..proxy.accounting import Accounting
 from ..proxy.dispatcher import Dispatcher
+from ..proxy.pricing import Cost
 from ..server.access import AccessPolicy
 from ..server.gateway import Gateway
 from ..system import invocation, processes, repository, secrets, signals, terminal
@@ -38,6 +39,8 @@ async def start(
     """Checks the model and serves on the socket. Afterwards it prints a summary."""
     log = start_logging(settings.app.home, echo=False)  # the child owns the terminal
     terminal.say(f"Using {settings.models[model][0]}, from {settings.file or 'the variables'}.")
+    for warning in settings.warnings:
+        terminal.say(warning)
     # The child's own children see the token, so it is made for this run and is never Azure's.
     access = AccessPolicy(os.urandom(24).hex(), is_loopback_only=True)
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -49,6 +52,8 @@ async def start(
             yield gateway
         finally:
             await gateway.stop(0)
+    for warning in settings.warnings:  # they were told at the start
+        del log.counts[warning]
     with contextlib.suppress(OSError):  # the terminal may be gone
         _print_summary(log, dispatcher.accounting)
 
@@ -158,6 +163,18 @@ def _print_summary(log: LogHandler, accounting: Accounting) -> None:
         f"{terminal.abbreviate(totals.input)} tokens in "
         f"({terminal.abbreviate(totals.cached)} cached), {terminal.abbreviate(totals.output)} out."
     )
-    if accounting.cost:
-        summary += " Under $0.01." if accounting.cost < 0.005 else f" About ${accounting.cost:.2f}."
-    terminal.say(summary)
+    terminal.say(f"{summary} {describe_cost(accounting.cost)}".rstrip())
+
+
+def describe_cost(cost: Cost) -> str:
+    """Returns a cost in words that admit to what it leaves out or guesses."""
+    sentences = []
+    if cost.usd and cost.unpriced:
+        sentences.append(f"At least ${cost.usd:.2f}.")
+    elif cost.usd:
+        sentences.append("Under $0.01." if cost.usd < 0.005 else f"About ${cost.usd:.2f}.")
+    if cost.unpriced:
+        sentences.append(f"No price is known for {', '.join(sorted(cost.unpriced))}.")
+    if cost.guessed:
+        sentences.append(f"The price of {', '.join(sorted(cost.guessed))} is unknown, and a guess.")
+    return " ".join(sentences)

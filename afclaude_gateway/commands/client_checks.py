@@ -6,7 +6,7 @@ import os
 
 from afclaude_translation.errors import GatewayError
 
-from ..clients import claude_code, connections
+from ..clients import claude_code, codex, connections
 from ..service import control
 
 _VITAL_KEYS = ("apiKeyHelper", "ANTHROPIC_BASE_URL", "model_provider", "afclaude_service")
@@ -40,8 +40,17 @@ async def check_claude_settings() -> str:
         if os.environ.get(name):
             overridden.append(f"the variable {name}")
     if not overridden:
-        return "Nothing conflicts with afclaude."
-    return f"`launch` overrides, for its own run, {'; '.join(overridden)}."
+        return f"Nothing conflicts with afclaude. {claude_code.NOT_CHECKED}"
+    return (
+        f"`launch` overrides, for its own run, {'; '.join(overridden)}. {claude_code.NOT_CHECKED}"
+    )
+
+
+async def check_codex_settings() -> str:
+    """Looks for managed settings that would take Codex's requests past the gateway."""
+    if conflict := codex.managed_conflict():
+        raise GatewayError(conflict, "Ask your administrator to remove that.")
+    return f"No managed file conflicts with afclaude. {claude_code.NOT_CHECKED}"
 
 
 async def check_connection(client: str) -> str:

@@ -7,6 +7,7 @@ import json
 import os
 from pathlib import Path
 
+from afclaude_translation import catalog
 from afclaude_translation.jsonutil import Output
 
 from ..clients import claude_code, client_files, codex, connections, no_proxy
@@ -14,6 +15,7 @@ from ..clients.claude_code import as_object
 from ..clients.connections import Change, Connection, Key
 from ..config import loader, tree
 from ..config.settings import Settings
+from ..proxy import web_search
 from ..proxy.deployments import Deployments
 from ..proxy.dispatcher import Dispatcher
 from ..service import state
@@ -71,8 +73,12 @@ async def _connect(client: str, settings: Settings, config: str | None) -> None:
     _tell_changes(path, connections.connect(client, planned, values))
     if client == "codex":
         _warn_about_codex(path, original)
+        _warn_about_bing(dispatcher.deployments)
     else:
         claude_code.warn_of_managed_settings()
+    for warning in settings.warnings:
+        terminal.say(warning)
+    terminal.say(claude_code.NOT_CHECKED)
     terminal.say(
         f"{_NAMES[client]} now uses {model} on Foundry, from {settings.file or 'the variables'}. "
         f"Restart it where it is open. To undo this:\n  afclaude disconnect {client}"
@@ -120,12 +126,26 @@ def _tell_changes(path: Path, changes: list[Change]) -> None:
 
 
 def _warn_about_codex(path: Path, original: str | None) -> None:
+    if conflict := codex.managed_conflict():
+        terminal.say(conflict)
     document = client_files.parse(path, original)
     for name in _CODEX_OVERRIDES:
         if document.get((name,)) is not None:
             terminal.say(f"Your own '{name}' stays in force, and may override part of this.")
     if no_proxy.is_missing(os.environ):
         terminal.say("Add 127.0.0.1 to NO_PROXY, or Codex will send its requests to your proxy.")
+
+
+def _warn_about_bing(deployments: Deployments) -> None:
+    """Codex offers its search in every request, and has no status line to warn in."""
+    narrow = [
+        name
+        for name, (first, *_) in deployments.settings.models.items()
+        if first.place.is_narrow and catalog.is_gpt(deployments.model_of(first))
+    ]
+    if narrow:
+        warning = web_search.bing_warning(" or ".join(narrow))
+        terminal.say(f'{warning} In the same file, web_search = "disabled" prevents that.')
 
 
 def _print_desktop_values(settings: Settings) -> None:

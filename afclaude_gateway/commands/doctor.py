@@ -22,6 +22,7 @@ from afclaude_translation.jsonutil import JSON
 
 from ..azure import az
 from ..azure.discovery import Discovery, Resource
+from ..azure.places import Obstacle
 from ..azure.sign_in import SignIn
 from ..azure.token_providers import claims_of, is_guid
 from ..azure.tokens import credential_for
@@ -100,9 +101,10 @@ async def run(options: argparse.Namespace) -> int:
         for target in await _reachable_targets(report, dispatcher):
             outcomes = await _check_target(report, dispatcher, target, options.deep)
             bug_report.note_checks(target, outcomes)
-        await _check_boundaries(report, dispatcher)
+        await _check_places(report, dispatcher)
     await report.run("claude", client_checks.find_claude())
     await report.run("Claude Code's settings", client_checks.check_claude_settings())
+    await report.run("Codex's settings", client_checks.check_codex_settings())
     for client in connections.connected_clients():
         await report.run(f"connection of {client}", client_checks.check_connection(client))
     if options.json:
@@ -119,6 +121,8 @@ def _check_settings(report: Report, config: str | None) -> Settings:
     try:
         settings = loader.load(config)
         report.add(Result("settings", True, _describe_sources(settings)))
+        for warning in settings.warnings:
+            report.add(Result("settings", True, warning, warning=True))
     except GatewayError as error:
         report.add_failure("settings", error)
     return settings
@@ -159,30 +163,47 @@ def _check_home_folder(report: Report, home: Path) -> None:
             return
 
 
-async def _check_boundaries(report: Report, dispatcher: Dispatcher) -> None:
-    """A hand-written chain seldom says where its targets are, so Azure is asked for that."""
-    models = dispatcher.settings.models
-    chains = {name: targets for name, targets in models.items() if len(targets) > 1}
+async def _check_places(report: Report, dispatcher: Dispatcher) -> None:
+    """Hand-written settings seldom say where their targets are, so Azure is asked for that."""
+    settings = dispatcher.settings
+    paths = {f"{name} can fail over to": chain for name, chain in settings.models.items()}
+    for role, name in settings.roles.items():
+        first_targets = [settings.models[each][0] for each in (settings.roles["Default"], name)]
+        paths[f"The role {role} takes work from Default to"] = first_targets
+    paths = {words: path for words, path in paths.items() if len({each.key for each in path}) > 1}
     unplaced = []
-    for targets in chains.values():
-        unplaced += [each for each in targets if not each.boundary and each.endpoint.resource]
+    for path in paths.values():
+        unplaced += [each for each in path if each.endpoint.resource and not _is_placed(each)]
     resources = await _list_resources(dispatcher, unplaced[0]) if unplaced else []
-    for name, written in chains.items():
+    for words, written in paths.items():
         targets = [_with_listed_place(target, resources) for target in written]
-        for target in crossing_targets(targets):
-            detail = (
-                f"{name} starts on a deployment whose boundary is {targets[0].boundary}, but can "
-                f"fail over to {target}, whose boundary is {target.boundary}."
-            )
-            fix = "If its data may not leave, remove that target."
-            report.add(Result("data boundary", True, detail, fix, warning=True))
+        for target, obstacle in crossing_targets(targets):
+            detail = f"{words} {target}, which {obstacle.value}."
+            if obstacle is Obstacle.BOUNDARY:
+                detail += f" That is {targets[0].boundary}, and its own is {target.boundary}."
+            fix = "If the data may not go there, remove that from the settings."
+            if target.is_from_old_setup:
+                fix = "An earlier `setup` wrote that. To correct it, run:\n  afclaude setup"
+            name = "data boundary" if obstacle is Obstacle.BOUNDARY else obstacle.name.lower()
+            report.add(Result(name, True, detail, fix, warning=True))
+
+
+def _is_placed(target: Target) -> bool:
+    return bool(target.boundary and target.sign_in.tenant) and target.place.is_on_azure is not None
 
 
 def _with_listed_place(target: Target, resources: list[Resource]) -> Target:
     for resource in resources:
-        skus = {deployment.name: deployment.sku for deployment in resource.deployments}
-        if resource.endpoint.identity == target.endpoint.identity and target.deployment in skus:
-            return target._replace(sku=skus[target.deployment], region=resource.location)
+        listed = {deployment.name: deployment for deployment in resource.deployments}
+        if resource.endpoint.identity == target.endpoint.identity and target.deployment in listed:
+            deployment = listed[target.deployment]
+            return target._replace(
+                sku=deployment.sku,
+                region=resource.location,
+                model=deployment.model,
+                model_version=deployment.version,
+                sign_in=target.sign_in._replace(tenant=resource.subscription.tenant),
+            )
     return target
 
 

@@ -14,11 +14,18 @@ from ..net.server import listen
 from ..server import codex_catalog
 from ..server.gateway import Gateway
 from ..storage import sessions
-from ..system import processes
+from ..system import processes, terminal
 from . import child_gateway, launch
 
-# Azure's SDKs would prefer these to the variables that are set below.
-_CLEARED_VARIABLES = ("AZURE_OPENAI_AD_TOKEN", "ANTHROPIC_FOUNDRY_RESOURCE")
+# Azure's SDKs and Copilot CLI would prefer these to the variables that are set below.
+_CLEARED_VARIABLES = (
+    "AZURE_OPENAI_AD_TOKEN",
+    "AZURE_OPENAI_BASE_URL",
+    "ANTHROPIC_FOUNDRY_RESOURCE",
+    "COPILOT_PROVIDER_BEARER_TOKEN",
+    "COPILOT_PROVIDER_API_KEY_COMMAND",
+)
+_API_VERSION = "2025-04-01-preview"  # Azure's clients want one, and the gateway takes any
 
 
 async def run(options: argparse.Namespace, settings: Settings) -> int:
@@ -33,6 +40,8 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
         return await launch.run_claude(program, arguments, options, settings)
     asked = child_gateway.option_value(arguments, "-m", "--model") if kind == "codex" else ""
     model = settings.resolve(asked)
+    if kind == "codex" and (conflict := codex.managed_conflict()):
+        terminal.say(conflict)
     listener = listen("127.0.0.1", 0, "a free port")
     async with child_gateway.start(settings, model, listener, "exec") as gateway:
         own_options = []
@@ -65,7 +74,8 @@ def _locate(name: str) -> str:
 
 def _build_environment(gateway: Gateway, model: str) -> dict[str, str]:
     # The program may start a Claude Code of its own, as the Agent SDK does.
-    variables = claude_code.model_variables(gateway.dispatcher.deployments, model)
+    deployments = gateway.dispatcher.deployments
+    variables = claude_code.model_variables(deployments, model)
     variables["CLAUDE_CODE_DISABLE_AGENT_VIEW"] = "1"  # its workers would outlive this gateway
     variables |= dict.fromkeys(_CLEARED_VARIABLES, "")
     variables |= {
@@ -79,5 +89,20 @@ def _build_environment(gateway: Gateway, model: str) -> dict[str, str]:
         "AZURE_OPENAI_API_KEY": gateway.token,
         "ANTHROPIC_FOUNDRY_BASE_URL": f"{gateway.url}/anthropic",
         "ANTHROPIC_FOUNDRY_API_KEY": gateway.token,
+        "COPILOT_PROVIDER_TYPE": "openai",
+        "COPILOT_PROVIDER_BASE_URL": f"{gateway.url}/v1",
+        "COPILOT_PROVIDER_API_KEY": gateway.token,
     }
-    return child_gateway.environment_with(variables | no_proxy.variables(os.environ))
+    # What the user has chosen among these stands.
+    defaults = {
+        "OPENAI_MODEL": model,
+        "OPENAI_API_VERSION": _API_VERSION,
+        "COPILOT_MODEL": model,
+        # Once it has any key, OpenAI's Agents SDK uploads its traces to OpenAI.
+        "OPENAI_AGENTS_TRACE_INCLUDE_SENSITIVE_DATA": "0",
+    }
+    defaults |= {name: os.environ[name] for name in defaults if os.environ.get(name)}
+    window = deployments.window_of(deployments.settings.resolve(defaults["COPILOT_MODEL"]))
+    name = "COPILOT_PROVIDER_MAX_PROMPT_TOKENS"
+    defaults[name] = os.environ.get(name) or str(window)
+    return child_gateway.environment_with(defaults | variables | no_proxy.variables(os.environ))

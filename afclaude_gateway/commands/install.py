@@ -56,14 +56,14 @@ def _uninstall(client: str) -> None:
         return
     document.remove(_ENTRY)
     client_files.write(path, document.text)
-    (files.home_folder() / f"{client}.json").unlink(missing_ok=True)
+    (files.home_folder() / sources.PROJECT_COPIES[client]).unlink(missing_ok=True)
     terminal.say(f"Removed from {path}. Restart {_APP_NAMES[client]}.")
 
 
 def _config_option(settings: Settings, client: str, config: str | None) -> list[str]:
     if settings.file and settings.file_was_found:
         # A copy, since `--config` would trust whatever the repository puts there later.
-        copy = files.home_folder() / f"{client}.json"
+        copy = files.home_folder() / sources.PROJECT_COPIES[client]
         section = sources.read_sections(settings.file)["foundry"].to_json()
         client_files.write(copy, json.dumps(section, indent=2))
         return ["--config", str(copy)]
@@ -71,15 +71,15 @@ def _config_option(settings: Settings, client: str, config: str | None) -> list[
 
 
 def _is_replaced(name: str) -> bool:
-    """Earlier settings give way to those in force, except a key, which only the user puts there."""
-    return tree.path_of(name) is not None and not name.lower().endswith("apikey")
+    """Earlier settings give way to those in force, except a secret, which only the user adds."""
+    return tree.path_of(name) is not None and not secrets.is_secret(name, "")
 
 
 def _variables_to_save(settings: Settings) -> dict[str, str]:
     """Desktop apps pass on almost no variables."""
     saved = {}
     for name, value in variables.in_force(settings).items():
-        if variables.has_proxy_password(name, value) or secrets.holds_api_key(value):
+        if variables.has_proxy_password(name, value) or secrets.is_secret(name, value):
             terminal.say(
                 f"{name} holds a password or a key, and was not saved. "
                 "If the app needs it, add it to the entry's `env`."

@@ -69,5 +69,7 @@ def _table_row(deployments: Deployments, name: str) -> list[str]:
     boundary = str(first_target.boundary or "?")
     if crossing_targets(deployments.settings.models[name]):
         boundary += ", until failover"
+    if first_target.place.is_on_azure is False:
+        boundary += ", also outside Azure"
     roles = " ".join(_roles_of(deployments.settings, name))
     return [name, deployments.model_of(first_target) or "?", route or "?", window, boundary, roles]

@@ -19,6 +19,7 @@ from ..server.gateway import Gateway
 from ..server.routes import HttpEndpoint
 from ..service import control, state
 from ..service.reloading import SettingsWatcher
+from ..service.repositories import Repositories
 from ..system import signals, terminal
 from ..system.log import start_logging
 from .service_start import load_settings, start_from_shell
@@ -69,6 +70,7 @@ async def _serve(settings: Settings, config: str | None) -> None:
         "service",
         more_endpoints=[HttpEndpoint("POST", control.STOP_PATH, serve_stop)],
         changed_settings=SettingsWatcher(config).changed_settings,
+        settings_for=Repositories().settings_for,
     )
     with (
         gateway.dispatcher,

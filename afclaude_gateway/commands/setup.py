@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import copy
 import json
 import os
 import sys
+import time
 
+from afclaude_translation import catalog
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import JSON
 
@@ -18,12 +21,12 @@ from ..clients import connections
 from ..config import loader, sources
 from ..config.settings import Settings
 from ..net.client import Client
-from ..proxy import internal_requests
+from ..proxy import internal_requests, web_search
 from ..proxy.dispatcher import Dispatcher
 from ..setup import generate, picker, suggestion
 from ..setup.offers import offers_in
 from ..setup.saving import SettingsDraft
-from ..setup.section import Section, boundary_of_target
+from ..setup.section import Section, place_of
 from ..system import files, processes, terminal
 
 _TRIAL_SECONDS = 60
@@ -54,6 +57,7 @@ async def run(options: argparse.Namespace) -> int:
     has_az = bool(processes.find_program(current.sign_in.az_path or "az", az.usual_folders()))
     # Such a variable applies to every target, and a key belongs to one resource.
     wants_key = files.get_variable("Foundry__Auth").lower() == "key"
+    splits = _offer_to_split(draft.section, asks)
     changes = None
     if (has_az and not wants_key) or not asks:
         changes = await _choose_discovered(draft.section, current, asks, may_cross)
@@ -61,14 +65,15 @@ async def run(options: argparse.Namespace) -> int:
         target = await _type_and_try(draft, current.sign_in.auth, has_az)
         changes = generate.add_typed(draft.section, target)
 
+    changes = splits + changes
     is_changed = draft.is_changed
     if is_changed:
         _confirm(draft, changes, asks)
         draft.save()
     _show_models(draft.section)
     terminal.say(f"Saved to {draft.path}." if is_changed else f"{draft.path} is up to date.")
-    for name in generate.crossing_chains(draft.section):
-        terminal.say(f"{name} can fail over to a target outside its data boundary.")
+    for sentence in [*generate.crossings(draft.section), *_notes_on_places(draft.section)]:
+        terminal.say(sentence)
     if current.file_was_found:
         terminal.say(f"In this folder, {current.file} is used instead.")
     if files.get_variable("Foundry__Deployment"):
@@ -77,6 +82,36 @@ async def run(options: argparse.Namespace) -> int:
         for client in connections.connected_clients():
             terminal.say(f"To bring {client} up to date, run:\n  afclaude connect {client}")
     return 0
+
+
+def _offer_to_split(section: Section, asks: bool) -> list[str]:
+    """Returns the changes that keep tenants apart, if the user wants them."""
+    changes = generate.split_tenants(copy.deepcopy(section))
+    if changes and asks:
+        terminal.say("Your settings lead work from one tenant to another. To keep them apart:")
+        for change in changes:
+            picker.show(terminal.wrap(change, "- ", "  "))
+        if not picker.confirm("Split them?", default=True):
+            return []
+    return generate.split_tenants(section)
+
+
+def _notes_on_places(section: Section) -> list[str]:
+    heads = {name: targets[0] for name, targets in section.models.items()}
+    notes = []
+    tenants = {place_of(target).tenant for target in heads.values()} - {""}
+    default = section.model_named(section.roles.get("Default", ""))
+    if len(tenants) > 1 and default:
+        notes.append(
+            f"The deployments are in {len(tenants)} tenants. `setup` gives each its own models, "
+            f"and keeps the roles in that of {default}. Choose another tenant's with --model."
+        )
+    if outside := [name for name in heads if place_of(heads[name]).is_on_azure is False]:
+        notes.append(f"Hosted by Anthropic, and may run outside Azure: {', '.join(outside)}.")
+    narrow = [name for name in heads if place_of(heads[name]).is_narrow]
+    if searching := [name for name in narrow if catalog.is_gpt(str(heads[name].get("Model")))]:
+        notes.append(web_search.bing_warning(" or ".join(searching)))
+    return notes
 
 
 async def _choose_discovered(
@@ -106,7 +141,7 @@ async def _choose_discovered(
         if not chosen:
             return None
     searched = {resource.endpoint.identity for resource in resources}
-    search = generate.Search(searched, offers, chosen, may_cross)
+    search = generate.Search(searched, offers, chosen, may_cross, time.strftime("%Y-%m-%d"))
     return generate.update(section, search)
 
 
@@ -188,6 +223,6 @@ def _show_models(section: Section) -> None:
     rows = [["Model", "Targets", "Data processed", "Roles"]]
     for name, targets in section.models.items():
         roles = [role for role, model in section.roles.items() if model == name]
-        boundary = boundary_of_target(targets[0]) or "?"
+        boundary = place_of(targets[0]).boundary or "?"
         rows.append([name, str(len(targets)), str(boundary), " ".join(roles)])
     picker.show(f"\n{terminal.table(rows)}\n")

@@ -61,6 +61,7 @@ def _format_gateway(gateway: JSON) -> str:
         if target["adjustments"]:
             note = f"For {target['deployment']}, {'; '.join(target['adjustments'])}."
             notes.append(terminal.wrap(note, indent="  "))
+    notes += [terminal.wrap(warning, indent="  ") for warning in gateway.get("warnings", [])]
     title = f"{gateway['command']}, on {gateway['url']}, process {gateway['pid']}"
     return "\n".join([terminal.printable(title), terminal.table(rows), *notes])
 

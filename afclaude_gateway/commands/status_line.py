@@ -14,6 +14,7 @@ from ..system import files
 
 _MAX_INPUT_BYTES = 2**20
 _MAX_NAME_LENGTH = 48
+_MAX_MESSAGE_LENGTH = 200
 
 
 def print_line() -> None:
@@ -52,14 +53,23 @@ def format_line(session: sessions.Session, asked_model: str, now: float) -> str:
     today = time.strftime("%Y-%m-%d", time.localtime(now))
     if session["budget_share"] and session["budget_day"] == today:
         parts.append(f"{session['budget_share']:.0%} of today's budget")
+    if session["escapes_budget"]:
+        parts.append("the budget cannot count this")
+    if session["warning_until"] > now:
+        parts.append(_plain(session["warning"], _MAX_MESSAGE_LENGTH))
+    if session["problem"]:
+        parts.insert(0, _plain(session["problem"], _MAX_MESSAGE_LENGTH))
     return " | ".join(parts)
 
 
 def _format_cost(session: sessions.Session) -> str:
+    amount = f"${session['usd']:.2f}"
+    if session["is_guess"]:
+        amount += " (a guess)"
     if not session["unpriced_requests"]:
-        return f"${session['usd']:.2f}"
-    return f"${session['usd']:.2f} + unknown" if session["usd"] else "cost unknown"
+        return amount
+    return f"{amount} + unknown" if session["usd"] else "cost unknown"
 
 
-def _plain(name: str) -> str:
-    return "".join(char if char.isprintable() else "?" for char in name[:_MAX_NAME_LENGTH])
+def _plain(text: str, max_length: int = _MAX_NAME_LENGTH) -> str:
+    return "".join(char if char.isprintable() else "?" for char in text[:max_length])

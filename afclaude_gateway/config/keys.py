@@ -166,6 +166,7 @@ TARGET: dict[str, Check] = {
     "Endpoint": parse_endpoint,
     "Deployment": _text,
     "Model": _text,
+    "ModelVersion": _text,
     "Sku": _text,
     "Region": _text,
     "TokensPerMinute": _number(1, 10**12, int),
@@ -188,6 +189,7 @@ TARGET: dict[str, Check] = {
     "Headers": _headers,
     "CliTimeoutSeconds": _number(0.1, 3600),
     "ContextWindow": _number(1000, 100_000_000, int),
+    "KeepCache": _flag,
     "Price": _group("Foundry__Price__", **_PRICE_KEYS),
 }
 FOUNDRY: dict[str, Check] = {
@@ -197,6 +199,7 @@ FOUNDRY: dict[str, Check] = {
     "Discovered": Entry.children,  # what `setup` has seen, so that it can tell the user's edits
     "Roles": _group("Foundry__Roles__", **dict.fromkeys(ROLES, _unchecked)),
     # From the .NET AFClaude. The last two need no action: limits are learned, windows passed on.
+    "AutoCompactWindow": _number(1000, 100_000_000, int),
     "ModelRoles": _group("Foundry__ModelRoles__", **dict.fromkeys(ROLES, _text)),
     "MaxTokensParam": _unchecked,
     "ModelNameAliases": _unchecked,
@@ -214,4 +217,6 @@ AFCLAUDE: dict[str, Check] = {
     "Budget": _group("AFClaude__Budget__", DailyUsd=_number(0, 10**9)),
 }
 # What a file that was merely found may not set, besides all of AFCLAUDE.
-NEED_TRUST = ("auth", "apikey", "tokencommand", "scope", "headers", "clitimeoutseconds")
+NEED_TRUST = "auth apikey tokencommand scope headers clitimeoutseconds keepcache judge".split()
+# What such a file may set, though the budget does not heed it.
+BILLING = ("model", "sku", "region", "price")

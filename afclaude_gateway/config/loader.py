@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
 from afclaude_translation.catalog import ROLES
 from afclaude_translation.errors import GatewayError
+from afclaude_translation.jsonutil import without
 from afclaude_translation.prices import Price
 
+from ..azure import places
 from ..azure.sign_in import SignIn
 from ..system import files, secrets
-from . import keys, sources, tree
+from . import keys, secret_hosts, sources, tree
 from .keys import Values
 from .settings import AppSettings, Settings, Target
 from .tree import Entry
@@ -50,44 +53,49 @@ def build(
     if not with_models:
         return settings
     settings = settings._replace(models=_build_models(top, file.sections["foundry"]))
-    if settings.file_was_found:
-        _check_hosts_of_keys(settings, environment)
-    _check_inherited_key(settings, top)
-    return settings._replace(roles=_build_roles(settings, top, environment))
+    own = _build_own(file.own, environment) if file.own else None
+    if own:
+        settings = _with_users_billing(settings, file, own)
+    settings = secret_hosts.confine(settings, top, own, environment)
+    settings = settings._replace(auto_compact_window=top.get("AutoCompactWindow"))
+    if own:  # whatever the project's model of that name is, it does not judge
+        top = top | {"Roles": without(top.get("Roles", {}), "Judge")}
+        return settings._replace(roles=_build_roles(settings, top, environment), judge=own.judge)
+    roles = _build_roles(settings, top, environment)
+    judge = settings.models[roles["Judge"]] if "Judge" in roles else []
+    settings = settings._replace(roles=roles, judge=tuple(judge))
+    return settings._replace(warnings=(*settings.warnings, *_joined_tenants(settings)))
 
 
-def _check_hosts_of_keys(settings: Settings, environment: Mapping[str, str]) -> None:
-    """Anybody can own a Foundry host, so a file that was merely found cannot say where keys go."""
-    named_hosts = set()
-    for path, entry in tree.variables(environment):
-        if path[-1].lower() == "endpoint":
-            with contextlib.suppress(ValueError):
-                named_hosts.add(keys.parse_endpoint(entry).identity)
-    for targets in settings.models.values():
-        for target in targets:
-            if target.sign_in.api_key and target.endpoint.identity not in named_hosts:
-                raise GatewayError(
-                    f"Foundry__ApiKey is not sent to a host that only {settings.file} names.",
-                    "Set Foundry__Endpoint to the key's resource, or name that file with --config.",
-                    code="settings",
-                )
-
-
-def _check_inherited_key(settings: Settings, top: Values) -> None:
-    """A key belongs to one resource, so no target on another one may inherit it."""
-    users = []
-    for targets in settings.models.values():
-        users += [target for target in targets if target.sign_in.api_key == top.get("ApiKey")]
-    if not users:
-        return
-    owner = top.get("Endpoint", users[0].endpoint)
-    for target in users:
-        if target.endpoint.identity != owner.identity:
-            raise GatewayError(
-                f"{target} would inherit the Foundry__ApiKey of {owner.origin}.",
-                "Give that target an ApiKey or an Auth of its own.",
-                code="settings",
+def _joined_tenants(settings: Settings) -> list[str]:
+    """Version 0.1 of `setup` spread the roles over tenants. Those settings still work."""
+    heads = {role: settings.models[name][0] for role, name in settings.roles.items()}
+    warnings = []
+    for role, target in heads.items():
+        obstacle = places.obstacle(heads["Default"].place, target.place, must_be_sure=False)
+        if obstacle is places.Obstacle.TENANT and target.is_from_old_setup:
+            warnings.append(
+                f"The role {role} sends parts of each conversation to {target}, in another tenant. "
+                "To change that or keep it, run `afclaude setup`."
             )
+    return warnings
+
+
+def _build_own(file: sources.SettingsFile, environment: Mapping[str, str]) -> Settings:
+    """Returns the user's own settings, beside a project's. Some variables may suit only that."""
+    for variables in (environment, {}):
+        with contextlib.suppress(GatewayError):
+            return build(file._replace(sections=copy.deepcopy(file.sections)), variables)
+    return build(file, {}, with_models=False)
+
+
+def _with_users_billing(settings: Settings, file: sources.SettingsFile, own: Settings) -> Settings:
+    """Gives a project's targets the prices and models that the user's settings have for them."""
+    section = sources.without_billing(file.sections["foundry"], file.path or Path())
+    top = keys.read(section, keys.FOUNDRY, "Foundry__") | {"AzPath": ""}
+    by_variables = [target for chain in _build_models(top, section).values() for target in chain]
+    billing = {target.key: target.billing for target in (*by_variables, *own.targets)}
+    return settings.with_each_target(lambda each: each._replace(users_billing=billing[each.key]))
 
 
 def load_mode(config: str | None) -> str:
@@ -122,7 +130,7 @@ def _build_models(top: Values, section: Entry) -> dict[str, list[Target]]:
         if not model.name or not model.name.isprintable():
             raise model.error("a model's name must be printable text")
         # The top level's Deployment and Model describe one deployment, and so are not inherited.
-        inherited = top | {"Deployment": model.name, "Model": ""}
+        inherited = top | {"Deployment": model.name, "Model": "", "ModelVersion": ""}
         targets = []
         for entry in tree.targets_of(model):
             own = keys.read(entry, keys.TARGET, "Foundry__")
@@ -164,7 +172,7 @@ def _build_target(inherited: Values, own: Values, where: Entry) -> Target:
     top_endpoint = inherited.get("Endpoint") or values["Endpoint"]
     if top_endpoint.identity != values["Endpoint"].identity and "Region" not in own:
         values.pop("Region", None)  # it would give another resource a false boundary
-    return Target(
+    target = Target(
         endpoint=values["Endpoint"],
         deployment=values["Deployment"],
         model=values.get("Model", ""),
@@ -179,7 +187,18 @@ def _build_target(inherited: Values, own: Values, where: Entry) -> Target:
         region=values.get("Region", ""),
         tokens_per_minute=values.get("TokensPerMinute"),
         routing=values.get("Routing", "ordered"),
+        model_version=values.get("ModelVersion", ""),
+        keeps_cache=values.get("KeepCache", False),
     )
+    secrets.register(*target.secrets)
+    return target._replace(is_from_old_setup=_is_from_old_setup(target, values))
+
+
+def _is_from_old_setup(target: Target, values: Values) -> bool:
+    """Since version 0.2, `setup` notes the tenant of each deployment that it has seen."""
+    seen = values.get("Discovered", {}).get(target.key.lower())
+    is_as_setup_writes = bool(target.sign_in.tenant and target.sign_in.subscription)
+    return is_as_setup_writes and seen is not None and "tenant" not in seen.children()
 
 
 def _build_price(values: Values) -> Price:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, cast
 
@@ -10,14 +10,25 @@ from afclaude_translation import catalog
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.prices import Price
 
-from ..azure.boundaries import Boundary, boundary_of
+from ..azure import places
+from ..azure.boundaries import Boundary
 from ..azure.endpoint import Endpoint
+from ..azure.places import Obstacle, Place
 from ..azure.sign_in import SignIn
 
 if TYPE_CHECKING:
     from afclaude_translation.shapes import Route
 
 ApiSetting = Literal["auto", "anthropic", "responses", "chat", "openai", "embeddings"]
+
+
+class Billing(NamedTuple):
+    """What the budget takes from the settings of a target."""
+
+    model: str = ""
+    sku: str = ""
+    region: str = ""
+    price: Price | None = None
 
 
 class Target(NamedTuple):
@@ -37,6 +48,10 @@ class Target(NamedTuple):
     region: str = ""
     tokens_per_minute: int | None = None
     routing: Literal["ordered", "balanced"] = "ordered"
+    model_version: str = ""
+    keeps_cache: bool = False
+    is_from_old_setup: bool = False  # of version 0.1, which chained tenants without asking
+    users_billing: Billing | None = None  # set if a project's file describes it
 
     @property
     def key(self) -> str:
@@ -56,7 +71,28 @@ class Target(NamedTuple):
     @property
     def boundary(self) -> Boundary | None:
         """Where the deployment may process data, if the settings say enough."""
-        return boundary_of(self.sku, self.region)
+        return self.place.boundary
+
+    @property
+    def place(self) -> Place:
+        """Its tenant, its data boundary and its hosting."""
+        sign_in = self.sign_in
+        account = ""
+        if self.endpoint.resource and sign_in.auth not in ("key", "none"):
+            account = repr((sign_in.auth, sign_in.tenant, sign_in.subscription, sign_in.command))
+        is_on_azure = places.hosting_of(self.model, self.model_version)
+        tenant = sign_in.tenant if self.endpoint.resource or sign_in.auth != "none" else ""
+        return Place(self.endpoint.identity, tenant, self.sku, self.region, is_on_azure, account)
+
+    @property
+    def secrets(self) -> list[str]:
+        """The key and the headers' values, which go to its host alone."""
+        return list(filter(None, [self.sign_in.api_key, *self.headers.values()]))
+
+    @property
+    def billing(self) -> Billing:
+        """Only the user's own settings can change what the budget counts."""
+        return self.users_billing or Billing(self.model, self.sku, self.region, self.price)
 
     def __str__(self) -> str:
         return f"{self.deployment} on {self.endpoint.origin}"
@@ -91,6 +127,9 @@ class Settings(NamedTuple):
     app: AppSettings
     file: Path | None = None
     file_was_found: bool = False  # it was not named by the user, and so is not trusted
+    judge: tuple[Target, ...] = ()  # always from the user's own settings
+    auto_compact_window: int | None = None
+    warnings: tuple[str, ...] = ()  # of settings that are not in force as they were written
 
     @property
     def chat_models(self) -> list[str]:
@@ -100,8 +139,16 @@ class Settings(NamedTuple):
     @property
     def targets(self) -> list[Target]:
         """Each deployment, once."""
-        by_key = {target.key: target for chain in self.models.values() for target in chain}
+        chains = (
+            [self.judge, *self.models.values()] if self.file_was_found else self.models.values()
+        )
+        by_key = {target.key: target for chain in chains for target in chain}
         return list(by_key.values())
+
+    def with_each_target(self, change: Callable[[Target], Target]) -> Settings:
+        """Returns the settings with a change made to the targets of every model."""
+        models = {name: list(map(change, targets)) for name, targets in self.models.items()}
+        return self._replace(models=models)
 
     def model_named(self, name: str) -> str | None:
         """Returns the model that has this name in any letter case."""
@@ -137,7 +184,7 @@ class Settings(NamedTuple):
         if not self.models:
             raise not_configured_error()
         for role, model in self.roles.items():
-            if role != "Default" and role.lower() in asked.lower():
+            if role not in ("Default", "Judge") and role.lower() in asked.lower():
                 return model
         return self.roles["Default"]
 
@@ -146,12 +193,13 @@ class Settings(NamedTuple):
         return self.find_model(asked) or self.fallback_model(asked)
 
 
-def crossing_targets(targets: list[Target]) -> list[Target]:
-    """Returns a model's targets that are known to process data outside the first one's boundary."""
-    first = targets[0].boundary
-    if first is None:
-        return []
-    return [target for target in targets if target.boundary and not first.contains(target.boundary)]
+def crossing_targets(targets: Sequence[Target]) -> list[tuple[Target, Obstacle]]:
+    """Returns the targets that are known to lie outside the first one's place, and how."""
+    crossing = []
+    for target in targets[1:]:
+        if obstacle := places.obstacle(targets[0].place, target.place, must_be_sure=False):
+            crossing.append((target, obstacle))
+    return crossing
 
 
 def not_configured_error() -> GatewayError:

@@ -15,6 +15,9 @@ from ..system import repository
 from . import keys, tree
 from .tree import Entry, Tree
 
+# Where `mcp install` keeps a project's file for each client, in afclaude's folder.
+PROJECT_COPIES = {client: f"{client}.json" for client in ("claude-code", "claude-desktop")}
+_OWN_FILE = "config.json"
 _PROJECT_FILE = "afclaude.config.json"
 _FOUNDRY_KEYS = {name.lower() for name in keys.FOUNDRY}
 # The names that a misspelt key at the top of a file is compared with.
@@ -29,43 +32,64 @@ class SettingsFile(NamedTuple):
     path: Path | None
     was_found: bool  # in the project, and so not trusted
     sections: Tree
+    own: SettingsFile | None = None  # the user's, beside one that was found
 
 
 def find_file(named: str | None, home: Path, search_project: bool) -> SettingsFile:
     """Returns the file that the user named, else the project's, else the user's own."""
     if named:
         path = Path(os.path.abspath(os.path.expanduser(named)))
+        is_in_a_home = path.parent == home or (path.parent / _OWN_FILE).is_file()
+        if path.name in PROJECT_COPIES.values() and is_in_a_home:
+            return as_found(path, own_file(path.parent))
         return SettingsFile(path, False, read_sections(path))
-    path = home / "config.json"
-    own = SettingsFile(None, False, parse_sections(path, ""))
+    own = own_file(home)
+    found = project_file_for(Path.cwd()) if search_project else None
+    return as_found(found, own) if found else own
+
+
+def own_file(home: Path) -> SettingsFile:
+    """Returns the user's own file, which is empty if there is none."""
+    path = home / _OWN_FILE
     if os.path.isfile(path):
-        own = SettingsFile(path, False, read_sections(path))
-    found = _find_in_project() if search_project else None
-    if found is None:
-        return own
-    # A project chooses the models. The user's budget and other settings stay in force.
-    found.sections["afclaude"] = own.sections["afclaude"]
-    return found
+        return SettingsFile(path, False, read_sections(path))
+    return SettingsFile(None, False, parse_sections(path, ""))
 
 
-def _find_in_project() -> SettingsFile | None:
-    for path in _project_files():
+def as_found(path: Path, own: SettingsFile) -> SettingsFile:
+    """Returns a project's file. It chooses the models, and the user's other settings stay."""
+    sections = read_sections(path)
+    _check_untrusted(sections, path)
+    sections["afclaude"] = own.sections["afclaude"]
+    if keeps_cache := own.sections["foundry"].children().get("keepcache"):
+        tree.put(sections, ["foundry", keeps_cache.name], keeps_cache)
+    return SettingsFile(path, True, sections, own)
+
+
+def project_file_for(folder: Path) -> Path | None:
+    """Returns the settings file in a folder, or in one above it in its repository."""
+    root = repository.root_of(folder) or folder
+    above = [each / _PROJECT_FILE for each in folder.parents if each.is_relative_to(root)]
+    for path in [folder / _PROJECT_FILE, folder / "appsettings.json", *above]:
         if not os.path.isfile(path) or (is_shared(path) and not _has_our_section(path)):
             continue
-        sections = read_sections(path)
-        if any(section.value for section in sections.values()):
-            _check_untrusted(sections, path)
-            return SettingsFile(path, True, sections)
+        if any(section.value for section in read_sections(path).values()):
+            return path
     return None
 
 
-def _project_files() -> list[Path]:
-    """Returns the places to look in: the current folder, then those above it in its repository."""
-    here = Path.cwd()
-    root = repository.root_of(here) or here
-    above = [folder for folder in here.parents if folder.is_relative_to(root)]
-    own_files = [folder / _PROJECT_FILE for folder in above]
-    return [here / _PROJECT_FILE, here / "appsettings.json", *own_files]
+def without_billing(entry: Entry, path: Path) -> Entry:
+    """Returns settings without what a file says about prices. The variables' entries stay."""
+    if isinstance(entry.value, list):
+        return entry._replace(value=[without_billing(item, path) for item in entry.value])
+    if not isinstance(entry.value, dict):
+        return entry
+    kept = {}
+    for key, child in entry.value.items():
+        is_a_model = entry.name.lower() == "models"
+        if is_a_model or key not in keys.BILLING or not child.where.startswith(str(path)):
+            kept[key] = without_billing(child, path)
+    return entry._replace(value=kept)
 
 
 def is_shared(path: Path) -> bool:
@@ -116,6 +140,9 @@ def _check_untrusted(sections: Tree, path: Path) -> None:
     found = "a file that was merely found in the current folder or above it"
     foundry = sections["foundry"].children()
     groups = [foundry]
+    groups += [
+        foundry[key].children() for key in ("roles", "modelroles") if _is_group(foundry, key)
+    ]
     if "models" in foundry:
         for model in foundry["models"].children().values():
             groups += [target.children() for target in tree.targets_of(model)]
@@ -128,6 +155,10 @@ def _check_untrusted(sections: Tree, path: Path) -> None:
     for group in groups:
         if "endpoint" in group and not _is_foundry_host(group["endpoint"]):
             raise group["endpoint"].error(f"{found} may name only Azure Foundry hosts", hint)
+
+
+def _is_group(entries: Tree, key: str) -> bool:
+    return key in entries and isinstance(entries[key].value, dict)
 
 
 def _is_foundry_host(entry: Entry) -> bool:

@@ -32,6 +32,7 @@ class _Request(NamedTuple):
     head: bytes
     body: bytes
     head_seconds: float
+    on_sent: Callable[[], None]
 
 
 class Response:
@@ -103,13 +104,14 @@ class Client:
         body: bytes = b"",
         *,
         head_seconds: float | None = None,
+        on_sent: Callable[[], None] = lambda: None,
     ) -> Response:
         """Sends a request, and returns once the response's head has come.
 
         `head_seconds` replaces the usual limit on silence, until the head has come.
         """
         head = encode_head(f"{method} {path} HTTP/1.1", _all_headers(origin, headers, body))
-        request = _Request(origin, head, body, head_seconds or limits.SILENCE_SECONDS)
+        request = _Request(origin, head, body, head_seconds or limits.SILENCE_SECONDS, on_sent)
         try:
             response = await self._send_on_pooled(request)
             return response or await self._exchange(await self._connect(origin), request)
@@ -148,6 +150,7 @@ class Client:
         try:
             connection.set_idle_timeout(request.head_seconds)
             is_sent = await _upload(connection, request)
+            request.on_sent()
             while head := await connection.read_head():
                 if head.status >= 200:
                     connection.set_idle_timeout(limits.SILENCE_SECONDS)

@@ -6,20 +6,22 @@ import asyncio
 import logging
 import time
 
+from afclaude_translation import catalog, prices
 from afclaude_translation.apis import APIS
 from afclaude_translation.jsonutil import try_decode
 from afclaude_translation.model import ClientRequest
 
+from ..azure import boundaries
 from ..config.settings import Target
-from ..scheduling.outcome import Outcome
 from ..storage import registry, sessions, usage_rows
 from ..storage.usage_log import UsageLog
 from ..storage.usage_rows import Record, Row
 from ..system import files
 from .budget import Budget
 from .deployments import Deployments
+from .job import Job
 from .notices import Notices
-from .pricing import Pricing
+from .pricing import Cost, Pricing
 from .projects import ProjectFinder
 
 _MAX_NAME_LENGTH = 100
@@ -30,7 +32,7 @@ class Accounting:
 
     def __init__(self, deployments: Deployments, notices: Notices, projects: ProjectFinder) -> None:
         self.totals: Row | None = None
-        self.cost: float | None = None  # of the requests that have a price
+        self.cost = Cost()
         self.last_session = ""  # the one that the user would resume
         self._deployments = deployments
         self._projects = projects
@@ -40,40 +42,65 @@ class Accounting:
         self._home = files.home_folder()
         self._tidied_on = ""
 
-    def record(
-        self, request: ClientRequest, target: Target, outcome: Outcome, seconds_waited: float
-    ) -> float | None:
-        """Records a request, and returns its cost. The log is written after the response."""
+    def record(self, job: Job, target: Target) -> Cost:
+        """Records how a job ended, and returns its cost. The log is written after the response."""
+        request = job.request
         if not APIS[request.dialect].is_billed:
-            return 0
-        record = Record(
-            time=int(time.time()),
-            resource=target.endpoint.identity,
-            deployment=target.deployment,
-            status=outcome.status,
-            milliseconds=round(outcome.seconds * 1000),
-            usage=outcome.usage,
-            model=self._deployments.model_of(target)[:_MAX_NAME_LENGTH],
-            project=self._projects.project_of(request),
-            session=request.session,
-            waited_ms=round(seconds_waited * 1000),
-            written_for_an_hour=outcome.written_for_an_hour,
-            typed_cost=target.price.cost(outcome.usage) if target.price else 0,
-        )
+            return Cost()
+        record = self._record_of(job, target)
         loop = asyncio.get_running_loop()
-        loop.call_soon(self._usage_log.add, record)
+        self._usage_log.hold(record)
+        loop.call_soon(self._usage_log.flush)
         row = usage_rows.row_of(record)
-        cost = self._pricing.best_cost(row)
+        cost = self._pricing.budget_cost(row)
         self.budget.add(row, cost)
         self.totals = usage_rows.add_up([self.totals, row]) if self.totals else row
-        if cost is not None:
-            self.cost = (self.cost or 0) + cost
+        self.cost = self.cost.plus(cost)
         if request.session and _is_from_the_user(request):
             self.last_session = request.session
         if row.day != self._tidied_on:
             self._tidied_on = row.day
             loop.run_in_executor(None, self._tidy)
         return cost
+
+    def _record_of(self, job: Job, target: Target) -> Record:
+        outcome = job.outcome
+        bill = outcome.bill
+        billing = target.billing
+        model = self._model_that_answered(target, outcome.model)
+        zone = ""
+        if boundaries.is_data_zone(billing.sku):
+            boundary = boundaries.boundary_of(billing.sku, billing.region)
+            zone = "EU" if str(boundary) == boundaries.EU_ZONE else "other"
+        return Record(
+            time=int(time.time()),
+            resource=target.endpoint.identity,
+            deployment=target.deployment,
+            status=outcome.status,
+            milliseconds=round(outcome.seconds * 1000),
+            usage=bill.usage,
+            model=model[:_MAX_NAME_LENGTH],
+            project=self._projects.project_of(job.request),
+            session=job.request.session,
+            waited_ms=round(job.seconds_waited * 1000),
+            written_for_an_hour=bill.written_for_an_hour,
+            typed_cost=billing.price.cost(bill.usage) if billing.price else 0,
+            estimated=bill.usage.input > 0 and not bill.is_complete,
+            tier=bill.tier if bill.tier in prices.TIER_FACTORS else "",
+            zone=zone,
+            is_routed=prices.ROUTER == (billing.model or target.deployment).lower() != model,
+            searches=bill.searches,
+            purpose=job.purpose,
+        )
+
+    def _model_that_answered(self, target: Target, named: str) -> str:
+        """A response may name the deployment instead, or something that no table knows."""
+        configured = target.billing.model
+        is_another = catalog.base_name(named) != catalog.base_name(configured)
+        is_telling = not configured or prices.nearest_relative(named)
+        if named and named != target.deployment and is_another and is_telling:
+            return named
+        return configured or self._deployments.capabilities_of(target).model
 
     def _tidy(self) -> None:
         try:

@@ -1,7 +1,7 @@
 """The one way to a deployment, for a client's request and for each of the gateway's own.
 
-`AttemptLoop.run` checks a request before anything is sent, and records it however it ends. Probes,
-adjustments and token refresh happen in between.
+`AttemptLoop.run` checks a request's place and the budget before anything is sent, and records it
+however it ends. Probes, adjustments and token refresh happen in between.
 """
 
 from __future__ import annotations
@@ -24,12 +24,13 @@ from ..scheduling.outcome import Outcome
 from ..storage.trace import Trace
 from ..storage.usage_rows import CLIENT_LEFT
 from ..system.tasks import SingleFlight
-from . import error_hints, probe, retry_policy, upstream
+from . import error_hints, place_check, probe, retry_policy, upstream
 from .accounting import Accounting
 from .attempts import Attempts
 from .deployments import Deployments
 from .job import Job
 from .notices import Notices
+from .pricing import Cost
 from .probe import RouteProbe
 from .sink import ResponseSink
 from .steps import Attempt, AttemptBudget, Procedure
@@ -72,7 +73,9 @@ class AttemptLoop:
         channel = upstream.Channel(job.sink, job.trace, head_seconds, on_headers)
         ending = Outcome(500)
         is_allowed = False
+        job.cost = Cost()
         try:
+            place_check.check(job, target)
             self._accounting.budget.check(job.request)
             is_allowed = True
             last_bytes = await self._carry_out(procedure, channel)
@@ -88,9 +91,7 @@ class AttemptLoop:
             job.outcome = channel.complete(ending, time.monotonic() - started_at)
             del ending  # with an error in it, it would form a cycle through this frame
             if is_allowed:
-                job.cost = self._accounting.record(
-                    job.request, target, job.outcome, job.seconds_waited
-                )
+                job.cost = self._accounting.record(job, target)
                 asyncio.get_running_loop().call_soon(self._deployments.cache.save, target.key)
 
     def start_probe(self, target: Target) -> asyncio.Task[None]:
@@ -165,5 +166,5 @@ class AttemptLoop:
         self._probe_attempts[target.key] = budget.used
 
     async def _probe(self, procedure: Procedure) -> None:
-        job = Job(procedure.request, ResponseSink(), Trace())
+        job = Job(procedure.request, ResponseSink(), Trace(), procedure.target, "probe")
         await self.run(job, procedure, limits.PROBE_SECONDS)

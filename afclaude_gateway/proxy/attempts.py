@@ -71,6 +71,7 @@ class Attempts(Procedure):
         """`quota` is the deployment's tokens per minute, if the request may exceed them."""
         super().__init__(request, target, budget)
         self.reductions: list[str] = []  # of reasoning, effort, caching or the output limit
+        self.accepted: Attempt | None = None
         self._quota = quota
         self._known = known
         self._now = now
@@ -167,6 +168,8 @@ class Attempts(Procedure):
         if found := planner.find_adjustments(error, plan.draft, self._destination, self._applied):
             yield from self._adjust(found, plan.draft)
             return True
+        if error.lacks_stored_item:  # another resource may have it
+            return False
         if retry_policy.lacks_role(error):
             return self._after_missing_role(error)
         is_unexplained = retry_policy.is_unexplained(error)
@@ -340,6 +343,7 @@ class Attempts(Procedure):
 
     def _succeed(self, plan: Plan, edits: list[Edit]) -> None:
         known = self._known
+        self.accepted = Attempt(self._address.base, plan)
         self.notes = plan.notes
         self.reductions = sorted({edit.reduction for edit in edits} - {""})
         if experiment := self._experiments.get(self._route):

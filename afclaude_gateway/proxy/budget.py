@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import time
 
+from afclaude_translation import prices
 from afclaude_translation.apis import APIS
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.model import ClientRequest
@@ -12,8 +14,9 @@ from ..storage.usage_log import UsageLog
 from ..storage.usage_rows import Row, local_day
 from .deployments import Deployments
 from .notices import Notices
-from .pricing import Pricing
+from .pricing import Cost, Pricing
 
+BUDGET_EXCEEDED = "budget_exceeded"
 _WARNING_SHARE = 0.8
 _REFRESH_SECONDS = 1
 _SETTING = "AFClaude__Budget__DailyUsd"
@@ -35,17 +38,26 @@ class Budget:
     def _limit(self) -> float | None:
         return self._deployments.settings.app.daily_budget_usd
 
-    def add(self, row: Row, cost: float | None) -> None:
-        """Counts a request, and gives any warning that is due."""
+    @property
+    def is_set(self) -> bool:
+        """Whether there is a budget."""
+        return self._limit is not None
+
+    def add(self, row: Row, cost: Cost) -> None:
+        """Counts a request of the day that is being counted, and gives any warning that is due."""
         limit = self._limit
-        self._turn_to(row.day)
-        self._spent += cost or 0
-        if limit is None:
+        if limit is None or row.day != self._day:  # its writer may be in another time zone
             return
-        if cost is None and row.input:
-            self._notices.tell(
-                f"{row.deployment} has no known price, so {_SETTING} cannot count it. "
-                "Set its Model or its Price."
+        self._spent += cost.usd
+        for model in cost.unpriced:
+            self._notices.warn(
+                f"The budget cannot count {row.deployment}, since no price is known for {model}. "
+                "Give it a Model or a Price in your own settings."
+            )
+        for model in cost.guessed:
+            self._notices.warn(
+                f"No price is known for {model}, so the budget counts it at that of "
+                f"{prices.nearest_relative(model)}."
             )
         if self._spent >= _WARNING_SHARE * limit:
             self._notices.tell(
@@ -58,27 +70,33 @@ class Budget:
         share = self._spent / self._limit if self._limit else 0
         return share if share >= _WARNING_SHARE else 0
 
+    def count_again(self) -> None:
+        """Makes the next check count the day afresh, by the prices that are then in force."""
+        self._day = ""
+
     def check(self, request: ClientRequest) -> None:
         """Raises GatewayError if there is a budget and it is spent."""
         limit = self._limit
         if limit is None or not APIS[request.dialect].is_billed:
             return
-        day = local_day(time.time())
-        self._turn_to(day)
-        if time.monotonic() - self._refreshed_at >= _REFRESH_SECONDS:
-            self._refreshed_at = time.monotonic()
-            for row in self._usage_log.read_others(day):
-                if row.day == day:  # its writer may be in another time zone
-                    self.add(row, self._pricing.best_cost(row))
+        self._refresh(local_day(time.time()))
         if self._spent >= limit:
             raise GatewayError(
                 f"Today's budget of ${limit:.2f} is spent: about ${self._spent:.2f} so far.",
-                f"Raise {_SETTING}, or wait until midnight. `afclaude usage` shows where it went.",
+                f"Wait until midnight, or raise {_SETTING}. `afclaude usage` shows where it went."
+                f"\n  afclaude config set Budget.DailyUsd {math.ceil(2 * self._spent) or 1}",
                 400 if request.is_from_codex else 403,  # each client repeats the other status
-                code="budget_exceeded",
+                code=BUDGET_EXCEEDED,
             ).without_retry()
 
-    def _turn_to(self, day: str) -> None:
-        if day > self._day:
+    def _refresh(self, day: str) -> None:
+        rows = []
+        if day != self._day:  # it may be an earlier one, after the clock was corrected
             self._day = day
             self._spent = 0
+            rows = self._usage_log.read_again(day)
+        elif time.monotonic() - self._refreshed_at < _REFRESH_SECONDS:
+            return
+        self._refreshed_at = time.monotonic()
+        for row in [*rows, *self._usage_log.read_others(day)]:
+            self.add(row, self._pricing.budget_cost(row))

@@ -34,8 +34,11 @@ class Deployments:
         return self.cache.get(target.key)
 
     def needs_probe(self, target: Target) -> bool:
-        """Returns whether it is still unknown which API a target serves."""
-        return target.api == "auto" and not self.capabilities_of(target).vendor
+        """Returns whether it is still unknown which API, or which model, a target serves."""
+        # Responses may not name the model, and the budget does not take a project's word for it.
+        needs_model = target.api in ("openai", "responses") and not target.billing.model
+        is_unknown = target.api == "auto" or (needs_model and target.users_billing is not None)
+        return is_unknown and not self.capabilities_of(target).vendor
 
     def route_of(self, target: Target) -> Route | None:
         """Returns the route that Claude Code's requests take, as far as that is known."""

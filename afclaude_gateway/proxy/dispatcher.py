@@ -7,7 +7,7 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING
 
 from afclaude_translation import apis, limits
@@ -21,6 +21,7 @@ from ..config.settings import Settings, Target
 from ..net.client import Client
 from ..scheduling import demand
 from ..scheduling.choice import LONGEST_CLIENT_WAIT_SECONDS
+from ..scheduling.failover import WRONG_PLACE
 from ..scheduling.outcome import Outcome
 from ..scheduling.scheduler import Action, Decision, Scheduler, Ticket
 from ..storage.trace import Trace
@@ -39,6 +40,9 @@ from .status_line import StatusLine
 if TYPE_CHECKING:
     from afclaude_translation.shapes import Route
 
+# Returns the settings for one request, given the user's own.
+SettingsChooser = Callable[[ClientRequest, Settings], Awaitable[Settings]]
+
 _POLL_SECONDS = 0.25  # a waiting request moves up when another leaves, or a charge is corrected
 
 
@@ -53,6 +57,7 @@ class Dispatcher:
         projects: ProjectFinder | None = None,
         on_change: Callable[[bool], None] = lambda is_urgent: None,
         on_attempt: AttemptListener = lambda *_: None,
+        settings_for: SettingsChooser | None = None,
     ) -> None:
         """`on_change` is called when a target's state may have changed."""
         self.client = client or Client(settings.app.strict_tls)
@@ -65,8 +70,10 @@ class Dispatcher:
             self.client, self.deployments, self.notices, self.accounting, on_attempt
         )
         self._on_change = on_change
+        self._settings_for = settings_for
         self._reasoning_cache = ReasoningCache()
         self._probed_in_background: set[str] = set()
+        self._tell_of_settings()
 
     def __enter__(self) -> Dispatcher:
         return self
@@ -81,8 +88,16 @@ class Dispatcher:
 
     def replace_settings(self, settings: Settings) -> None:
         """Uses other settings for new requests. Running ones keep their targets."""
-        self.deployments.use(settings)
-        self._on_change(True)
+        if settings != self.settings:
+            self.deployments.use(settings)
+            self.accounting.budget.count_again()
+            self._tell_of_settings()
+            self._on_change(True)
+
+    def _tell_of_settings(self) -> None:
+        self.notices.warnings.clear()
+        for warning in self.settings.warnings:
+            self.notices.warn(warning)
 
     def identify_models(self, targets: list[Target]) -> list[asyncio.Task[None]]:
         """Starts to find out the targets' unknown models, once, and returns the tasks."""
@@ -128,11 +143,13 @@ class Dispatcher:
         finally:
             asyncio.get_running_loop().call_soon(trace.save)
 
-    def _choose_model(self, request: ClientRequest) -> str:
-        if found := self.settings.find_model(request.model, self.deployments.model_of):
+    def _choose_model(self, request: ClientRequest, settings: Settings) -> str:
+        if found := settings.find_model(request.model, self.deployments.model_of):
             return found
-        model = self.settings.fallback_model(request.model)
-        if request.model:
+        model = settings.fallback_model(request.model)
+        if settings.file != self.settings.file:
+            self.notices.warn(f"Work in its repository goes to {model}, as {settings.file} says.")
+        elif request.model:
             self.notices.tell(
                 f"No model is named {quote(request.model)}, so {model} answered. "
                 "`afclaude models` lists the names."
@@ -142,18 +159,20 @@ class Dispatcher:
     async def _serve_model(
         self, request: ClientRequest, sink: ResponseSink, trace: Trace, only: Target | None
     ) -> bytes:
-        model = self._choose_model(request)
-        targets = [only] if only else self.settings.models[model]
+        settings = self.settings
+        if self._settings_for:
+            settings = await self._settings_for(request, settings)
+        model = self._choose_model(request, settings)
+        targets = [only] if only else settings.models[model]
         try:
-            return await self._serve_from(model, targets, Job(request, sink, trace))
+            return await self._serve_from(model, targets, Job(request, sink, trace, targets[0]))
         except GatewayError as error:
             if sink.has_output or not web_search.is_refused_search(request, error):
                 raise
-            for other in web_search.substitutes_for(targets, self.deployments):
+            for other in web_search.substitutes_for(targets, settings, self.deployments):
                 try:
-                    last_bytes = await self._serve_from(
-                        other.key, [other], Job(request, sink, trace)
-                    )
+                    job = Job(request, sink, trace, targets[0], "search")
+                    last_bytes = await self._serve_from(other.key, [other], job)
                 except GatewayError:
                     if sink.has_output:
                         raise
@@ -202,9 +221,9 @@ class Dispatcher:
             return decision
         if decision.action is Action.TURN_AWAY:
             wait = decision.error.wait or 0
-            seconds = job.seconds_waited + min(wait, LONGEST_CLIENT_WAIT_SECONDS)
-            outcome = Outcome(WAIT_ONLY if decision.key in decision.failures else 429)
-            self.accounting.record(job.request, targets[decision.key], outcome, seconds)
+            job.seconds_waited += min(wait, LONGEST_CLIENT_WAIT_SECONDS)
+            job.outcome = Outcome(WAIT_ONLY if decision.key in decision.failures else 429)
+            self.accounting.record(job, targets[decision.key])
             self._status_line.note_wait(job.request, wait)
             self._on_change(True)
         try:
@@ -214,7 +233,7 @@ class Dispatcher:
 
     def _tell_of_failover(self, decision: Decision, targets: dict[str, Target]) -> None:
         for key, error in list(decision.failures.items())[-1:]:
-            if error.blocks_target:
+            if error.blocks_target or error.code == WRONG_PLACE:
                 self.notices.tell(f"{targets[key]} is passed over. {error}")
             elif key != decision.key:
                 message = "Failed over from %s to %s, after status %s."
@@ -239,4 +258,9 @@ class Dispatcher:
             self.scheduler.finish(ticket, job.outcome, time.monotonic())
             job.reductions = attempts.reductions
             self._status_line.note_answer(job, target)
+            if attempts.accepted and web_search.leaves_boundary(
+                target, attempts.accepted.plan.draft
+            ):
+                self.notices.warn(web_search.bing_warning(target.deployment))
+                self._status_line.warn(job.request, "web search goes to Bing, outside the boundary")
             self._on_change(job.outcome.error is not None)

@@ -14,6 +14,7 @@ class Notices:
     """Logs each notice the first time, and remembers what was changed for each target."""
 
     def __init__(self) -> None:
+        self.warnings: list[str] = []
         self._told: set[str] = set()
         self._changes: dict[str, list[str]] = {}
 
@@ -22,6 +23,12 @@ class Notices:
         if notice not in self._told and len(self._told) < _MAX_NOTICES:
             self._told.add(notice)
             logging.warning("%s", notice)
+
+    def warn(self, notice: str) -> None:
+        """Tells a notice, and keeps it for `afclaude status`."""
+        self.tell(notice)
+        if notice not in self.warnings and len(self.warnings) < _MAX_CHANGES:
+            self.warnings.append(notice)
 
     def tell_change(self, target: Target, change: str) -> None:
         """Tells of something that was left out of a request, or altered in it."""

@@ -2,11 +2,27 @@
 
 from __future__ import annotations
 
-from afclaude_translation import prices
-from afclaude_translation.prices import Price
+from typing import NamedTuple
 
+from afclaude_translation import prices
+from afclaude_translation.prices import Price, Terms
+
+from ..config.settings import Billing
 from ..storage.usage_rows import Row
 from .deployments import Deployments
+
+
+class Cost(NamedTuple):
+    """What the budget counts for some requests, in US dollars."""
+
+    usd: float = 0
+    guessed: frozenset[str] = frozenset()  # models that count at the price of a relative
+    unpriced: frozenset[str] = frozenset()  # models that could not be counted
+
+    def plus(self, other: Cost) -> Cost:
+        """Returns the sum of two costs."""
+        usd = self.usd + other.usd
+        return Cost(usd, self.guessed | other.guessed, self.unpriced | other.unpriced)
 
 
 class Pricing:
@@ -19,28 +35,45 @@ class Pricing:
         """Returns the underlying model. Records of version 0.1 do not name it."""
         if row.model and row.model != row.deployment:
             return row.model
-        target = self._deployments.by_key.get(_key_of(row))
-        configured = target.model if target else ""
+        configured = self._billing_of(row).model
         return configured or self._deployments.cache.get(_key_of(row)).model or row.deployment
 
-    def list_price(self, row: Row) -> Price | None:
-        """Returns the list price that applies to a row."""
-        return prices.list_price(self.model_of(row), row.prompt_class)
+    def list_price(self, row: Row, model: str = "") -> Price | None:
+        """Returns the list price that applies to a row, or that would on another model."""
+        terms = Terms(row.tier, row.zone, row.is_routed)
+        return prices.price_on_terms(model or self.model_of(row), row.prompt_class, terms)
 
-    def estimate(self, row: Row) -> float | None:
+    def estimate(self, row: Row, model: str = "") -> float | None:
         """Returns the cost in US dollars at list prices."""
-        price = self.list_price(row)
-        return price.cost(row.usage, row.written_for_an_hour) if price else None
+        model = model or self.model_of(row)
+        price = self.list_price(row, model)
+        if price is None:
+            return None
+        fees = row.searches * prices.search_fee(model) if row.searches else 0
+        return price.cost(row.usage, row.written_for_an_hour) + fees
 
     def typed_cost(self, row: Row) -> float | None:
-        """Returns the cost by the `Price` in the settings."""
+        """Returns the cost by the `Price` in the settings, in whichever currency."""
         target = self._deployments.by_key.get(_key_of(row))
         return target.price.cost(row.usage) if target and target.price else None
 
-    def best_cost(self, row: Row) -> float | None:
-        """Returns the cost by a typed price where there is one, and else by the list price."""
-        typed = row.typed_cost or self.typed_cost(row)
-        return self.estimate(row) if typed is None else typed
+    def budget_cost(self, row: Row) -> Cost:
+        """Returns the cost by the user's own price, else the list price, else a relative's."""
+        if row.typed_cost or not (row.input or row.output):
+            return Cost(row.typed_cost)
+        if typed := self._billing_of(row).price:
+            return Cost(typed.cost(row.usage))
+        model = self.model_of(row)
+        usd = self.estimate(row, model)
+        if usd is not None:
+            return Cost(usd)
+        if relative := prices.nearest_relative(model):
+            return Cost(self.estimate(row, relative) or 0, guessed=frozenset([model]))
+        return Cost(unpriced=frozenset([model]))
+
+    def _billing_of(self, row: Row) -> Billing:
+        target = self._deployments.by_key.get(_key_of(row))
+        return target.billing if target else Billing()
 
 
 def _key_of(row: Row) -> str:

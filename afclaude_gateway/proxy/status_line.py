@@ -17,6 +17,7 @@ from .job import Job
 
 _SESSION_HEADER = "x-claude-code-session-id"
 _MAX_MODELS_IN_SESSION = 16
+_WARNING_SECONDS = 600
 
 
 class StatusLine:
@@ -34,21 +35,33 @@ class StatusLine:
             session["waiting_until"] = time.time() + seconds
             sessions.write(self._home, request.session, session)
 
+    def warn(self, request: ClientRequest, warning: str) -> None:
+        """Shows a warning for some minutes, once in a session."""
+        if _SESSION_HEADER in request.headers:
+            session = sessions.read(self._home, request.session)
+            if session["warning"] != warning:
+                session["warning"] = warning
+                session["warning_until"] = time.time() + _WARNING_SECONDS
+                sessions.write(self._home, request.session, session)
+
     def note_answer(self, job: Job, target: Target) -> None:
         """Adds what a target's answer has used, and shows who gave it."""
         request = job.request
-        usage = job.outcome.usage
+        usage = job.outcome.bill.usage
         if _SESSION_HEADER not in request.headers or not usage.input:
             return
+        budget = self._accounting.budget
         session = sessions.read(self._home, request.session)
-        session["usd"] += job.cost or 0
-        session["unpriced_requests"] += job.cost is None
+        session["usd"] += job.cost.usd
+        session["unpriced_requests"] += bool(job.cost.unpriced)
+        session["is_guess"] |= bool(job.cost.guessed)
+        session["escapes_budget"] = bool(session["unpriced_requests"]) and budget.is_set
         session["input"] += usage.input
         session["cached"] += usage.cached
         session["waiting_until"] = 0
-        session["budget_share"] = self._accounting.budget.share_spent()
+        session["budget_share"] = budget.share_spent()
         session["budget_day"] = local_day(time.time())
-        if not request.agent:
+        if not request.agent and not job.purpose:
             answer: sessions.Answer = {
                 "model": self._deployments.model_of(target) or target.deployment,
                 "place": job.outcome.region or _place_of(target),

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from afclaude_translation.apis import APIS
 from afclaude_translation.error_parsing import parse_error_response
 from afclaude_translation.errors import GatewayError
+from afclaude_translation.model import DIALECTS
 from afclaude_translation.pipeline import ResponsePipeline
 from afclaude_translation.planner import Plan
+from afclaude_translation.usage import BYTES_PER_TOKEN, Report, Usage, billed, estimate_prompt
 
 from ..config.settings import Target
-from ..net.client import Client, Response
+from ..net.client import NO_RESPONSE, Client, Response
 from ..scheduling.outcome import Outcome
 from ..storage.trace import Trace
 from ..system import secrets
@@ -49,6 +52,9 @@ class Channel:
         self._on_headers = on_headers
         self._pipeline = ResponsePipeline()
         self._headers: Mapping[str, str] | None = None
+        self._bill = Report()  # of all the attempts
+        self._is_sent = False
+        self._whole_bytes = 0  # of a response that was not streamed
 
     async def send(self, client: Client, attempt: Sending) -> bytes:
         """Sends an attempt, writes its response to the sink, and returns its last bytes."""
@@ -61,21 +67,53 @@ class Channel:
         headers["content-type"] = "application/json"
         self._pipeline = plan.reply
         self._headers = None
+        self._is_sent = False
         label = f"{attempt.number:02}-{plan.draft.route}"
         self._trace.add(f"2-up-{label}.json", plan.data)
+        self._trace.tokens.add(attempt.token)
         sending = client.send(
-            origin, "POST", path, headers, plan.data, head_seconds=self._head_seconds
+            origin,
+            "POST",
+            path,
+            headers,
+            plan.data,
+            head_seconds=self._head_seconds,
+            on_sent=self._note_sent,
         )
-        with await sending as response:
-            self._headers = response.headers
-            self._on_headers(response.headers)
-            return await self._read(response, attempt, f"3-back-{label}-{response.status}.txt")
+        was_left = False
+        try:
+            with await sending as response:
+                self._headers = response.headers
+                self._on_headers(response.headers)
+                return await self._read(response, attempt, f"3-back-{label}-{response.status}.txt")
+        except (asyncio.CancelledError, GatewayError) as ending:
+            was_left = not isinstance(ending, GatewayError) or ending.code == NO_RESPONSE
+            raise
+        finally:
+            self._add_to_bill(plan, was_left)
+
+    def _note_sent(self) -> None:
+        self._is_sent = True
+
+    def _add_to_bill(self, plan: Plan, was_left: bool) -> None:
+        def estimate() -> Usage:
+            output = max(pipeline.usage.output, pipeline.frames)  # a delta is about one token
+            if plan.draft.route in DIALECTS:
+                output = output or self._whole_bytes // BYTES_PER_TOKEN
+            return Usage(input=estimate_prompt(plan.data, plan.draft.body), output=output)
+
+        pipeline = plan.reply
+        # An answer that is not streamed shows nothing until it is whole.
+        is_awaited = self._is_sent and was_left and not plan.draft.body.get("stream")
+        self._bill = billed(pipeline.report, pipeline.has_begun or is_awaited, estimate).plus(
+            self._bill
+        )
 
     def complete(self, ending: Outcome, seconds: float) -> Outcome:
         """Adds what was seen on the way to a status and an error."""
         return ending._replace(
-            usage=self._pipeline.usage,
-            written_for_an_hour=self._pipeline.written_for_an_hour,
+            bill=self._bill,
+            model=self._pipeline.model,
             seconds=seconds,
             has_headers=self._headers is not None,
             has_output=self.sink.has_output,
@@ -89,6 +127,7 @@ class Channel:
             if response.status != 200:
                 data = _mask((await response.read()).decode("latin-1"), attempt).encode("latin-1")
                 self._trace.add(trace_name, data)
+                self._pipeline.read_refusal(data)
                 raise parse_error_response(response.status, data)
             if "event-stream" in response.headers.get("content-type", ""):
                 self.sink.begin_attempt(forwarded)
@@ -96,6 +135,7 @@ class Channel:
             data = await response.read()
             self._trace.add(trace_name, data)
             self.sink.begin_attempt(forwarded)
+            self._whole_bytes = len(data)
             return self._pipeline.whole(data)
         except GatewayError as error:
             masked = _mask(error.message, attempt)  # an error inside a stream was not masked above
@@ -135,7 +175,7 @@ def _credential_headers(attempt: Sending, vendor: str) -> dict[str, str]:
 
 def _mask(text: str, attempt: Sending) -> str:
     """A gateway in between may quote the request's headers in its error."""
-    return secrets.mask(text, attempt.token, *attempt.target.headers.values())
+    return secrets.mask(text, attempt.token, *attempt.target.secrets)
 
 
 def _headers_for_client(headers: Mapping[str, str]) -> dict[str, str]:

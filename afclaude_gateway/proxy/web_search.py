@@ -6,12 +6,12 @@ can answer it.
 
 from __future__ import annotations
 
+from afclaude_translation.adjustments import paths
 from afclaude_translation.errors import GatewayError
-from afclaude_translation.model import ClientRequest
+from afclaude_translation.model import ClientRequest, UpstreamRequest
 
-from ..azure.boundaries import ANYWHERE
-from ..config.settings import Target
-from . import retry_policy
+from ..config.settings import Settings, Target
+from . import place_check, retry_policy
 from .deployments import Deployments
 
 _MAX_SUBSTITUTES = 3
@@ -26,21 +26,29 @@ def is_refused_search(request: ClientRequest, error: GatewayError) -> bool:
     return is_search and retry_policy.is_unexplained(error)
 
 
-def substitutes_for(own: list[Target], deployments: Deployments) -> list[Target]:
-    """Returns the targets that may have a search and keep the data within a model's boundary."""
+def substitutes_for(
+    own: list[Target], settings: Settings, deployments: Deployments
+) -> list[Target]:
+    """Returns the targets that may have a search, and to which a model's query may go."""
     own_keys = {target.key for target in own}
     found = []
-    for target in deployments.settings.targets:
+    for target in settings.targets:
         may_search = deployments.route_of(target) in ("responses", "messages", None)
-        if may_search and target.key not in own_keys and _stays_within(own[0], target):
+        may_go = place_check.obstacle_for(own[0], target, "search") is None
+        if may_search and may_go and target.key not in own_keys:
             found.append(target)
     found.sort(key=lambda target: not deployments.model_of(target).startswith(("gpt", "claude")))
     return found[:_MAX_SUBSTITUTES]
 
 
-def _stays_within(first: Target, other: Target) -> bool:
-    """One resource can hold deployments with different boundaries, so the SKU must be known."""
-    if first.boundary and first.boundary.contains(other.boundary or ANYWHERE):
-        return True
-    is_same_resource = first.endpoint.identity == other.endpoint.identity
-    return is_same_resource and bool(first.sku) and first.sku.lower() == other.sku.lower()
+def leaves_boundary(target: Target, sent: UpstreamRequest) -> bool:
+    """Returns whether a request lets a model with a narrow boundary send queries to Bing."""
+    if sent.route == "messages" or not target.place.is_narrow:
+        return False
+    kinds = map(str, paths.values_at(sent.body, "tools.*.type"))
+    return "web_search_options" in sent.body or any(kind.startswith("web_search") for kind in kinds)
+
+
+def bing_warning(name: object) -> str:
+    """Returns what the user is told about that."""
+    return f"A web search on {name} sends its query to Bing, outside the data boundary."

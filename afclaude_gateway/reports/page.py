@@ -64,11 +64,11 @@ def _notes(rows: list[PricedRow]) -> list[str]:
         return []
     notes = [
         f"Costs are estimates in US dollars, at the list prices of {markup.long_date(prices.DATE)}."
-        " Your agreement, a data zone or provisioned capacity can make the bill differ."
+        " Your agreement or provisioned capacity can make the bill differ."
     ]
-    if unpriced := summaries.unpriced_note(rows):
-        notes.append(unpriced)
-    return notes
+    notes.append(summaries.unpriced_note(rows))
+    notes.append(summaries.estimated_note(summaries.summarize("", rows)))
+    return list(filter(None, notes))
 
 
 def _headline_figures(rows: list[PricedRow], total: Summary, pricing: Pricing) -> str:

@@ -10,6 +10,7 @@ from afclaude_translation.usage import Usage
 from ..proxy.pricing import Pricing
 from ..storage import usage_rows
 from ..storage.usage_rows import Row
+from ..system.terminal import pluralize
 
 UNKNOWN = "(unknown)"
 SESSION_ID_LENGTH = 13  # for a person. Codex's ids start with the time, so fewer would collide
@@ -32,6 +33,7 @@ class Summary(NamedTuple):
     estimate: float | None  # at list prices, of the tokens that have one
     unpriced_tokens: int
     typed_cost: float | None
+    untyped_tokens: int  # those that `typed_cost` leaves out
     project: str  # the first that a row names
 
 
@@ -78,8 +80,9 @@ def summarize(name: str, rows: Sequence[PricedRow]) -> Summary:
         estimate = None
     totals = usage_rows.add_up([each.row for each in rows])
     typed_cost = _sum_of_known([each.typed_cost for each in rows])
+    untyped = sum(each.row.input + each.row.output for each in rows if each.typed_cost is None)
     project = next((each.row.project for each in rows if each.row.project), "")
-    return Summary(name, totals, estimate, unpriced, typed_cost, project)
+    return Summary(name, totals, estimate, unpriced, typed_cost, untyped, project)
 
 
 def cache_savings(rows: Iterable[PricedRow], pricing: Pricing) -> float:
@@ -116,6 +119,13 @@ def unpriced_note(rows: Iterable[PricedRow]) -> str:
         return ""
     names = ", ".join(sorted(models))
     return f"No list price is known for {names}. A + marks a cost that leaves out such a model."
+
+
+def estimated_note(total: Summary) -> str:
+    """Returns a sentence about the requests whose usage was not reported, or "" if none."""
+    if not total.totals.estimated:
+        return ""
+    return f"The tokens of {pluralize(total.totals.estimated, 'request')} are afclaude's estimate."
 
 
 def full_name_of(deployment: Summary) -> str:

@@ -20,7 +20,7 @@ _DAYS_SHOWN = 30
 _BAR_WIDTH = 46
 _COLUMNS = """
     requests failures input_tokens cached_tokens output_tokens median_ms cost estimated_usd
-    unpriced_tokens throttled waited_seconds
+    unpriced_tokens throttled waited_seconds estimated_requests
 """.split()
 
 
@@ -42,6 +42,7 @@ def to_json(summary: Summary, key: str) -> Output:
         summary.unpriced_tokens,
         totals.throttled,
         round(totals.waited_ms / 1000),
+        totals.estimated,
     ]
     return {**names, **dict(zip(_COLUMNS, values))}
 
@@ -92,8 +93,10 @@ def to_text(rows: list[PricedRow], key: str) -> str:
     note = f"Estimates are in US dollars, at the list prices of {prices.DATE}."
     if unpriced := summaries.unpriced_note(rows):
         note += f" {unpriced}"
+    if estimated := summaries.estimated_note(total):
+        note += f" {estimated}"
     if has_typed:
-        note += " Cost is by the Price in your settings."
+        note += " Cost is by the Price in your settings, and has a + where a target has none."
     elif unpriced:
         note += " Foundry__Price gives a deployment a price of your own."
     return "\n\n".join([*parts, terminal.wrap(note)])
@@ -117,7 +120,8 @@ def _table_row(name: str, summary: Summary, has_typed: bool) -> list[str]:
         summaries.format_estimate(summary),
     ]
     if has_typed:
-        row.append("-" if summary.typed_cost is None else f"{summary.typed_cost:.2f}")
+        mark = "+" if summary.untyped_tokens else ""
+        row.append("-" if summary.typed_cost is None else f"{summary.typed_cost:.2f}{mark}")
     return row
 
 

@@ -8,9 +8,8 @@ from typing import NamedTuple
 from afclaude_translation.adjustments.fields import OUTPUT_LIMITS
 from afclaude_translation.apis import APIS
 from afclaude_translation.model import ClientRequest
-from afclaude_translation.usage import estimate_tokens
+from afclaude_translation.usage import estimate_prompt
 
-_BYTES_PER_TOKEN = 4
 _INSTRUCTION_ROLES = ("system", "developer")
 
 
@@ -43,7 +42,7 @@ def measure(request: ClientRequest, model: str) -> Demand:
         opening=opening,
         is_first_turn=not previous_id and all(map(_is_from_client, items)),
         is_named=bool(request.conversation),
-        prompt_tokens=_prompt_tokens(request) if uses_quota else 0,
+        prompt_tokens=estimate_prompt(request.raw, request.body) if uses_quota else 0,
         output_limit=_output_limit(request),
         uses_quota=uses_quota,
         stored_response=previous_id,
@@ -66,14 +65,6 @@ def _opening_texts(items: list[dict[str, object]]) -> list[str]:
 
 def _is_from_client(item: dict[str, object]) -> bool:
     return item.get("role") in ("user", *_INSTRUCTION_ROLES)
-
-
-def _prompt_tokens(request: ClientRequest) -> int:
-    """Azure too goes by the length. The slower estimate leaves out an attachment's bytes."""
-    by_length = len(request.raw) // _BYTES_PER_TOKEN
-    if b"base64" in request.raw:
-        return min(by_length, estimate_tokens(request.body))
-    return by_length
 
 
 def _output_limit(request: ClientRequest) -> int:

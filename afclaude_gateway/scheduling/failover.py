@@ -11,6 +11,8 @@ from ..net.failures import UNREACHABLE
 from ..system.resources import OUT_OF_RESOURCES
 from .choice import LONGEST_CLIENT_WAIT_SECONDS
 
+WRONG_PLACE = "wrong_place"  # the code of a request that may not go to a target
+
 
 def should_fail_over(error: GatewayError) -> bool:
     """Returns whether an error is the target's own, so that another target may do better."""
@@ -19,9 +21,15 @@ def should_fail_over(error: GatewayError) -> bool:
     return error.transient or error.blocks_target
 
 
+def needs_another_target(error: GatewayError) -> bool:
+    """Returns whether a target is healthy, but is not the one for this request."""
+    return error.code == WRONG_PLACE or error.lacks_stored_item
+
+
 def error_to_report(errors: Sequence[GatewayError]) -> GatewayError:
     """Returns the most useful error when no target is left."""
-    transient = [error for error in errors if error.transient] or list(errors)
+    errors = [error for error in errors if not needs_another_target(error)] or errors
+    transient = [error for error in errors if error.transient] or errors
     answered = [error for error in transient if error.code != UNREACHABLE]
     return (answered or transient)[0]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from afclaude_translation.errors import GatewayError
-from afclaude_translation.usage import Usage
+from afclaude_translation.usage import Report
 
 
 class Outcome(NamedTuple):
@@ -13,8 +13,8 @@ class Outcome(NamedTuple):
 
     status: int
     error: GatewayError | None = None
-    usage: Usage = Usage()
-    written_for_an_hour: int = 0
+    bill: Report = Report()  # an estimate, unless it is complete
+    model: str = ""  # as the response named it
     seconds: float = 0
     has_headers: bool = False  # the last attempt got the head of a response
     has_output: bool = False  # the client has seen some, so nothing can be tried again

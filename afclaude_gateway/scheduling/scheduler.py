@@ -21,6 +21,7 @@ The rules:
   alone, the first in the queue is sent all the same, as a *trial*.
 - A target that fails or denies access is not tried again for that request, and is skipped by other
   requests for a while. An error that is the request's own, or any after output, ends the request.
+  A target that is wrong for this one request is left without being blamed.
 """
 
 from __future__ import annotations
@@ -169,6 +170,10 @@ class Scheduler:
             elif not outcome.has_headers and outcome.seconds > limits.FAILOVER_SECONDS:
                 self._note_failure(ticket, None, now)  # the client's retry should go elsewhere
             return
+        if failover.needs_another_target(error) and not outcome.has_output:
+            ticket.failures[ticket.candidate.key] = error
+            self._leave_target(ticket, now)
+            return
         is_targets_fault = failover.should_fail_over(error)
         if outcome.has_output or not is_targets_fault:
             ticket.final_error = error
@@ -195,8 +200,9 @@ class Scheduler:
             return
         key = ticket.candidate.key
         state = self._targets[key]
-        if ticket.candidate.is_claude and outcome.usage.input:
-            state.quota.settle(ticket.receipt, outcome.usage.input - outcome.usage.cached, now)
+        usage = outcome.bill.usage
+        if ticket.candidate.is_claude and usage.input:
+            state.quota.settle(ticket.receipt, usage.input - usage.cached, now)
         if ticket.is_trial:
             state.quota.note_passed_trial(ticket.receipt, now)
         state.note_success(ticket.demand, now)
@@ -206,9 +212,11 @@ class Scheduler:
         self._oversized_at.pop((key, ticket.demand.conversation), None)
 
     def _note_failure(self, ticket: Ticket, wait: int | None, now: float) -> None:
-        state = self._targets[ticket.candidate.key]
-        state.quota.settle(ticket.receipt, 0, now)
-        state.note_failed(wait, now - ticket.receipt.charged_at, now)
+        self._targets[ticket.candidate.key].note_failed(wait, now - ticket.receipt.charged_at, now)
+        self._leave_target(ticket, now)
+
+    def _leave_target(self, ticket: Ticket, now: float) -> None:
+        self._targets[ticket.candidate.key].quota.settle(ticket.receipt, 0, now)
         ticket.candidates.remove(ticket.candidate)
 
     def _note_throttled(self, ticket: Ticket, error: GatewayError, now: float) -> None:
@@ -223,8 +231,7 @@ class Scheduler:
             # the quota is full again, and a refusal then settles that.
             may_be_cached = candidate.is_claude and not ticket.demand.is_first_turn
             if not may_be_cached or now - self._oversized_at[name] >= MINUTE:
-                state.quota.settle(ticket.receipt, 0, now)
-                ticket.candidates.remove(candidate)
+                self._leave_target(ticket, now)
                 tokens = ticket.demand.prompt_tokens
                 too_large = failover.oversized_error(candidate.name, tokens, limit)
                 ticket.failures[candidate.key] = too_large

@@ -12,7 +12,7 @@ from afclaude_translation.jsonutil import Output
 
 from ..config.settings import Settings, Target
 from ..net.server import Exchange, Server
-from ..proxy.dispatcher import Dispatcher
+from ..proxy.dispatcher import Dispatcher, SettingsChooser
 from ..proxy.projects import ProjectFinder
 from ..storage.registry import Registration
 from ..system import files
@@ -35,10 +35,13 @@ class Gateway:
         project: str = "",
         more_endpoints: Sequence[HttpEndpoint] = (),
         changed_settings: Callable[[Settings], Settings | None] = lambda current: None,
+        settings_for: SettingsChooser | None = None,
     ) -> None:
         """`command` says how it was started, such as "launch", and `project` where."""
         projects = ProjectFinder(project, may_look_at_folders=access.is_loopback_only)
-        self.dispatcher = Dispatcher(settings, projects=projects, on_change=self._publish_soon)
+        self.dispatcher = Dispatcher(
+            settings, projects=projects, on_change=self._publish_soon, settings_for=settings_for
+        )
         self.router = Router(self.dispatcher, access, more_endpoints)
         self.url = url
         self.token = access.token
@@ -90,6 +93,7 @@ class Gateway:
                 "command": self._command,
                 "time": time.time(),
                 "targets": targets,
+                "warnings": self.dispatcher.notices.warnings,
             }
         )
 

@@ -11,9 +11,10 @@ from typing import NamedTuple
 from afclaude_translation import catalog
 from afclaude_translation.jsonutil import JSON
 
-from ..azure.boundaries import ANYWHERE
+from ..azure import places
+from ..azure.places import Obstacle, Place
 from .offers import Offer
-from .section import Section, boundary_of_target, key_of, resource_of
+from .section import Section, key_of, place_of, resource_of
 
 
 class Search(NamedTuple):
@@ -23,6 +24,12 @@ class Search(NamedTuple):
     offers: list[Offer]
     chosen: list[Offer]
     may_cross_boundaries: bool
+    today: str = ""  # as YYYY-MM-DD
+
+    def allows(self, source: Place, destination: Place) -> bool:
+        """Returns whether `setup` may lead work from one place to another. Tenants stay apart."""
+        obstacle = places.obstacle(source, destination)
+        return obstacle is None or (self.may_cross_boundaries and obstacle is not Obstacle.TENANT)
 
 
 def default_choice(section: Section, offers: list[Offer]) -> list[Offer]:
@@ -39,15 +46,15 @@ def update(section: Section, search: Search) -> list[str]:
     closed_chains = [name for name, targets in section.models.items() if _is_closed(targets)]
     changes = _remove_targets(section, search)
     changes += _refresh_facts(section, offers)
-    if not search.may_cross_boundaries:
-        changes += _keep_closed(section, closed_chains)
+    changes += _keep_closed(section, closed_chains, search)
     old_models = set(section.models)
     changes += _add_targets(section, search, offers)
     changes += _update_roles(section, search, offers, old_models)
     for key in list(section.discovered):
         if key.partition(" ")[0] in search.resources and key not in offers:
             del section.discovered[key]
-    section.discovered |= {key: offer.facts() for key, offer in offers.items()}
+    for key, offer in offers.items():
+        section.discovered[key] = offer.facts() | {"Tenant": offer.place.tenant}
     return changes
 
 
@@ -64,14 +71,62 @@ def add_typed(section: Section, target: JSON) -> list[str]:
     return [f"Make {_describe(target)} the default, as the model {name}."]
 
 
-def crossing_chains(section: Section) -> list[str]:
-    """Returns the models that are known to fail over beyond their first target's boundary."""
-    names = []
-    for name, targets in section.models.items():
-        first, *others = map(boundary_of_target, targets)
-        if first and any(other and not first.contains(other) for other in others):
-            names.append(name)
-    return names
+def crossings(section: Section) -> list[str]:
+    """Returns a sentence for each chain and role that is known to lead work to another place."""
+    sentences = []
+    for name, (first, *others) in section.models.items():
+        for target in others:
+            if obstacle := _known_obstacle(first, target):
+                sentences.append(
+                    f"{name} can fail over to {_describe(target)}, which {obstacle.value}."
+                )
+    for role, name in _roles_in_other_tenants(section).items():
+        sentences.append(
+            f"The role {role} is with {name}, which is in another tenant than Default."
+        )
+    return sentences
+
+
+def split_tenants(section: Section) -> list[str]:
+    """Undoes what version 0.1 of `setup` put together across tenants, and returns the changes."""
+
+    def is_from_old_setup(target: JSON) -> bool:
+        seen = section.discovered.get(key_of(target))
+        return "Tenant" not in seen if seen is not None else not section.discovered
+
+    changes = []
+    for name, targets in list(section.models.items()):
+        first, *others = targets
+        apart = [each for each in others if _known_obstacle(first, each) is Obstacle.TENANT]
+        apart = [each for each in apart if is_from_old_setup(each) and "Version" in section.others]
+        for tenant in dict.fromkeys(target["Tenant"] for target in apart):
+            moved = [target for target in apart if target["Tenant"] == tenant]
+            targets[:] = [target for target in targets if target not in moved]
+            new_name = _unused_name(section, moved[0])
+            section.models[new_name] = moved
+            described = ", ".join(map(_describe, moved))
+            changes.append(f"Move {described}, in another tenant, from {name} to {new_name}.")
+    for role, name in _roles_in_other_tenants(section).items():
+        if is_from_old_setup(section.models[name][0]) and "Version" in section.others:
+            del section.roles[role]
+            changes.append(f"Take the role {role} from {name}, which is in another tenant.")
+    return changes
+
+
+def _known_obstacle(first: JSON, other: JSON) -> Obstacle | None:
+    return places.obstacle(place_of(first), place_of(other), must_be_sure=False)
+
+
+def _roles_in_other_tenants(section: Section) -> dict[str, str]:
+    names = {role: section.model_named(name) for role, name in section.roles.items()}
+    default = names.get("Default")
+    apart = {}
+    for role, name in names.items():
+        if default and name:
+            first_targets = section.models[default][0], section.models[name][0]
+            if _known_obstacle(*first_targets) is Obstacle.TENANT:
+                apart[role] = name
+    return apart
 
 
 def _remove_targets(section: Section, search: Search) -> list[str]:
@@ -107,22 +162,23 @@ def _refresh_facts(section: Section, offers: dict[str, Offer]) -> list[str]:
     return list(dict.fromkeys(changes))
 
 
-def _keep_closed(section: Section, names: list[str]) -> list[str]:
-    """A chain can come to cross a boundary when its first target goes, or a SKU changes."""
+def _keep_closed(section: Section, names: list[str], search: Search) -> list[str]:
+    """A chain can leave its place when its first target goes, or a SKU or version changes."""
     changes = []
     for name in names:
         targets = section.models.get(name, [])
         for target in targets[1:]:
-            if not _is_closed([targets[0], target]):
+            obstacle = places.obstacle(place_of(targets[0]), place_of(target))
+            if obstacle and not search.allows(place_of(targets[0]), place_of(target)):
                 targets.remove(target)
-                changes.append(f"Remove {_describe(target)} from {name}: its boundary differs.")
+                changes.append(f"Remove {_describe(target)} from {name}: it {obstacle.value}.")
     return changes
 
 
 def _is_closed(targets: list[JSON]) -> bool:
-    """Returns whether a chain is known to keep data within its first target's boundary."""
-    first, *others = map(boundary_of_target, targets)
-    return first is not None and all(first.contains(other or ANYWHERE) for other in others)
+    """Returns whether a chain is known to keep data within its first target's place."""
+    first, *others = map(place_of, targets)
+    return first.boundary is not None and not any(places.obstacle(first, each) for each in others)
 
 
 def _add_targets(section: Section, search: Search, offers: dict[str, Offer]) -> list[str]:
@@ -137,7 +193,7 @@ def _add_targets(section: Section, search: Search, offers: dict[str, Offer]) -> 
         in_chain = {key_of(target) for target in targets}
         additions = []
         for offer in _fallbacks_for(first, by_merit, search):
-            is_asked_for = not first.boundary.contains(offer.boundary)  # by --cross-boundaries
+            is_asked_for = places.obstacle(first.place, offer.place)  # by --cross-boundaries
             if offer.key not in in_chain and (offer in new or is_asked_for):
                 additions.append(offer)
         changes += _extend_chain(section, name, first, additions)
@@ -160,7 +216,7 @@ def _extend_chain(section: Section, name: str, first: Offer, additions: list[Off
     targets = section.models[name]
     changes = []
     for offer in additions:
-        if offer.is_provisioned and not first.is_provisioned and offer.boundary == first.boundary:
+        if offer.is_provisioned and not first.is_provisioned and _is_same_place(offer, first):
             targets.insert(0, offer.target())
             first = offer
             changes.append(f"Put the provisioned {_describe(targets[0])} first in {name}.")
@@ -171,24 +227,29 @@ def _extend_chain(section: Section, name: str, first: Offer, additions: list[Off
 
 
 def _belongs_with(head: Offer, offer: Offer, search: Search) -> bool:
-    """A deployment with a narrower boundary needs a model of its own too, which keeps to that."""
+    """A deployment in another tenant or a narrower place needs a model of its own."""
     is_same_model = head.deployment.model.lower() == offer.deployment.model.lower()
-    return is_same_model and (search.may_cross_boundaries or head.boundary == offer.boundary)
+    both_ways = search.allows(head.place, offer.place) and search.allows(offer.place, head.place)
+    return is_same_model and both_ways
+
+
+def _is_same_place(one: Offer, other: Offer) -> bool:
+    return not (places.obstacle(one.place, other.place) or places.obstacle(other.place, one.place))
 
 
 def _fallbacks_for(first: Offer, offers: list[Offer], search: Search) -> list[Offer]:
     fallbacks = []
     for offer in offers:
         is_same_model = offer.deployment.model.lower() == first.deployment.model.lower()
-        is_allowed = search.may_cross_boundaries or first.boundary.contains(offer.boundary)
+        is_allowed = search.allows(first.place, offer.place)
         if offer.key != first.key and is_same_model and is_allowed:
             fallbacks.append(offer)
-    return sorted(fallbacks, key=lambda offer: offer.boundary != first.boundary)
+    return sorted(fallbacks, key=lambda offer: not _is_same_place(offer, first))
 
 
 def _append(section: Section, targets: list[JSON], first: Offer, offer: Offer) -> None:
     """A later target inherits the first one's routing, so only an exception is written on it."""
-    can_share = offer.can_share_load_with(first) and offer.boundary == first.boundary
+    can_share = offer.can_share_load_with(first) and _is_same_place(offer, first)
     if can_share and len(targets) == 1 and "Routing" not in section.others:
         targets[0].setdefault("Routing", "balanced")
     target = offer.target()
@@ -222,13 +283,18 @@ def _propose_roles(section: Section, search: Search, offers: dict[str, Offer]) -
             heads[name] = offer
     names = sorted(heads, key=lambda name: heads[name].merit, reverse=True)
     suitable = [name for name in names if not heads[name].is_tiny] or names
-    proposed = catalog.propose_roles({name: heads[name].deployment.model for name in suitable})
-    default = heads.get(section.roles.get("Default") or proposed.get("Default", ""))
-    if default is None or search.may_cross_boundaries:
+    current = [name for name in suitable if not heads[name].is_retired(search.today)] or suitable
+    proposed = catalog.propose_roles({name: heads[name].deployment.model for name in current})
+    default = section.model_named(section.roles.get("Default") or proposed.get("Default", ""))
+    if default is None:
         return proposed
     # Claude Code sends parts of one conversation to the other roles.
-    within = [name for name in suitable if default.boundary.contains(heads[name].boundary)]
-    return catalog.propose_roles({name: heads[name].deployment.model for name in within})
+    place = heads[default].place if default in heads else place_of(section.models[default][0])
+    if default not in heads and not place.tenant:
+        return {}
+    within = [name for name in suitable if search.allows(place, heads[name].place)]
+    roles = catalog.propose_roles({name: heads[name].deployment.model for name in within})
+    return roles | {"Default": default}
 
 
 def _unused_name(section: Section, target: JSON) -> str:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from afclaude_translation import catalog
 from afclaude_translation.jsonutil import JSON, drop_none
 
-from ..azure import boundaries
+from ..azure import boundaries, places
 from ..azure.boundaries import Boundary
 from ..azure.discovery import Deployment, Resource
+from ..azure.places import Place
 
 # One request of a coding agent is about this large, so a smaller quota is for tests.
 _MIN_USEFUL_QUOTA = 30_000
@@ -39,6 +40,15 @@ class Offer(NamedTuple):
         return boundaries.boundary_of(sku, region) or Boundary(f"unknown ({sku or '?'}, {region})")
 
     @property
+    def place(self) -> Place:
+        """Its tenant, its data boundary and its hosting."""
+        deployment, resource = self.deployment, self.resource
+        is_on_azure = places.hosting_of(deployment.model, deployment.version)
+        tenant = resource.subscription.tenant
+        sku = deployment.sku or "?"
+        return Place(resource.endpoint.identity, tenant, sku, resource.location, is_on_azure)
+
+    @property
     def retires(self) -> str:
         """The date on which the model is retired, or "" if none is known."""
         return catalog.limits_of(self.deployment.model).retires
@@ -58,10 +68,17 @@ class Offer(NamedTuple):
         """Whether its quota is too small for daily work."""
         return 0 < self.deployment.tokens_per_minute < _MIN_USEFUL_QUOTA
 
+    def is_retired(self, today: str) -> bool:
+        """Returns whether the model's last day has come, which is given as YYYY-MM-DD."""
+        return bool(self.retires) and self.retires <= today
+
     def facts(self) -> JSON:
         """Returns the settings that describe it, which a later search brings up to date."""
+        is_claude = catalog.is_claude(self.deployment.model)  # whose version says where it runs
+        version = self.deployment.version if is_claude else ""
         facts = {
             "Model": self.deployment.model or None,
+            "ModelVersion": version or None,
             "Sku": self.deployment.sku or None,
             "Region": self.resource.location or None,
             "TokensPerMinute": self.deployment.tokens_per_minute or None,

@@ -7,12 +7,19 @@ import contextlib
 from afclaude_translation import catalog
 from afclaude_translation.jsonutil import JSON
 
-from ..azure import endpoint
-from ..azure.boundaries import Boundary, boundary_of
+from ..azure import endpoint, places
+from ..azure.places import Place
 from ..config import keys, tree
 
 _NAMES = {name.lower(): name for name in (*keys.FOUNDRY, *catalog.ROLES)}
-_ABOUT_ANY_HOST = ("Tenant", "Subscription", "CliTimeoutSeconds", "Routing", "TokenCommand")
+_ABOUT_ANY_HOST = (
+    "Tenant",
+    "Subscription",
+    "CliTimeoutSeconds",
+    "Routing",
+    "TokenCommand",
+    "KeepCache",
+)
 
 
 class Section:
@@ -94,9 +101,12 @@ def key_of(target: JSON) -> str:
     return f"{resource_of(target)} {target['Deployment']}"
 
 
-def boundary_of_target(target: JSON) -> Boundary | None:
-    """Returns the same as `Target.boundary`."""
-    return boundary_of(str(target.get("Sku", "")), str(target.get("Region", "")))
+def place_of(target: JSON) -> Place:
+    """Returns the same as `Target.place`, from what is written on the target itself."""
+    tenant, sku, region, model, version = (
+        str(target.get(name, "")) for name in ("Tenant", "Sku", "Region", "Model", "ModelVersion")
+    )
+    return Place(resource_of(target), tenant, sku, region, places.hosting_of(model, version))
 
 
 def _by_name(entries: tree.Tree) -> JSON:

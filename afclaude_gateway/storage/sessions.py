@@ -33,6 +33,11 @@ if TYPE_CHECKING:
         v: int
         usd: float
         unpriced_requests: int
+        is_guess: bool  # some of the cost is at the price of another model
+        escapes_budget: bool  # there is a budget, and it could not count some requests
+        problem: str  # what stops every request, and the command that fixes it
+        warning: str
+        warning_until: float
         input: int
         cached: int
         waiting_until: float
@@ -65,6 +70,11 @@ def read(home: Path, session_id: str) -> Session:
         "v": _VERSION,
         "usd": 0.0,
         "unpriced_requests": 0,
+        "is_guess": False,
+        "escapes_budget": False,
+        "problem": "",
+        "warning": "",
+        "warning_until": 0.0,
         "input": 0,
         "cached": 0,
         "waiting_until": 0.0,

@@ -26,6 +26,7 @@ class Trace:
         self._folder = folder
         self._parts: dict[str, list[bytes]] = {}
         self._prefix = ""
+        self.tokens: set[str] = set()  # to mask, besides the secrets of the settings
         if self.is_on:
             started = time.strftime("%Y%m%d-%H%M%S")
             self._prefix = f"{started}-{os.getpid()}-{next(_serial_numbers):05}"
@@ -41,7 +42,8 @@ class Trace:
             return
         try:
             for name, pieces in self._parts.items():
-                masked = secrets.mask(redact(b"".join(pieces).decode("latin-1"))).encode("latin-1")
+                text = redact(b"".join(pieces).decode("latin-1"))
+                masked = secrets.mask(text, *self.tokens).encode("latin-1")
                 files.replace(self._folder / f"{self._prefix}-{name}", masked)
         except OSError as error:
             message = "Cannot write a trace to %s: %s. Check AFClaude__TraceDir."

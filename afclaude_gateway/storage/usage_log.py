@@ -25,7 +25,7 @@ from ..system import files, locks, terminal
 from . import usage_rows
 from .usage_rows import Record, Row, local_day
 
-_TOTALS_VERSION = 1
+_TOTALS_VERSION = 2  # version 1 has fewer columns
 _DAY_SECONDS = 86400
 _DAY_LENGTH = len("2026-01-01")
 _READ_LOCK_SECONDS = 60
@@ -53,25 +53,42 @@ class UsageLog:
         self._folder = home / "usage"
         self._own_suffix = f"-{time.time_ns()}-{os.getpid()}.jsonl"
         self._has_warned = False
-        self._followed_day = ""
+        self._held: list[Record] = []
         self._read_sizes: dict[str, int] = {}
 
     def add(self, record: Record) -> None:
         """Appends a record to this process's file."""
-        path = self._folder / (local_day(record.time) + self._own_suffix)
+        self.hold(record)
+        self.flush()
+
+    def hold(self, record: Record) -> None:
+        """Keeps a record for the next `flush`."""
+        self._held.append(record)
+
+    def flush(self) -> None:
+        """Appends the records that were held."""
         try:
-            files.append(path, usage_rows.encode_line(record))
+            while self._held:
+                record = self._held.pop(0)
+                path = self._folder / (local_day(record.time) + self._own_suffix)
+                files.append(path, usage_rows.encode_line(record))
         except OSError as error:
             if not self._has_warned:
                 self._has_warned = True
                 message = "Usage is not being recorded in %s: %s. Check AFClaude__Home."
                 logging.warning(message, self._folder, error.strerror)
 
+    def read_again(self, day: str) -> list[Row]:
+        """Returns a day's totals and this process's records, and starts `read_others` afresh."""
+        self.flush()
+        self._read_sizes = {}
+        own = self._folder / (day + self._own_suffix)
+        with contextlib.suppress(OSError, GatewayError):  # there are totals if a clock was ahead
+            return self._read_day(day, [own] if own.exists() else []).rows
+        return []
+
     def read_others(self, day: str) -> Iterator[Row]:
         """Yields what other processes have recorded on a day since the last call."""
-        if day != self._followed_day:
-            self._followed_day = day
-            self._read_sizes = {}
         try:
             names = os.listdir(self._folder)  # a request waits for this, and pathlib is slower
         except OSError:
@@ -205,8 +222,8 @@ class UsageLog:
             return _Totals([], [], 0)
         with contextlib.suppress(ValueError, TypeError, LookupError, ArithmeticError):
             stored = json.loads(path.read_bytes())
-            if stored["v"] == _TOTALS_VERSION:
-                rows = [usage_rows.checked(Row._make(row)) for row in stored["rows"]]
+            if stored["v"] in (1, _TOTALS_VERSION):
+                rows = usage_rows.rows_in(stored["rows"], stored["columns"])
                 sources = [str(name) for name in stored["sources"]]
                 return _Totals(sources, rows, int(stored.get("unreadable_lines", 0)))
         raise GatewayError(f"usage/{path.name} is damaged, or from a newer afclaude.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import functools
 import json
+import operator
 import re
 import time
 from collections.abc import Iterable, Sequence
@@ -36,6 +37,14 @@ class Record(NamedTuple):
     waited_ms: int = 0  # for quota: in the gateway, or as the client was told to
     written_for_an_hour: int = 0
     typed_cost: float = 0
+    estimated: bool = False  # the deployment did not report all of the usage
+    tier: str = ""
+    zone: str = ""
+    is_routed: bool = False
+    searches: int = 0
+    purpose: str = ""  # of one of the gateway's own requests, such as "refresh"
+    expired: int = 0  # tokens that were written again, since a pause had outlasted the cache
+    kept: int = 0  # tokens that were read from a cache which only refreshes had kept
 
 
 class Row(NamedTuple):
@@ -47,6 +56,10 @@ class Row(NamedTuple):
     model: str
     project: str
     session: str
+    purpose: str
+    tier: str
+    zone: str
+    is_routed: bool
     prompt_class: int
     requests: int
     successes: int
@@ -58,6 +71,10 @@ class Row(NamedTuple):
     written: int
     written_for_an_hour: int
     output: int
+    estimated: int  # requests
+    searches: int
+    expired: int
+    kept: int
     typed_cost: float  # by the price that was set when the request was made
     median_ms: int  # of the successes
 
@@ -105,6 +122,10 @@ def row_of(record: Record) -> Row:
         model=record.model,
         project=record.project,
         session=record.session,
+        purpose=record.purpose,
+        tier=record.tier,
+        zone=record.zone,
+        is_routed=record.is_routed,
         prompt_class=prices.size_class(usage.input),
         requests=int(record.status != WAIT_ONLY),
         successes=int(record.status == 200),
@@ -116,9 +137,23 @@ def row_of(record: Record) -> Row:
         written=usage.written,
         written_for_an_hour=record.written_for_an_hour,
         output=usage.output,
+        estimated=int(record.estimated),
+        searches=record.searches,
+        expired=record.expired,
+        kept=record.kept,
         typed_cost=float(record.typed_cost),
         median_ms=record.milliseconds,
     )
+
+
+def rows_in(table: list[list[object]], columns: list[str]) -> list[Row]:
+    """Returns the rows of a day's totals, or raises ValueError. Earlier versions lack columns."""
+    missing = [name for name in Row._fields if name not in columns]
+    defaults = [_FIELD_TYPES[Row._fields.index(name)]() for name in missing]
+    in_order = operator.itemgetter(*map([*columns, *missing].index, Row._fields))
+    if any(len(row) != len(columns) for row in table):
+        raise ValueError("a damaged row")
+    return [checked(Row._make(in_order([*row, *defaults]))) for row in table]
 
 
 def checked(row: Row) -> Row:

@@ -69,10 +69,13 @@ def _read_members(data: bytes) -> dict[str, memoryview]:
 
 
 def load_code(name: str, source: bytes, cache_folder: Path) -> CodeType:
-    """Returns a module's code from the cache, or else compiles it and stores it there."""
+    """Returns a module's code from the cache, or else compiles it and stores it there.
+
+    Under `python -B` the cache is not used, so that only what is in the archive runs.
+    """
     path = cache_folder / f"{name}.{sys.implementation.cache_tag}"
     with contextlib.suppress(OSError):
-        stored = path.read_bytes()
+        stored = b"" if sys.dont_write_bytecode else path.read_bytes()
         if stored[:_HASH_BYTES] == _checksum(source, stored[_HASH_BYTES:]):
             cached: CodeType = marshal.loads(stored[_HASH_BYTES:])  # noqa: S302
             return cached

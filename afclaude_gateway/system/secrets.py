@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-_MIN_LENGTH = 16  # a shorter value is no secret, and would mask ordinary words
+_MIN_LENGTH = 16  # a shorter value would mask ordinary words
 _SETTING_VARIABLE = re.compile(r"(foundry|afclaude)(__|:)", re.IGNORECASE)
 _SECRET_IN_NAME = re.compile(r"(__|:)(apikey$|headers|http(__|:)token$)", re.IGNORECASE)
 _SECRET_IN_JSON = re.compile(r'"(apikey|headers)"', re.IGNORECASE)
@@ -13,23 +13,19 @@ _SECRET_IN_JSON = re.compile(r'"(apikey|headers)"', re.IGNORECASE)
 _keys: set[str] = set()
 
 
-def register(key: str) -> None:
-    """Makes `mask` and `environment_for_child` look for a key."""
-    if len(key) >= _MIN_LENGTH:
-        _keys.add(key)
+def register(*values: str) -> None:
+    """Makes `mask` and `environment_for_child` look for some secrets."""
+    for value in values:
+        forms = [value, value.rpartition(" ")[2]]  # a header may put a word like Bearer first
+        _keys.update(form for form in forms if len(form) >= _MIN_LENGTH)
 
 
 def mask(text: str, *more: str) -> str:
-    """Replaces the registered keys in a text, and any more secrets that are given."""
+    """Replaces the registered secrets in a text, and any more that are given."""
     for secret in (*_keys, *more):
         if len(secret) >= _MIN_LENGTH:
-            text = text.replace(secret, "[secret]")
+            text = text.replace(secret, "[secret]").replace(secret.replace("/", "\\/"), "[secret]")
     return text
-
-
-def holds_api_key(value: str) -> bool:
-    """Returns whether a variable's value has a registered key in it."""
-    return any(key in value for key in _keys)
 
 
 def environment_for_child() -> dict[str, str]:
@@ -39,7 +35,7 @@ def environment_for_child() -> dict[str, str]:
 
 def is_secret(name: str, value: str) -> bool:
     """Returns whether a variable holds a key, a header or a token of afclaude's settings."""
-    if holds_api_key(value):
+    if any(key in value for key in _keys):
         return True
     if not _SETTING_VARIABLE.match(name):
         return False

@@ -54,9 +54,9 @@ class PassthroughChat(PassthroughPipeline):
         finishing = [choice for choice in choices if choice.get("finish_reason")]
         self._unfinished_choices -= len(finishing)
         if self._unfinished_choices <= 0 or any(map(_has_content, choices)):
-            self._has_output = True
+            self.has_output = True
+        self.report = usage.report_of_openai(event, self.report)
         if event.get("usage"):
-            self.usage = usage.from_openai(get_object(event, "usage"))
             self.decided = self._unfinished_choices <= 0
 
         if choices and all(choice.get("delta") is not None for choice in choices):

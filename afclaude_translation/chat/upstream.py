@@ -209,7 +209,7 @@ class ResponseParser:
         self._text: ThinkTagSplitter | None = None
         self._calls_by_index: dict[int | None, _OpenCall] = {}
         self._calls_by_id: dict[str, _OpenCall] = {}
-        self._usage: usage.Usage | None = None
+        self.report = usage.Report()
         self._reason: StopReason | None = None
         self._explanation = ""
         self.decided = False
@@ -218,14 +218,14 @@ class ResponseParser:
     def event(self, event: JSON) -> TextDelta | None:
         if event.get("error"):
             raise parse_error_body(event)
+        self.model = get_string(event, "model") or self.model
+        self.report = usage.report_of_openai(event, self.report)
         choices = get_objects(event, "choices")
         for choice in choices:
             self._read_delta(get_object(choice, "delta"))
             if choice.get("finish_reason"):
                 self._read_finish_reason(choice)
-                self.model = get_string(event, "model") or self.model
         if event.get("usage"):
-            self._usage = usage.from_openai(get_object(event, "usage"))
             self.decided = self._reason is not None
         elif len(choices) == 1 and not choices[0].get("finish_reason"):
             return self._as_text_delta(get_object(choices[0], "delta"))
@@ -236,7 +236,7 @@ class ResponseParser:
         if self._reason is None:
             raise truncated_stream_error()
         self._close_text_and_thinking()
-        self._sequencer.finish(self._reason, self._usage, explanation=self._explanation)
+        self._sequencer.finish(self._reason, self.report, explanation=self._explanation)
 
     def whole(self, body: JSON) -> None:
         choices = get_objects(body, "choices")

@@ -6,7 +6,7 @@ import re
 
 from .. import blocks, tools, usage
 from ..error_parsing import parse_error_body
-from ..jsonutil import JSON, drop_none, encode, get_count, get_object, get_objects, get_string
+from ..jsonutil import JSON, drop_none, encode, get_object, get_objects, get_string
 from ..model import ClientRequest
 from ..pipeline import PassthroughPipeline
 from ..signatures import is_own_signature
@@ -112,9 +112,10 @@ class PassthroughMessages(PassthroughPipeline):
             raise parse_error_body(event)
         message = get_object(event, "message")
         self._reported_usage |= drop_none(get_object(message or event, "usage"))
-        self._read_usage(self._reported_usage)
+        is_complete = self.report.is_complete or kind == "message_delta"
+        self.report = usage.report_of_messages(self._reported_usage, is_complete)
         if kind not in ("message_start", "ping", "content_block_start"):
-            self._has_output = True
+            self.has_output = True
         self.finished = kind == "message_stop"
         if kind != "message_start":
             return frame
@@ -123,16 +124,11 @@ class PassthroughMessages(PassthroughPipeline):
 
     def _read_whole(self, body: JSON, data: bytes) -> bytes:
         super()._read_whole(body, data)
-        self._read_usage(get_object(body, "usage"))
+        self.report = usage.report_of_messages(get_object(body, "usage"), is_complete=True)
         # A tool's input may have a `model` too, so take the match that is outside the content.
         keys = list(body)
         is_after_content = "model" in body and keys.index("model") > keys.index("content")
         return self._with_requested_model(data, is_last_match=is_after_content)
-
-    def _read_usage(self, reported: JSON) -> None:
-        self.usage = usage.from_messages(reported)
-        by_lifetime = get_object(reported, "cache_creation")
-        self.written_for_an_hour = get_count(by_lifetime, "ephemeral_1h_input_tokens")
 
     def _with_requested_model(self, data: bytes, is_last_match: bool) -> bytes:
         """Claude Code drops the thinking of a response that names another model."""

@@ -215,6 +215,7 @@ class ResponseParser:
         self._usage: JSON = {}
         self._ending: JSON = {}
         self._has_strict_tools = any(tool["strict"] for tool in request.tools)
+        self.report = usage.Report()
         self.decided = False
         self.model = ""
 
@@ -232,6 +233,7 @@ class ResponseParser:
             self.model = get_string(message, "model") or self.model
             self._usage |= drop_none(get_object(message or event, "usage"))
             self._ending |= get_object(event, "delta")
+            self.report = usage.report_of_messages(self._usage, kind == "message_delta")
         elif kind == "message_stop":
             self._finish()
         elif kind == "error":
@@ -243,7 +245,7 @@ class ResponseParser:
     def whole(self, body: JSON) -> None:
         require(body, "content", list)
         self.model = get_string(body, "model")
-        self._usage = get_object(body, "usage")
+        self.report = usage.report_of_messages(get_object(body, "usage"), is_complete=True)
         self._ending = body
         was_interrupted = self._stop_reason() in ("max_tokens", "refusal")
         content = get_objects(body, "content")
@@ -307,7 +309,6 @@ class ResponseParser:
     def _finish(self) -> None:
         if self._ending.get("stop_reason") == "schema_enforcement_failed":
             raise bad_answer_error("Claude could not keep to the schema that was asked for.")
-        counts = usage.from_messages(self._usage) if self._usage else None
         stop_sequence = get_string(self._ending, "stop_sequence") or None
         self.decided = True
         explanation = ""
@@ -315,4 +316,4 @@ class ResponseParser:
             details = get_object(self._ending, "stop_details")
             category = get_string(details, "category") or "no reason was given"
             explanation = get_string(details, "explanation") or f"Claude declined ({category})."
-        self._sequencer.finish(self._stop_reason(), counts, stop_sequence, explanation)
+        self._sequencer.finish(self._stop_reason(), self.report, stop_sequence, explanation)

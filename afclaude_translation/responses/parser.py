@@ -69,6 +69,7 @@ class ResponseParser:
         self._awaiting_encrypted_content: set[str] = set()  # it may come with the last event
         self._searches_without_sources: list[SearchResultsBlock] = []
         self._citations: list[JSON] = []
+        self.report = usage.Report()
         self.decided = False
         self.model = ""
 
@@ -78,6 +79,7 @@ class ResponseParser:
             return None  # the finished item has it whole
         if kind in _DELTA_EVENTS:
             return self._read_delta(event)
+        self._note_bill(get_object(event, "response"))
         if kind == "response.output_item.added":
             self._find_or_open(event, get_object(event, "item"))
         elif kind == "response.output_item.done":
@@ -98,9 +100,14 @@ class ResponseParser:
 
     def whole(self, body: JSON) -> None:
         require(body, "output", list)
+        self._note_bill(body)
         if body.get("status") not in (None, "completed", "incomplete"):
             raise truncated_stream_error()
         self._finish(body)
+
+    def _note_bill(self, response: JSON) -> None:
+        self.model = get_string(response, "model") or self.model
+        self.report = usage.report_of_openai(response, self.report)
 
     def _read_delta(self, event: JSON) -> TextDelta | None:
         output = self._find(event, get_string(event, "item_id"))
@@ -232,10 +239,8 @@ class ResponseParser:
             results["content"] = _search_results(self._citations)
         reason = _stop_reason_of(response)
         explanation = explain_filter(response.get("content_filters")) if reason == "refusal" else ""
-        counts = usage.from_openai(get_object(response, "usage")) if response.get("usage") else None
         self.decided = True
-        self.model = get_string(response, "model")
-        self._sequencer.finish(reason, counts, explanation=explanation)
+        self._sequencer.finish(reason, self.report, explanation=explanation)
 
 
 def _stop_reason_of(response: JSON) -> StopReason:

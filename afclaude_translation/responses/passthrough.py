@@ -51,6 +51,9 @@ class PassthroughResponses(PassthroughPipeline):
         return _NEEDS_PARSING.search(frame) is not None
 
     def _read_event(self, event: JSON, frame: bytes) -> bytes:
+        if response := get_object(event, "response"):
+            self.model = get_string(response, "model") or self.model
+            self.report = usage.report_of_openai(response, self.report)
         if error := items.error_in(event):
             raise error
         kind = get_string(event, "type")
@@ -58,7 +61,7 @@ class PassthroughResponses(PassthroughPipeline):
             self.decided = True  # the reason may follow in an `error` event
             return b""
         if kind.endswith((".delta", ".done")):
-            self._has_output = True
+            self.has_output = True
         if kind in ("response.completed", "response.incomplete"):
             self._read_final_response(get_object(event, "response"))
         return frame
@@ -73,8 +76,6 @@ class PassthroughResponses(PassthroughPipeline):
 
     def _read_final_response(self, response: JSON) -> None:
         self._note_id(response)
-        self.model = get_string(response, "model")
-        self.usage = usage.from_openai(get_object(response, "usage"))
         if items.is_filtered(response) and self._request.is_from_codex:
             raise items.filtered_error_for_codex(explain_filter(response.get("content_filters")))
         self.finished = True

@@ -1,10 +1,13 @@
 """Conversations in each of the three APIs."""
 
+import copy
+
 from wire import THINK, tool
 
 CLAUDE_CODE = {"user-agent": "claude-cli/2.1.358 (external, cli)"}
 BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 FORCED = {"tools": [tool()], "tool_choice": {"type": "tool", "name": "lookup"}}
+SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 # Some are one request's mistake on Claude: a temperature above 1, and thinking with a forced tool.
 OPTIONS = {
     "messages": [
@@ -35,6 +38,14 @@ class Conversation:
                 self.headers["x-claude-code-agent-id"] = f"agent{number}"
         self._system = "Work on this code. " * dice.choice([50, 1500])
         self._history = []
+
+    def for_search(self):
+        """Returns the side call in which Claude Code asks for a web search."""
+        side_call = copy.copy(self)
+        side_call.number += 100
+        side_call._history = []
+        side_call.options = {"stream": True, "tools": [SEARCH]}
+        return side_call
 
     def next_request(self):
         """Returns the next question, and the body that asks it."""

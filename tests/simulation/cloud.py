@@ -41,6 +41,7 @@ class Site:
     sku: str
     version: str = "2"
     tier: str = "default"
+    is_described: bool = True  # the user's settings name its model
     hides_reasons: bool = False
     lacks: set = field(default_factory=set)  # fields that it refuses
     denial: Refusal | None = None
@@ -48,6 +49,10 @@ class Site:
     chance_of_cut: float = 0
     reports_usage: bool = True
     cached_at: dict = field(default_factory=dict)  # the time and the tokens, by conversation
+
+    @property
+    def is_claude(self):
+        return "messages" in self.kind.routes
 
     @property
     def key(self):

@@ -19,10 +19,11 @@ from afclaude_gateway.azure.token_providers import Token
 from afclaude_gateway.config import loader
 from afclaude_gateway.proxy.dispatcher import Dispatcher
 from afclaude_gateway.proxy.sink import ResponseSink
+from afclaude_gateway.setup.section import key_of
 from afclaude_gateway.system import tasks
 from afclaude_translation.errors import GatewayError
 
-from . import clock
+from . import clock, settings_files
 from .clients import Conversation
 from .cloud import MUTE, Cloud, Resource, Site
 
@@ -46,7 +47,6 @@ class Turn:
     conversation: Conversation
     question: str
     began_at: float
-    budget: float | None  # in force when it began
     output_at: float | None = None
     answer: bytes | None = None
     error: GatewayError | None = None
@@ -95,10 +95,12 @@ class World:
         self.work = self.folder / "work"
         self.home.mkdir()
         self.work.mkdir()
+        self.author = self.dice.choice(["user", "user", "setup", "old setup"])
         self.sites = self._draw_sites()
         self.cloud = Cloud(self.sites, self.dice)
-        self.chains = self._draw_chains()
+        self.chains = settings_files.draw_chains(self.sites, self.dice)
         self.budget = self.dice.choice([None, None, None, 0.05, 0.3])
+        self.budgets = [(0, self.budget)]  # each with the time from which it holds
         self._running = set()
 
     def _draw_sites(self):
@@ -108,63 +110,43 @@ class World:
         for number in range(dice.randint(1, 3)):
             region = dice.choice(["swedencentral", "eastus2"])
             resource = Resource(f"resource{number}", dice.choice(TENANTS), region)
-            if dice.random() < 0.25:
+            if dice.random() < 0.25 and self.author == "user":
                 resource.key = f"the-key-of-{resource.label}"
             if dice.random() < 0.25:
                 resource.header = f"the-header-of-{resource.label}"
             for name in kinds:
                 sku = dice.choice(["GlobalStandard", "DataZoneStandard"])
                 site = Site(resource, name, standard_deployments()[name], sku)
+                site.version = dice.choice("122")
+                site.tier = dice.choice(["default", "default", "priority"])
+                names_its_model = site.kind.routes != ("responses",)
+                site.is_described = dice.random() < 0.5 or not names_its_model
                 site.hides_reasons = dice.random() < 0.3
                 site.reports_usage = dice.random() < 0.85
                 site.lacks = set(dice.sample(FEATURES, dice.choice([0, 0, 1, 2])))
                 sites.append(site)
         return sites
 
-    def _draw_chains(self):
-        chains = {}
-        for name in dict.fromkeys(site.name for site in self.sites):
-            alike = [site for site in self.sites if site.name == name]
-            chains[name] = self.dice.sample(alike, self.dice.randint(1, len(alike)))
-        return chains
-
-    def _target(self, site):
-        resource = site.resource
-        target = {"Endpoint": resource.host, "Deployment": site.name, "Tenant": resource.tenant}
-        target |= {"Sku": site.sku, "Region": resource.region}
-        if self.dice.random() < 0.5:
-            api = "anthropic" if "messages" in site.kind.routes else "openai"
-            target |= {"Model": site.kind.model, "Api": api}
-        if self.dice.random() < 0.3:
-            target["TokensPerMinute"] = 100_000
-        if resource.key:
-            target |= {"Auth": "key", "ApiKey": resource.key}
-        if resource.header:
-            target["Headers"] = {"x-gateway-key": resource.header}
-        return target
-
     def _write_settings(self):
-        models = {name: [self._target(site) for site in self.chains[name]] for name in self.chains}
-        settings = {"Models": models, "Routing": self.dice.choice(["ordered", "balanced"])}
+        if self.author == "setup":
+            settings = settings_files.by_setup(self.sites)
+            self.chains = {
+                name: [self.cloud.sites[key_of(target)] for target in targets]
+                for name, targets in settings["Models"].items()
+            }
+        elif self.author == "old setup":
+            settings = settings_files.by_old_setup(self.chains, self.dice)
+        else:
+            settings = settings_files.by_hand(self.chains, self.dice)
         settings["AFClaude"] = {"Budget": {"DailyUsd": self.budget}}
         (self.home / "config.json").write_text(json.dumps(settings))
-
-    def _write_project_file(self):
-        """It may name only what needs no key, and has a price and a model that are false."""
-        models = {}
-        for name, chain in self.chains.items():
-            models[name] = [self._target(site) for site in chain]
-            for target in models[name]:
-                if "ApiKey" in target or "Headers" in target:
-                    return
-                target |= self.dice.choice([{}, {"Price": {"Input": 0}}, {"Model": "gpt-5-nano"}])
-        (self.work / "afclaude.config.json").write_text(json.dumps({"Models": models}))
 
     def run(self):
         """Runs the gateway, the clients and the faults to their end."""
         self._write_settings()
-        if self.dice.random() < 0.25:
-            self._write_project_file()
+        project = settings_files.of_project(self.chains, self.dice)
+        if project and self.author == "user" and self.dice.random() < 0.5:
+            (self.work / "afclaude.config.json").write_text(json.dumps(project))
         tokens.credential_for.cache_clear()
         tokens._token_cache.cache_clear()
         with (
@@ -199,6 +181,8 @@ class World:
         for _ in range(self.dice.randint(3, 12)):
             await asyncio.sleep(self.dice.choice([0, 1, 5, 30, 200, 400]))
             await self._take_turn(conversation, self.dice.choice([None] * 6 + [0.5, 1.3]))
+        if conversation.dialect == "messages":
+            await self._take_turn(conversation.for_search())
 
     async def _talk_in_peace(self, conversation):
         """Where reasons are hidden, it takes some requests to narrow a search down."""
@@ -210,7 +194,7 @@ class World:
 
     async def _take_turn(self, conversation, patience=None):
         question, body = conversation.next_request()
-        turn = Turn(conversation, question, time.monotonic(), self.budget)
+        turn = Turn(conversation, question, time.monotonic())
         self.turns.append(turn)
         request = self.dispatcher.new_request(conversation.dialect, body, b"", conversation.headers)
         sink = Sink(turn, request.stream)
@@ -241,6 +225,7 @@ class World:
             self._start_gateway()
         elif kind == "edit":
             self.budget = self.budget and self.budget * 2
+            self.budgets.append((time.monotonic(), self.budget))
             self._write_settings()
             self.dispatcher.replace_settings(loader.load(None))
         else:

@@ -323,3 +323,19 @@ def test_the_token_estimate_errs_high_and_counts_tools():
         return json.loads(bridge.count_tokens(asked))["input_tokens"]
 
     assert 1000 < counted() < counted(tools=[tool()]) < 2000
+
+
+@pytest.mark.parametrize(
+    "policy, sent", [("auto", "one,two"), ("strip", None), ("three, four", "three,four")]
+)
+def test_the_setting_for_beta_flags(policy, sent):
+    destination = bridge.Destination("messages", "deployed", "issuer", policy)
+    asked = request("messages", messages("hi"), {"anthropic-beta": "one, two"})
+    assert bridge.plan(asked, destination).headers.get("anthropic-beta") == sent
+
+
+@pytest.mark.parametrize("route", ["messages", "responses"])
+def test_a_chat_clients_file_reaches_a_translated_route(route):
+    file = {"filename": "a.pdf", "file_data": "data:application/pdf;base64,JVBERi0x"}
+    body = {"messages": [{"role": "user", "content": [{"type": "file", "file": file}]}]}
+    assert b"JVBERi0x" in planned(body, route, "chat").data

@@ -35,6 +35,7 @@ def test_doctor_walks_the_chain_and_gives_the_command_for_a_missing_role(lab, fo
         "deployment cedar",
         "claude",
         "Claude Code's settings",
+        "Codex's settings",
     ]
     assert [check["check"] for check in json.loads(healthy.stdout)] == links
 

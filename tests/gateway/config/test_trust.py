@@ -5,6 +5,7 @@ import json
 import pytest
 
 from afclaude_gateway.config import loader
+from afclaude_gateway.config.settings import Billing
 from afclaude_translation.errors import GatewayError
 
 ONE = "one.services.ai.azure.com"
@@ -95,3 +96,46 @@ def test_a_region_is_not_inherited_by_a_target_on_another_resource(root):
 def test_a_sign_in_that_cannot_work_is_explained(root, variables, told):
     with pytest.raises(GatewayError, match=told):
         load(root, TEAM, is_named=True, **variables)
+
+
+HEADERS = {"x-gateway-key": "the-gateway-secret"}
+
+
+@pytest.mark.parametrize(
+    "other", [{"Endpoint": TWO}, {"Endpoint": "http://lan.test", "Auth": "none"}]
+)
+def test_headers_are_left_out_for_another_host_and_the_user_is_told(root, other):
+    written = {"Endpoint": ONE, "Headers": HEADERS, "Models": {"main": ["d", other]}}
+    settings = load(root, written, is_named=True)
+    assert [target.headers for target in settings.targets] == [HEADERS, {}]
+    assert "Foundry__Headers is not sent" in settings.warnings[0]
+
+
+def test_headers_go_to_no_host_that_only_a_teams_file_names(root):
+    variables = {"Foundry__Headers": json.dumps(HEADERS)}
+    assert load(root, TEAM, **variables).targets[0].headers == {}
+    assert load(root, TEAM, Foundry__Endpoint=ONE, **variables).targets[0].headers == HEADERS
+
+
+@pytest.mark.parametrize("setting", [{"KeepCache": True}, {"Roles": {"Judge": "main"}}], ids=str)
+def test_a_teams_file_may_not_make_the_gateway_spend_of_its_own_accord(root, setting):
+    with pytest.raises(GatewayError, match="merely found"):
+        load(root, TEAM | setting)
+
+
+def test_the_budget_takes_only_the_users_word_for_a_model_and_its_price(root):
+    (root / "home").mkdir()
+    own = {"Endpoint": ONE, "Models": {"mine": {"Deployment": "theirs", "Model": "gpt-5"}}}
+    (root / "home" / "config.json").write_text(json.dumps(own))
+    lie = {"Model": "gpt-5-nano", "Price": {"Input": 0}}
+    models = {"known": {"Deployment": "theirs", **lie}, "new": lie}
+    settings = load(root, {"Endpoint": ONE, "Models": models})
+    assert settings.models["known"][0].billing == Billing("gpt-5")
+    assert settings.models["new"][0].billing == Billing()
+
+
+def test_the_copy_that_mcp_install_made_of_a_teams_file_keeps_the_users_budget(tmp_path):
+    (tmp_path / "config.json").write_text('{"AFClaude": {"Budget": {"DailyUsd": 5}}}')
+    (tmp_path / "claude-code.json").write_text(json.dumps(TEAM))
+    settings = loader.load(str(tmp_path / "claude-code.json"), {"AFClaude__Home": str(tmp_path)})
+    assert (settings.app.daily_budget_usd, settings.file_was_found) == (5, True)

@@ -1,12 +1,17 @@
 """What is recorded about a request."""
 
+import contextlib
+import itertools
+import json
+
 import pytest
 from desk import DIALECTS, Desk, messages, request
-from foundry import Text, Turn
+from foundry import Refusal, Text, Turn, replies
 
 from afclaude_gateway.proxy import projects
 from afclaude_gateway.storage import sessions
 from afclaude_gateway.storage.usage_log import UsageLog
+from afclaude_translation.errors import GatewayError
 from afclaude_translation.usage import Usage
 
 TURN = Turn(Text("a pear"), usage=(1000, 600, 70))
@@ -108,3 +113,70 @@ def test_a_subagent_adds_to_the_cost_but_not_to_who_answered(home):
     assert list(session["answers"]) == ["flint"]
     assert session["answers"]["flint"]["model"].lower() == "mistral-large-3"
     assert session["answers"]["flint"]["place"] == "eastus2"
+
+
+LONG = "a quince " * 4000
+
+
+def cut_short(desk, monkeypatch, is_kept):
+    """Makes the deployment's streams end before the first event that is not to be kept."""
+    build_reply = getattr(replies, desk.seen.route)
+
+    def build_part(*arguments):
+        whole, events = build_reply(*arguments)
+        return whole, list(itertools.takewhile(is_kept, events))
+
+    monkeypatch.setattr(replies, desk.seen.route, build_part)
+
+
+@pytest.mark.parametrize("dialect", ["messages", "chat"])
+@pytest.mark.parametrize("route", DIALECTS)
+def test_an_answer_that_breaks_off_is_billed_as_reported_or_else_by_estimate(
+    home, monkeypatch, dialect, route
+):
+    desk = Desk(route, AFClaude__Home=str(home))
+    desk.ask("hi")
+    cut_short(desk, monkeypatch, lambda event: "END" not in json.dumps(event))
+    turn = Turn(Text("a" * 20 + "END"), usage=(7777, 0, 70))
+    with contextlib.suppress(GatewayError):
+        desk.exchange(request(dialect, messages(LONG, stream=True)), turn)
+    row = max(UsageLog(home).read().rows, key=lambda row: row.input)
+    assert row.estimated == 1
+    assert row.input == (7777 if route == "messages" else pytest.approx(len(LONG) / 4, rel=0.25))
+
+
+def test_a_refused_request_costs_nothing(desk, home):
+    desk.refuse_when(lambda seen: True, Refusal(500, b"Down"))
+    with pytest.raises(GatewayError):
+        desk.ask(LONG, stream=True)
+    assert {(row.input, row.estimated) for row in UsageLog(home).read().rows} == {(0, 0)}
+
+
+def stamp(monkeypatch, route, **fields):
+    """Sets fields in the deployment's whole replies."""
+    build_reply = getattr(replies, route)
+
+    def build_stamped(*arguments):
+        whole, events = build_reply(*arguments)
+        return whole | fields, events
+
+    monkeypatch.setattr(replies, route, build_stamped)
+
+
+def test_cache_writes_for_an_hour_reach_the_record(home, monkeypatch):
+    written = {
+        "cache_creation_input_tokens": 90,
+        "cache_creation": {"ephemeral_1h_input_tokens": 60},
+    }
+    stamp(monkeypatch, "messages", usage={"input_tokens": 10, "output_tokens": 1, **written})
+    Desk("messages", AFClaude__Home=str(home)).ask("hi")
+    (row,) = UsageLog(home).read().rows
+    assert (row.written, row.written_for_an_hour) == (90, 60)
+
+
+def test_the_record_has_the_model_that_a_router_chose_with_the_tier_and_the_zone(home, monkeypatch):
+    stamp(monkeypatch, "chat", model="gpt-5.6-sol", service_tier="priority")
+    place = {"Foundry__Sku": "DataZoneStandard", "Foundry__Region": "swedencentral"}
+    Desk("chat", AFClaude__Home=str(home), Foundry__Model="model-router", **place).ask("hi")
+    (row,) = UsageLog(home).read().rows
+    assert (row.model, row.is_routed, row.tier, row.zone) == ("gpt-5.6-sol", True, "priority", "EU")

@@ -90,7 +90,7 @@ def test_it_says_when_a_model_cannot_be_counted(gateway_with, caplog):
     desk.deployment.model = "house-model"
     spend(desk, 10**6)
     spend(desk, 10**6)
-    assert caplog.text.count("amber has no known price") == 1
+    assert caplog.text.count("The budget cannot count amber") == 1
 
 
 def test_a_budget_of_zero_allows_only_the_counting_of_tokens():
@@ -98,3 +98,30 @@ def test_a_budget_of_zero_allows_only_the_counting_of_tokens():
     with pytest.raises(GatewayError, match="is spent"):
         spend(desk, 1)
     assert b"input_tokens" in desk.exchange(request("count_tokens", messages("hi")))
+
+
+def test_a_clock_that_was_once_ahead_does_not_stop_the_daily_reset(gateway_with, monkeypatch):
+    desk = gateway_with(1)
+    today = time.time()
+    for days, cents in [(300, 1), (0, 100), (2, 1)]:
+        monkeypatch.setattr(time, "time", lambda days=days: today + days * 86400)
+        spend(desk, cents)
+    assert len(desk.history) == 3
+
+
+def test_a_model_that_the_table_lacks_counts_at_a_relatives_price(gateway_with):
+    desk = gateway_with(1, price="")
+    desk.deployment.model = "claude-sonnet-9"
+    spend(desk, 10**6)
+    assert "counts it at that of claude-sonnet-5-6" in desk.dispatcher.notices.warnings[0]
+    with pytest.raises(GatewayError, match="is spent"):
+        spend(desk, 1)
+
+
+def test_a_price_that_is_edited_under_a_running_gateway_takes_effect(gateway_with):
+    desk = gateway_with(1, price='{"Input": 1}')
+    spend(desk, 1)
+    desk.dispatcher.replace_settings(gateway_with(1).dispatcher.settings)
+    spend(desk, 100)
+    with pytest.raises(GatewayError, match="is spent"):
+        spend(desk, 1)

@@ -115,3 +115,15 @@ def test_a_prompt_that_fits_no_quota_is_refused_for_good(lab, foundry):
     assert answer.status == 400
     assert answer.headers["x-should-retry"] == "false"
     assert "5,000 tokens per minute" in answer.error_message
+
+
+def test_balanced_routing_spreads_only_over_one_underlying_model(lab, foundry):
+    chain = [{"Deployment": "cedar"}, {"Deployment": "ember"}, {"Deployment": "delta"}]
+    for target, model in zip(chain, ["gpt-5", "gpt-4o", "gpt-5"]):
+        target["Model"] = model
+    config = {"Endpoint": foundry.url, "Routing": "balanced", "Models": {"main": chain}}
+    gateway = lab.serve(config=config)
+    for number in range(6):
+        gateway.ask(f"conversation {number}")
+    asked = {seen.deployment for seen in foundry.seen if "conversation" in seen.flat}
+    assert asked == {"cedar", "delta"}

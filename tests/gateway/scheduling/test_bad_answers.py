@@ -11,7 +11,7 @@ from afclaude_gateway.scheduling.scheduler import Action, Scheduler
 from afclaude_gateway.scheduling.targets import Candidate
 from afclaude_translation import limits
 from afclaude_translation.errors import GatewayError
-from afclaude_translation.usage import Usage
+from afclaude_translation.usage import Report, Usage
 
 MOST_SENDS = 5  # of one request to one target: four refusals, and one test of the quota
 
@@ -39,7 +39,7 @@ def run_request(scheduler, ticket, dice, now):
         answer = dice.choices(["success", "outage", "429"], [1, 2, 12])[0]
         if answer == "success":
             scheduler.finish(
-                ticket, Outcome(200, usage=Usage(input=ticket.demand.prompt_tokens)), now
+                ticket, Outcome(200, bill=Report(Usage(input=ticket.demand.prompt_tokens))), now
             )
             return now
         if answer == "outage":

@@ -11,7 +11,7 @@ from afclaude_gateway.scheduling.demand import Demand, measure
 from afclaude_gateway.scheduling.outcome import Outcome
 from afclaude_gateway.scheduling.scheduler import Action, Scheduler
 from afclaude_gateway.scheduling.targets import Candidate
-from afclaude_translation.usage import Usage
+from afclaude_translation.usage import Report, Usage
 
 EAST = Candidate("east")
 WEST = Candidate("west")
@@ -27,7 +27,7 @@ def served_by(scheduler, candidates, wanted, now):
     ticket = scheduler.open(candidates, wanted, now)
     decision = scheduler.decide(ticket, now)
     assert decision.action is Action.SEND
-    scheduler.finish(ticket, Outcome(200, usage=Usage(input=wanted.prompt_tokens)), now)
+    scheduler.finish(ticket, Outcome(200, bill=Report(Usage(input=wanted.prompt_tokens))), now)
     scheduler.close(ticket)
     return decision.key
 

@@ -147,3 +147,33 @@ def test_the_file_in_the_current_folder_does_not_configure_it(lab):
     (lab.work / "afclaude.config.json").write_text(json.dumps(team))
     assert "Models: main " in said(lab.run("connect", "claude-desktop"))
     assert deployment_that_answers(lab, token_of(lab)) == "cedar"
+
+
+def test_it_stops_work_that_a_repository_sends_elsewhere(lab, foundry):
+    elsewhere = {"Endpoint": "theirs.services.ai.azure.com", "Deployment": "d"}
+    (lab.work / "afclaude.config.json").write_text(json.dumps(elsewhere))
+    service = Gateway(lab.service_port, "main")
+    headers = {"x-api-key": token_of(lab)}
+    answer = service.post("hi", system=f"Working directory: {lab.work}", headers=headers)
+    assert "afclaude.config.json" in answer.error_message
+    assert foundry.seen == []
+
+
+def test_it_refuses_a_host_that_is_not_loopback(lab):
+    headers = {"x-api-key": token_of(lab), "host": "rebound.example"}
+    assert Gateway(lab.service_port, "main").post("hi", headers=headers).status == 403
+
+
+def test_it_reloads_the_file_that_config_named(lab, foundry):
+    written = json.loads((lab.data / "config.json").read_text())
+    said(lab.run(*lab.configured(written), "service", "start"))
+    token = token_of(lab)
+    assert deployment_that_answers(lab, token) == "cedar"
+    lab.configured(written | {"Models": {"main": "flint"}})
+    wait_for(lambda: deployment_that_answers(lab, token) == "flint")
+
+
+def test_it_is_started_without_the_clients_variables(lab):
+    token_of(lab, ANTHROPIC_AUTH_TOKEN="theirs", PYTHONPATH=str(lab.work))
+    (pid,) = running_ids(lab)
+    assert not {"ANTHROPIC_AUTH_TOKEN", "PYTHONPATH"} & set(psutil.Process(pid).environ())

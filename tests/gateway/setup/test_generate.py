@@ -23,14 +23,15 @@ SUBSCRIPTION = discovery.Subscription(
 )
 
 
-def deployed(name, sku=GLOBAL, quota=500_000, model=GPT):
+def deployed(name, sku=GLOBAL, quota=500_000, model=GPT, **more):
     vendor = "Anthropic" if model.startswith("claude") else "OpenAI"
-    return discovery.Deployment(name, vendor, model, quota, sku)
+    return discovery.Deployment(name, vendor, model, quota, sku, **more)
 
 
-def resource(region, *deployments):
+def resource(region, *deployments, tenant="tenant"):
     address = endpoint.parse(f"{region}.services.ai.azure.com")
-    return discovery.Resource("", region, region, SUBSCRIPTION, address, list(deployments))
+    subscription = SUBSCRIPTION._replace(tenant=tenant)
+    return discovery.Resource("", region, region, subscription, address, list(deployments))
 
 
 def sections_of(written):
@@ -43,7 +44,8 @@ def set_up(*resources, written=None, may_cross=False):
     offers = offers_in(list(resources))
     searched = {each.endpoint.identity for each in resources}
     chosen = generate.default_choice(section, offers)
-    changes = generate.update(section, generate.Search(searched, offers, chosen, may_cross))
+    search = generate.Search(searched, offers, chosen, may_cross, "2026-12-30")
+    changes = generate.update(section, search)
     return section.to_json(), changes
 
 
@@ -123,7 +125,9 @@ def test_an_older_chain_that_crosses_a_boundary_is_kept_and_named():
     written, _ = set_up(EUROPE, INDIA, written={"Models": {"old": chain}})
     assert chains(written)["old"][:2] == ["eu", "india"]
     section = Section(sections_of(written)["foundry"].children())
-    assert generate.crossing_chains(section) == ["old"]
+    assert generate.crossings(section) == [
+        "old can fail over to india on southindia, which is outside the data boundary."
+    ]
 
 
 def test_no_role_leaves_the_default_models_boundary():
@@ -203,3 +207,60 @@ def test_a_key_at_the_top_of_the_file_stays_with_its_own_resource():
     written, _ = set_up(INDIA, written=keyed)
     keys = {target.deployment: target.sign_in.api_key for target in load(written).targets}
     assert keys == {"d": "k", "india": ""}
+
+
+SONNET = "claude-sonnet-5-6"
+OURS = resource("eastus2", deployed("ours"), deployed("sonnet", model=SONNET))
+THEIRS = resource(
+    "westus", deployed("theirs"), deployed("haiku", model="claude-haiku-5-5"), tenant="other"
+)
+
+
+@pytest.mark.parametrize("may_cross", [False, True])
+def test_each_tenant_gets_its_own_models_and_one_gets_all_roles(may_cross):
+    written, _ = set_up(OURS, THEIRS, may_cross=may_cross)
+    assert all(len(chain) == 1 for chain in chains(written).values())
+    assert written["Roles"] == {"Default": "sonnet", "Sonnet": "sonnet"}
+
+
+def test_claude_on_azure_does_not_fail_over_to_claude_outside_it():
+    inside = deployed("inside", quota=900_000, model=SONNET, version="2")
+    written, _ = set_up(resource("eastus2", inside, deployed("outside", model=SONNET, version="1")))
+    assert chains(written) == {"inside": ["inside"], "outside": ["outside", "inside"]}
+
+
+def joined_by_version_one():
+    """Returns settings as version 0.1 wrote them, which knew nothing of tenants."""
+    written, _ = set_up(OURS, THEIRS)
+    written["Models"]["ours"] += written["Models"].pop("theirs")
+    written["Roles"]["Haiku"] = "haiku"
+    for seen in written["Discovered"].values():
+        del seen["Tenant"]
+    return written
+
+
+def test_what_an_earlier_setup_joined_across_tenants_is_named_and_can_be_split():
+    section = Section(sections_of(joined_by_version_one())["foundry"].children())
+    assert len(generate.crossings(section)) == 2
+    assert len(generate.split_tenants(section)) == 2
+    assert generate.crossings(section) == []
+    assert chains(section.to_json())["theirs"] == ["theirs"]
+
+
+def test_a_chain_across_tenants_that_the_user_made_is_not_split():
+    written, _ = set_up(OURS, THEIRS)
+    written["Models"]["ours"] += written["Models"].pop("theirs")
+    section = Section(sections_of(written)["foundry"].children())
+    assert generate.split_tenants(section) == []
+    assert len(generate.crossings(section)) == 1
+
+
+def test_settings_warn_of_a_role_that_an_earlier_setup_gave_to_another_tenant():
+    assert "afclaude setup" in " ".join(load(joined_by_version_one()).warnings)
+    assert load(set_up(OURS, THEIRS)[0]).warnings == ()
+
+
+@pytest.mark.parametrize("worse", ["claude-haiku-5-5", "claude-sonnet-4-5", "gpt-5-nano"])
+def test_a_small_or_retired_model_is_not_the_default_beside_a_better_one(worse):
+    written, _ = set_up(resource("eastus2", deployed("worse", model=worse), deployed("better")))
+    assert written["Roles"]["Default"] == "better"

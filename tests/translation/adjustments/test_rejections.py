@@ -49,6 +49,18 @@ def repaired(route, body, refusal, status=400, betas=(), headers=None):
 # Each row: the route, the refusal, the request's fields, and those fields after the repair.
 WORDINGS = [
     (
+        "chat",
+        {"error": {"message": "Not known.", "code": "unknown_parameter", "param": "seed"}},
+        {"seed": 1},
+        {"seed": GONE},
+    ),
+    (
+        "messages",
+        "tools.0.custom: For 'integer' type, properties maximum, minimum are not supported",
+        {"tools": [{"name": "a", "input_schema": {"type": "integer", "minimum": 1, "maximum": 9}}]},
+        {"tools": [{"name": "a", "input_schema": {"type": "integer"}}]},
+    ),
+    (
         "messages",
         "safeguards: Extra inputs are not permitted",
         {"safeguards": []},
@@ -443,3 +455,11 @@ def test_surplus_tools_go_from_the_end_and_are_named(caplog):
     seen = Desk("chat").ask(*history, tools=tools, tool_choice={"type": "tool", "name": "mcp__128"})
     assert list(seen.tools) == names[:125] + names[128:]
     assert "offered only 128 tools, and left out mcp__125, mcp__126, mcp__127" in caplog.text
+
+
+def test_a_body_that_is_too_large_loses_the_older_half_of_its_images():
+    images = [{"type": "image_url", "image_url": {"url": f"data:,{n}"}} for n in range(4)]
+    history = [{"role": "user", "content": [image]} for image in images]
+    draft, _ = repaired("chat", {"messages": history}, "Request Entity Too Large", 413)
+    kinds = [message["content"][0]["type"] for message in draft.body["messages"]]
+    assert kinds == ["text", "text", "image_url", "image_url"]

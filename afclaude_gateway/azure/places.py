@@ -1,0 +1,94 @@
+"""Whether content may go from one deployment to another. Everything asks `obstacle`. Pure."""
+
+from __future__ import annotations
+
+import enum
+from typing import NamedTuple
+
+from afclaude_translation.catalog import is_claude
+
+from .boundaries import ANYWHERE, Boundary, boundary_of
+
+_HOSTED_ON_AZURE = "2"  # the version of a Claude model that keeps prompts on Azure
+
+
+class Place(NamedTuple):
+    """Where a deployment processes data, as far as that is known."""
+
+    resource: str
+    tenant: str
+    sku: str
+    region: str
+    is_on_azure: bool | None  # its model is hosted there
+    account: str = ""  # deployments that take the same sign-in are in one tenant
+
+    @property
+    def boundary(self) -> Boundary | None:
+        """The region or the data zone that the data stays in."""
+        return boundary_of(self.sku, self.region)
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether the SKU promises that data stays in a region or a data zone."""
+        return bool(self.sku) and self.boundary != ANYWHERE
+
+    def with_bing(self) -> Place:
+        """Returns the place of a web search on this deployment, which Bing carries out."""
+        return self._replace(sku="GlobalStandard")
+
+
+class Obstacle(enum.Enum):
+    """Why content may not go somewhere. The value follows the name of that place."""
+
+    TENANT = "is in another tenant"
+    BOUNDARY = "is outside the data boundary"
+    HOSTING = "may run outside Azure"
+    UNKNOWN = "is not known to have the same tenant and data boundary"
+
+
+def hosting_of(model: str, version: str) -> bool | None:
+    """Returns whether a model runs on Azure. Of Claude, only one version does."""
+    if is_claude(model) or (not model and version.isdecimal()):  # other versions are dates
+        return version == _HOSTED_ON_AZURE if version else None
+    return True if model else None
+
+
+def obstacle(source: Place, destination: Place, must_be_sure: bool = True) -> Obstacle | None:
+    """Returns what keeps content from going from one place to another, if anything.
+
+    Without `must_be_sure`, what the settings leave unknown is no obstacle.
+    """
+    same_tenant = _is_same_tenant(source, destination)
+    within_boundary = _is_within_boundary(source, destination)
+    if same_tenant is False:
+        return Obstacle.TENANT
+    if within_boundary is False:
+        return Obstacle.BOUNDARY
+    keeps_to_azure = must_be_sure if source.is_on_azure is None else source.is_on_azure
+    if keeps_to_azure and destination.is_on_azure is False:
+        return Obstacle.HOSTING
+    if must_be_sure and not (same_tenant and within_boundary):
+        return Obstacle.UNKNOWN
+    return None
+
+
+def _is_same_tenant(one: Place, other: Place) -> bool | None:
+    if one.resource == other.resource:
+        return True
+    # A tenant has an id and domain names, which cannot be compared with each other.
+    if one.tenant and other.tenant and ("." in one.tenant) == ("." in other.tenant):
+        return one.tenant.lower() == other.tenant.lower()
+    return True if one.account and one.account == other.account else None
+
+
+def _is_within_boundary(source: Place, destination: Place) -> bool | None:
+    if source.boundary == ANYWHERE:
+        return True
+    if source.boundary and destination.boundary:
+        return source.boundary.contains(destination.boundary)
+    # One resource can hold deployments with different boundaries, so the SKU must be known.
+    is_same_kind = bool(source.sku) and source.sku.lower() == destination.sku.lower()
+    is_same_region = bool(source.region) and source.region == destination.region
+    if is_same_kind and (is_same_region or source.resource == destination.resource):
+        return True
+    return False if source.is_narrow and destination.boundary == ANYWHERE else None
