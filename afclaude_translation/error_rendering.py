@@ -36,6 +36,15 @@ def status_of(error: GatewayError) -> int:
     return 400 if error.overflow else error.status
 
 
+def status_for_claude_code(error: GatewayError, has_key_helper: bool) -> int:
+    """Returns a status with which Claude Code shows an error at once, as it is worded.
+
+    It has words of its own for a 404. With an `apiKeyHelper`, it retries a 403 for minutes.
+    """
+    status = status_of(error)
+    return 400 if status == 404 or (status == 403 and has_key_helper) else status
+
+
 def render_error(error: GatewayError, dialect: Dialect) -> Output:
     """Returns the body of an error response."""
     if dialect == "messages":

@@ -55,6 +55,7 @@ class GatewayError(Exception):
         self.status = status
         self.code = code
         self.param = param
+        self.host = ""  # the one that gave this error, if any did
         self.blocks_target = False  # every request to that target would meet it
         self.headers: dict[str, str] = {}
         self.original: JSON = {}  # the deployment's own body, for a client of the same dialect

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple, NoReturn, Protocol
 
-from .jsonutil import JSON, Output
+from .jsonutil import JSON, Output, try_decode
 from .signatures import ReasoningCache
 from .usage import Report, Usage
 
@@ -55,8 +55,7 @@ class ClientRequest(NamedTuple):
 
     @property
     def is_from_claude_code(self) -> bool:
-        is_its_agent = self.headers.get("user-agent", "").startswith("claude-cli/")
-        return is_its_agent and self.dialect in ("messages", "count_tokens")
+        return is_claude_code(self.headers) and self.dialect in ("messages", "count_tokens")
 
     @property
     def conversation(self) -> str:
@@ -78,6 +77,22 @@ class ClientRequest(NamedTuple):
     def agent(self) -> str:
         """The name of the subagent that asks, or "". It has a history and a cache of its own."""
         return self.headers.get("x-claude-code-agent-id") or self.headers.get("thread-id") or ""
+
+    @property
+    def is_main_thread(self) -> bool:
+        """Whether it belongs to the part of a session that the person sees, and can resume.
+
+        Codex makes a session of its own for each subagent, and even to write a title.
+        """
+        if not self.session or self.headers.get("x-claude-code-agent-id"):
+            return False
+        metadata = try_decode(self.headers.get("x-codex-turn-metadata") or "{}") or {}
+        return metadata.get("thread_source") in (None, "user")
+
+
+def is_claude_code(headers: Mapping[str, str]) -> bool:
+    """Returns whether a request's headers are Claude Code's."""
+    return headers.get("user-agent", "").startswith("claude-cli/")
 
 
 class NormalizedRequest(NamedTuple):

@@ -11,7 +11,7 @@ import re
 from afclaude_translation.errors import GatewayError
 
 from ..system import files, processes, secrets
-from .sign_in import SIGN_IN_FAILED, SignIn, sign_in_error
+from .sign_in import MORE_TIME, SIGN_IN_FAILED, SignIn, sign_in_error
 
 _USUAL_FOLDERS = (  # desktop apps start with a short PATH
     r"%ProgramFiles%\Microsoft SDKs\Azure\CLI2\wbin",
@@ -48,8 +48,8 @@ def locate(given_path: str) -> str:
         return path
     where = f"at {given_path}" if given_path else "on PATH or in its usual folders"
     hint = (
-        "Install it (https://aka.ms/azcli), or set AFClaude__AzPath. "
-        "To do without it, set Foundry__Auth to key or command."
+        "To do without it, set Foundry__Auth to key or command. Otherwise install it "
+        "(https://aka.ms/azcli), or set AFClaude__AzPath:\n  afclaude config set AzPath FILE"
     )
     raise sign_in_error(f"The Azure CLI (az) was not found {where}.", hint)
 
@@ -62,7 +62,7 @@ async def run(arguments: list[str], sign_in: SignIn) -> object:
     except asyncio.TimeoutError:
         raise sign_in_error(
             f"az did not answer within {sign_in.timeout_seconds:g} seconds.",
-            "You may well be signed in. Try again, or raise Foundry__CliTimeoutSeconds.",
+            f"You may well be signed in. {MORE_TIME}",
         ) from None
     if result.returncode:
         raise _explain_failure(result.stderr, sign_in.login_command)

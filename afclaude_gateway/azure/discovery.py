@@ -30,20 +30,12 @@ from .token_providers import AzProvider
 _MAX_CONCURRENT_REQUESTS = 32
 _PLAIN_ID = re.compile(r"[0-9A-Za-z][0-9A-Za-z-]+")
 _RESOURCE_KINDS = ("AIServices", "OpenAI")
-
-
-class _Cloud(NamedTuple):
-    management_host: str
-    scope: str  # of the deployments, where it is not the usual one
-
-
-_CLOUDS = {
-    "AzureCloud": _Cloud("management.azure.com", ""),
-    "AzureUSGovernment": _Cloud("management.usgovcloudapi.net", "https://ai.azure.us/.default"),
-    "AzureChinaCloud": _Cloud(
-        "management.chinacloudapi.cn", "https://cognitiveservices.azure.cn/.default"
-    ),
+_MANAGEMENT_HOSTS = {
+    "AzureCloud": "management.azure.com",
+    "AzureUSGovernment": "management.usgovcloudapi.net",
+    "AzureChinaCloud": "management.chinacloudapi.cn",
 }
+_RESOURCE_ID = re.compile(r"/subscriptions/([\w-]+)/resourceGroups/([\w.-]+)/.*/([\w.-]+)", re.I)
 
 
 class Subscription(NamedTuple):
@@ -53,7 +45,7 @@ class Subscription(NamedTuple):
     name: str
     tenant: str
     user: str
-    cloud: _Cloud
+    management_host: str
     is_default: bool
 
 
@@ -145,7 +137,7 @@ class Discovery:
         first = subscriptions[0]
         if not _PLAIN_ID.fullmatch(first.tenant) or not _PLAIN_ID.fullmatch(first.id):
             raise az.unreadable_output_error()  # they become arguments of az
-        host = first.cloud.management_host
+        host = first.management_host
         provider = AzProvider(self._sign_in._replace(tenant=first.tenant, subscription=first.id))
         token = await provider.fetch(f"https://{host}//.default")
         manager = ResourceManager(self._client, host, token.value, self._slots)
@@ -185,12 +177,13 @@ async def _read_resource(
 
 
 def _parse_subscription(row: JSON) -> Subscription:
+    cloud = get_string(row, "cloudName")
     return Subscription(
         id=require(row, "id", str),
         name=get_string(row, "name"),
         tenant=require(row, "tenantId", str),
         user=get_string(get_object(row, "user"), "name"),
-        cloud=_CLOUDS.get(get_string(row, "cloudName"), _CLOUDS["AzureCloud"]),
+        management_host=_MANAGEMENT_HOSTS.get(cloud, _MANAGEMENT_HOSTS["AzureCloud"]),
         is_default=bool(row.get("isDefault")),
     )
 
@@ -203,7 +196,19 @@ def _endpoint_of(account: JSON) -> Endpoint:
             parsed = endpoint.parse(url)
             if parsed.resource:
                 return parsed
-    raise GatewayError("It has no custom subdomain, which sign-in without a key needs.")
+    where = az_options_for(get_string(account, "id"))
+    raise GatewayError(
+        "It has no custom subdomain, which sign-in without a key needs.",
+        "An owner can add one, with any name that is free:\n"
+        f"  az cognitiveservices account update {where} --custom-domain SUBDOMAIN",
+    )
+
+
+def az_options_for(resource_id: str) -> str:
+    """Returns the options that name a resource to az, with placeholders if its id is not plain."""
+    if match := _RESOURCE_ID.fullmatch(resource_id):
+        return f"--subscription {match[1]} --resource-group {match[2]} --name {match[3]}"
+    return "--resource-group GROUP --name RESOURCE"
 
 
 def _is_ready(row: JSON) -> bool:

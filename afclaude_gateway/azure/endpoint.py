@@ -11,6 +11,7 @@ from ..net.origin import Origin
 _FOUNDRY_HOST = re.compile(
     r"([a-z0-9][a-z0-9-]*)\.(?:services\.ai|openai|cognitiveservices)\.azure\.(com|us|cn)"
 )
+_SERVICES = ("openai", "cognitiveservices", "services.ai")
 _HOST = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?|[0-9a-f:.]+")
 _API_PATH = re.compile(r"/(?:openai|anthropic)(?:/(?:v1|deployments|responses)(?:/.*)?)?$")
 _PLAIN_API_PATH = re.compile(r"(.*/v1)(?:/(?:chat/completions|responses|messages|embeddings))?")
@@ -61,6 +62,14 @@ class Endpoint(NamedTuple):
         if self.resource and vendor == "anthropic":
             return Origin(self.resource, 443)
         return self.origin
+
+    def origins_for(self, vendor: str) -> list[Origin]:
+        """Returns each host with a vendor's APIs. A private endpoint may cover only one."""
+        origins = [self.origin_for(vendor)]
+        if self.resource and vendor != "anthropic":
+            hosts = [self.resource.replace(".services.ai.", f".{name}.") for name in _SERVICES]
+            origins += [Origin(host, 443) for host in hosts]
+        return list(dict.fromkeys(origins))
 
     def path_for(self, base: str, vendor: str, path: str, deployment: str) -> str:
         """Returns the path and query for a vendor's API."""

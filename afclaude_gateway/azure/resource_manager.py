@@ -74,4 +74,6 @@ class ResourceManager:
             return decode(data)
         error = parse_error_response(response.status, data)
         error.take_headers(response.headers)
+        if error.status == 401:  # az goes on handing out a token that was revoked
+            error.hint = "Sign in again:\n  az logout\n  az login"
         raise error

@@ -7,6 +7,9 @@ from typing import Literal, NamedTuple
 from afclaude_translation.errors import GatewayError
 
 SIGN_IN_FAILED = "sign_in"  # the code of the errors below
+MORE_TIME = (
+    "Try again, or raise Foundry__CliTimeoutSeconds:\n  afclaude config set CliTimeoutSeconds 120"
+)
 AuthMethod = Literal["az", "identity", "key", "command", "none"]
 
 

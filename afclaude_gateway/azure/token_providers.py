@@ -14,10 +14,11 @@ from afclaude_translation.jsonutil import JSON, try_decode
 
 from ..system import processes, secrets, tasks
 from . import az
-from .sign_in import SignIn, sign_in_error
+from .sign_in import MORE_TIME, SignIn, sign_in_error
 
 _GUID = re.compile(r"[0-9a-fA-F-]{36}")
 _TOKEN_KEYS = ("token", "accesstoken", "access_token")  # of azd, az and Azure PowerShell, and OAuth
+_SECURE_STRING = re.compile(r'System\.Security\.SecureString|"Token":\s*\{\s*"Length"')
 _UNKNOWN_LIFETIME_SECONDS = 600
 
 
@@ -63,9 +64,13 @@ class CommandProvider:
             result = await processes.run_captured(command, seconds, secrets.environment_for_child())
         except asyncio.TimeoutError:
             message = f"{name} did not answer within {seconds:g} seconds."
+            raise sign_in_error(message, MORE_TIME) from None
+        if _SECURE_STRING.search(result.stdout):
             raise sign_in_error(
-                message, "Try again, or raise Foundry__CliTimeoutSeconds."
-            ) from None
+                f"{name} printed a SecureString, and not the token in it.",
+                "In PowerShell 7, make Foundry__TokenCommand run:\n  ConvertFrom-SecureString "
+                "(Get-AzAccessToken -ResourceUrl https://ai.azure.com).Token -AsPlainText",
+            )
         value = _token_in(result.stdout)
         if result.returncode or not value:
             # Its output is not quoted, since it may hold the token.
@@ -145,7 +150,7 @@ class IdentityProvider:
             fetching = asyncio.to_thread(self._fetch_blocking, scope)
             return await tasks.wait_while_awake(fetching, self._sign_in.timeout_seconds)
         except asyncio.TimeoutError:
-            hint = "Try again, or raise Foundry__CliTimeoutSeconds."
+            hint = MORE_TIME
             raise sign_in_error("azure-identity did not answer in time.", hint) from None
 
     def _fetch_blocking(self, scope: str) -> Token:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import re
 import time
 from collections.abc import Callable
+
+from afclaude_translation.errors import GatewayError
 
 from ..system.tasks import SingleFlight
 from .sign_in import SignIn
@@ -22,6 +25,7 @@ _PROVIDERS: dict[str, Callable[[SignIn], TokenProvider]] = {
     "identity": IdentityProvider,
     "command": CommandProvider,
 }
+_UNKNOWN_AUDIENCE = re.compile("not a supported MSI token audience|AADSTS500011")
 _RENEW_BEFORE_SECONDS = 290  # az hands out its cached token until 300 s remain
 _RETRY_SECONDS = 30
 _EXPIRY_MARGIN_SECONDS = 10
@@ -85,7 +89,10 @@ class Credential:
         if sign_in.auth == "command":  # the command chooses its own scope
             self._caches = [_token_cache(sign_in, "")]
         elif sign_in.auth in _PROVIDERS:
-            scopes = (sign_in.scope,) if sign_in.scope else _SCOPES[sign_in.cloud]
+            scopes: tuple[str, ...] = _SCOPES[sign_in.cloud]
+            # Version 0.1 of `setup` saved a sovereign cloud's usual scope, as if it were a choice.
+            if sign_in.scope and (sign_in.cloud == "com" or sign_in.scope != scopes[0]):
+                scopes = (sign_in.scope,)
             self._caches = [_token_cache(sign_in, scope) for scope in scopes]
 
     def prefetch(self) -> None:
@@ -95,7 +102,17 @@ class Credential:
 
     async def get(self) -> str:
         """Returns the token or the key, or "" for a host that needs none."""
-        return await self._caches[0].get() if self._caches else self._api_key
+        if not self._caches:
+            return self._api_key
+        first, *others = self._caches
+        try:
+            return await first.get()
+        except GatewayError as error:
+            if not others or not _UNKNOWN_AUDIENCE.search(error.message):
+                raise
+        token = await others[0].get()
+        self._caches = [*others, first]
+        return token
 
     async def refresh(self, rejected: str) -> bool:
         """Returns whether there is another token to try, after a 401."""

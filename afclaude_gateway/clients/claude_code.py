@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from afclaude_translation.jsonutil import JSON, Output
 
 from ..config import tree
 from ..proxy.deployments import Deployments
-from ..system import invocation, processes, repository, terminal
+from ..system import processes, repository, terminal
 
 # Each of these sends requests somewhere else, or with other credentials.
 PROVIDER_VARIABLES = (
@@ -37,6 +38,11 @@ _VARIABLES_FOR_OTHER_VENDORS = {
     "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",  # or an error inside a stream is hidden
     "CLAUDE_STREAM_IDLE_TIMEOUT_MS": "1800000",  # long reasoning shows nothing but pings
 }
+_OWN_HELPER = re.compile(r"(afclaude|\.pyz).* token$")
+_OWN_VARIABLE = re.compile(
+    r"ANTHROPIC_(BASE_URL|AUTH_TOKEN|MODEL|SMALL_FAST_MODEL|DEFAULT_[A-Z]+_MODEL)"
+    r"|CLAUDE_CODE_(SUBAGENT_MODEL|MAX_CONTEXT_TOKENS|AUTO_COMPACT_WINDOW)"
+)
 
 
 def find() -> str | None:
@@ -79,8 +85,13 @@ def read_settings(path: Path) -> JSON:
     """Returns a settings file's content, or nothing. Claude Code itself reports a broken one."""
     with contextlib.suppress(OSError, ValueError, RecursionError):
         if path.is_file():
-            return as_object(json.loads(tree.blank_out_comments(path.read_text("utf-8-sig"))))
+            return parse_settings(path.read_text("utf-8"))
     return {}
+
+
+def parse_settings(text: str) -> JSON:
+    """Returns the settings in a file's text, or raises ValueError."""
+    return as_object(json.loads(tree.blank_out_comments(text.lstrip("\ufeff")).strip() or "{}"))
 
 
 def as_object(value: object) -> JSON:
@@ -108,17 +119,38 @@ def warn_of_managed_settings() -> None:
             )
 
 
-def optional_settings(deployments: Deployments, model: str, users_settings: list[JSON]) -> Output:
+def optional_settings(
+    deployments: Deployments, model: str, users_settings: list[JSON], own_command: list[str]
+) -> Output:
     """Returns the settings that afclaude gives only where the user has made no choice."""
     settings: Output = {}
     if not any(each.get("statusLine") for each in users_settings):
-        command = processes.shell_line([*invocation.own_command(), "status", "--line"])
+        command = processes.line_for_any_shell([*own_command, "status", "--line"])
         settings["statusLine"] = {"type": "command", "command": command, "refreshInterval": 2}
-    has_mode = any(as_object(each.get("permissions")).get("defaultMode") for each in users_settings)
-    if is_other_vendor(deployments, model) and not has_mode:
-        # Auto mode waits for safety results that only Claude gives.
+    if not chosen_mode(users_settings) and lacks_verdicts(deployments, model):
         settings["permissions"] = {"defaultMode": "default"}
     return settings
+
+
+def chosen_mode(users_settings: list[JSON]) -> str:
+    """Returns the permission mode that the user's settings start in, or ""."""
+    modes = [as_object(each.get("permissions")).get("defaultMode") for each in users_settings]
+    return str(next(filter(None, reversed(modes)), ""))
+
+
+def lacks_verdicts(deployments: Deployments, model: str) -> bool:
+    """Returns whether auto mode is sure to get no safety verdicts on a model."""
+    return is_other_vendor(deployments, model) and not deployments.settings.judge
+
+
+def warn_of_auto_mode(deployments: Deployments, model: str, mode: str) -> None:
+    """Tells a user who has chosen auto mode that it will not work, if it will not."""
+    if mode == "auto" and lacks_verdicts(deployments, model):
+        terminal.say(
+            f"Your auto mode will not work on {model}, which gives no safety verdicts, so commands "
+            "are denied. To name a model that gives them:"
+            "\n  afclaude config set Roles.Judge MODEL"
+        )
 
 
 def is_other_vendor(deployments: Deployments, model: str) -> bool:
@@ -137,6 +169,8 @@ def model_variables(deployments: Deployments, model: str) -> dict[str, str]:
     if "Subagent" in roles:
         variables["CLAUDE_CODE_SUBAGENT_MODEL"] = roles["Subagent"]
     variables["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(deployments.window_of(model))
+    if compact_at := deployments.settings.auto_compact_window:
+        variables["CLAUDE_CODE_AUTO_COMPACT_WINDOW"] = str(compact_at)
     if is_other_vendor(deployments, model):
         variables |= _VARIABLES_FOR_OTHER_VENDORS
     return variables
@@ -160,3 +194,28 @@ def picker_settings(deployments: Deployments) -> Output:
         options.append(option)
     picker = {"replaceBuiltInOptions": True, "options": options}
     return {"modelPicker": picker, "modelOverrides": overrides}
+
+
+def leftover_keys(settings: JSON) -> list[tuple[str, ...]]:
+    """Returns the keys that `connect` has set, as far as the settings alone show that."""
+    if not _OWN_HELPER.search(str(settings.get("apiKeyHelper"))):
+        return []
+    keys: list[tuple[str, ...]] = [("apiKeyHelper",), ("modelPicker",)]
+    for name, value in as_object(settings.get("env")).items():
+        is_cleared = name in PROVIDER_VARIABLES and not value
+        if is_cleared or name in _VARIABLES_FOR_OTHER_VENDORS or _OWN_VARIABLE.fullmatch(name):
+            keys.append(("env", name))
+    models = listed_models(settings)
+    overrides = as_object(settings.get("modelOverrides"))
+    keys += [("modelOverrides", name) for name in overrides if overrides[name] in models]
+    if str(settings.get("model")).removesuffix("[1m]") in models:
+        keys.append(("model",))
+    if str(as_object(settings.get("statusLine")).get("command")).endswith(" status --line"):
+        keys.append(("statusLine",))
+    return keys
+
+
+def listed_models(settings: JSON) -> list[object]:
+    """Returns the models in the picker."""
+    options = as_object(settings.get("modelPicker")).get("options")
+    return [as_object(each).get("model") for each in options] if isinstance(options, list) else []

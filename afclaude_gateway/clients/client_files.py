@@ -36,13 +36,13 @@ def read(path: Path) -> str | None:
         return path.read_bytes().decode()
 
 
-def write(path: Path, text: str | None) -> None:
+def write(path: Path, text: str | None, encoding: str = "utf-8") -> None:
     """Replaces a file and keeps its mode. None deletes it."""
     try:
         if text is None:
             path.resolve().unlink(missing_ok=True)
         else:
-            files.replace(path, text.encode(), durable=True, keep_mode=True)
+            files.replace(path, text.encode(encoding), durable=True, keep_mode=True)
     except OSError as error:
         raise GatewayError(f"Cannot write {path}: {error.strerror}.", "It is unchanged.") from None
 

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from pathlib import Path
 
 from afclaude_translation.errors import GatewayError
 
-from ..system import invocation, processes
+from ..system import processes
 from . import client_files
+from .client_files import Document
 
-# Codex refuses a provider with both a variable and a command, so the two cannot share a name.
-_EXEC_PROVIDER = "afclaude"
-_SERVICE_PROVIDER = "afclaude_service"
+# A chat opens only where its provider is defined, and version 0.1 stored chats under two names.
+PROVIDERS = ("afclaude", "afclaude_service")
 _MANAGED_KEYS = [
     ("model_provider",),
     ("model",),
     ("profile",),
     ("forced_login_method",),
-    *(("model_providers", name) for name in (_EXEC_PROVIDER, _SERVICE_PROVIDER)),
+    *(("model_providers", name) for name in PROVIDERS),
 ]
+_PRINT_VARIABLE = "import os,sys;print(os.environ[sys.argv[1]])"
 
 
 def settings_file() -> Path:
@@ -45,12 +47,32 @@ def managed_conflict() -> str:
     )
 
 
+def provider_in(document: Document) -> str:
+    """Returns the provider that a settings file chooses."""
+    return (document.get(("model_provider",)) or '"openai"')[1:-1]
+
+
+def provider_to_use(document: Document) -> str:
+    """Codex lists only the current provider's chats, so afclaude's name in a file stays."""
+    return provider_in(document) if provider_in(document) in PROVIDERS else PROVIDERS[0]
+
+
 def exec_options(url: str, model: str, window: int | None) -> list[str]:
     """Returns the arguments for one run. `window` is for a name that the catalogue lacks."""
-    provider = {**_provider_keys(url), "env_key": toml_string("OPENAI_API_KEY")}
-    config = {f"model_providers.{_EXEC_PROVIDER}.{key}": value for key, value in provider.items()}
-    config["model_provider"] = _EXEC_PROVIDER
-    config["model"] = toml_string(model)
+    try:
+        document = client_files.parse(settings_file(), client_files.read(settings_file()))
+    except GatewayError:  # Codex reports that itself
+        document = client_files.parse(settings_file(), None)
+    config = {"model_provider": provider_to_use(document), "model": toml_string(model)}
+    for name in PROVIDERS:
+        keys = _provider_keys(url)
+        # These are laid over the file, and Codex refuses a variable beside a connection's command.
+        if document.get(("model_providers", name, "auth")) is None:
+            keys["env_key"] = toml_string("OPENAI_API_KEY")
+        else:
+            keys["auth.command"] = toml_string(sys.executable)
+            keys["auth.args"] = _toml_list(["-I", "-c", _PRINT_VARIABLE, "OPENAI_API_KEY"])
+        config |= {f"model_providers.{name}.{key}": value for key, value in keys.items()}
     if window:
         config["model_context_window"] = str(window)
     options = []
@@ -59,25 +81,43 @@ def exec_options(url: str, model: str, window: int | None) -> list[str]:
     return options
 
 
-def connection_values(url: str, model: str) -> dict[tuple[str, ...], str]:
+def connection_values(
+    url: str, model: str, provider: str, own_command: list[str]
+) -> dict[tuple[str, ...], str]:
     """Returns what `connect` sets in the settings file, as TOML."""
-    program, *arguments = [*invocation.own_command(), "token"]
-    table = f"model_providers.{_SERVICE_PROVIDER}"
-    lines = [
-        f"[{table}]",
-        *(f"{key} = {value}" for key, value in _provider_keys(url).items()),
-        "",
-        f"[{table}.auth]",
-        f"command = {toml_string(program)}",
-        f"args = [{', '.join(map(toml_string, arguments))}]",
-        "timeout_ms = 30000",  # the service may have to start
-        "refresh_interval_ms = 300000",  # which also restarts one that has ended
-    ]
-    return {
+    program, *arguments = [*own_command, "token"]
+    values: dict[tuple[str, ...], str] = {
         ("model",): toml_string(model),
-        ("model_provider",): toml_string(_SERVICE_PROVIDER),
-        ("model_providers", _SERVICE_PROVIDER): "\n".join(lines),
+        ("model_provider",): toml_string(provider),
     }
+    for name in PROVIDERS:
+        lines = [
+            f"[model_providers.{name}]",
+            *(f"{key} = {value}" for key, value in _provider_keys(url).items()),
+            "",
+            f"[model_providers.{name}.auth]",
+            f"command = {toml_string(program)}",
+            f"args = {_toml_list(arguments)}",
+            "timeout_ms = 30000",  # the service may have to start
+            "refresh_interval_ms = 300000",  # which also restarts one that has ended
+        ]
+        values["model_providers", name] = "\n".join(lines)
+    return values
+
+
+def leftover_keys(document: Document) -> list[tuple[str, ...]]:
+    """Returns the keys that `connect` has set, as far as the file alone shows that."""
+    keys: list[tuple[str, ...]] = []
+    for name in PROVIDERS:
+        if "token" in (document.get(("model_providers", name, "auth")) or ""):
+            keys.append(("model_providers", name))
+    if ("model_providers", provider_in(document)) in keys:
+        keys += [("model_provider",), ("model",)]
+    return keys
+
+
+def _toml_list(words: list[str]) -> str:
+    return f"[{', '.join(map(toml_string, words))}]"
 
 
 def _provider_keys(url: str) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from afclaude_translation.jsonutil import (
 )
 
 from ..system import files
+from . import claude_code, codex
 from .client_files import Document, parse, read, reporting, write
 from .toml_document import TomlDocument
 
@@ -47,6 +49,7 @@ class Connection(NamedTuple):
     command: list[str]  # how the client runs afclaude
     port: int
     models: list[str]
+    default: str = ""  # the default model at the time. Version 0.1 did not record it
 
 
 def connected_clients() -> list[str]:
@@ -76,8 +79,9 @@ def find(client: str) -> Connection | None:
                 command=get_strings(stored, "command"),
                 port=require(stored, "port", int),
                 models=get_strings(stored, "models"),
+                default=optional(stored, "default", str) or "",
             )
-    hint = "Remove afclaude's entries from the client's settings by hand, then delete that file."
+    hint = f"Delete that file, then run:\n  afclaude disconnect {client}"
     raise GatewayError(f"{path} is damaged, or from a newer afclaude.", hint)
 
 
@@ -88,10 +92,29 @@ def users_text(client: str, path: Path) -> str | None:
         hint = f"First run:\n  afclaude disconnect {client}"
         raise GatewayError(f"{client} is connected through another file, {connection.path}.", hint)
     text = read(path)
-    if connection is None or text is None:
-        parse(path, text)
-        return text
-    return _undo(connection, text)
+    if text is None:
+        return None
+    return _undo(connection, text) if connection else _without_leftovers(path, text)
+
+
+def settings_file(client: str) -> Path:
+    """Returns the file that `connect` edits."""
+    path = codex.settings_file() if client == "codex" else claude_code.user_files()[0]
+    return Path(os.path.abspath(path))
+
+
+def model_in(path: Path) -> str:
+    """Returns the model that a client's file names. Both save their picker's choice there."""
+    return _model_of(parse(path, read(path)))
+
+
+def remove_leftovers(path: Path) -> bool:
+    """Undoes a connection whose record is lost. Returns whether there was one."""
+    text = read(path)
+    cleaned = text and _without_leftovers(path, text)
+    if cleaned != text:
+        write(path, cleaned)
+    return cleaned != text
 
 
 def connect(client: str, planned: Connection, values: Mapping[Key, str]) -> list[Change]:
@@ -163,11 +186,25 @@ def _undo(connection: Connection, text: str) -> str | None:
 
 
 def _forget_chosen_model(document: Document, connection: Connection) -> None:
-    """Both clients save the choice made in their picker, which means nothing without afclaude."""
-    chosen = (document.get(("model",)) or "")[1:-1].removesuffix("[1m]")
-    if chosen in connection.models:
+    """A choice made in the client's picker means nothing without afclaude."""
+    if _model_of(document) in connection.models:
         original = parse(connection.path, connection.original)
         _restore(document, ("model",), original.get(("model",)))
+
+
+def _model_of(document: Document) -> str:
+    return (document.get(("model",)) or "")[1:-1].removesuffix("[1m]")
+
+
+def _without_leftovers(path: Path, text: str) -> str:
+    document = parse(path, text)
+    if isinstance(document, TomlDocument):
+        keys = codex.leftover_keys(document)
+    else:
+        keys = claude_code.leftover_keys(claude_code.parse_settings(text))
+    for key in keys:
+        document.remove(key)
+    return document.text if keys else text
 
 
 def _restore(document: Document, key: Key, value: str | None) -> None:

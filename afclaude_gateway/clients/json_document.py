@@ -20,7 +20,10 @@ class _Member(NamedTuple):
 
 
 class JsonDocument:
-    """A JSON object, which may have comments. A key is the path to a value, given as JSON."""
+    """A JSON object, which may have comments. A key is the path to a value, given as JSON.
+
+    The items of a list are named by their numbers, and can be read, replaced and removed.
+    """
 
     def __init__(self, text: str) -> None:
         """Raises ValueError if the text is not a JSON object."""
@@ -46,7 +49,7 @@ class JsonDocument:
             self._replace(member.value_start, member.end, value)
             return
         opening = self._opening_of(key[:-1])
-        if opening is None:
+        if opening is None or self.text[opening] != "{":
             raise ValueError(f"'{'.'.join(key[:-1])}' is not a JSON object")
         entry = f"{json.dumps(key[-1])}: {value}"
         members = self._members(opening)
@@ -93,20 +96,22 @@ class JsonDocument:
         return {member.name: member for member in members}.get(key[-1])
 
     def _opening_of(self, key: tuple[str, ...]) -> int | None:
-        """Returns where the object at a key opens."""
+        """Returns where the object or the list at a key opens."""
         if not key:
             return _skip_space(self._blanked, 0)
         member = self._find(key)
-        return member.value_start if member and self.text[member.value_start] == "{" else None
+        return member.value_start if member and self.text[member.value_start] in "{[" else None
 
     def _members(self, opening: int) -> list[_Member]:
         text = self._blanked
         read = json.JSONDecoder().raw_decode
-        members = []
+        members: list[_Member] = []
         position = _skip_space(text, opening + 1)
-        while text[position] != "}":
-            name, name_end = read(text, position)
-            value_start = _skip_space(text, _skip_space(text, name_end) + 1)
+        while text[position] not in "}]":
+            name, value_start = str(len(members)), position
+            if text[opening] == "{":
+                name, name_end = read(text, position)
+                value_start = _skip_space(text, _skip_space(text, name_end) + 1)
             _, end = read(text, value_start)
             members.append(_Member(name, position, value_start, end))
             position = _skip_space(text, end)

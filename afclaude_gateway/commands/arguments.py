@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import re
 import time
 from typing import TYPE_CHECKING
@@ -21,12 +22,17 @@ _EPILOG = (
     "With no command, afclaude is an MCP server on stdio. To begin: az login, then afclaude launch."
 )
 _LAUNCH_HELP = """\
-Runs Claude Code on Foundry, through a gateway that ends with it. Every argument goes to Claude
-Code, and `claude --help` lists them. --model takes a name from `afclaude models`, and --yolo is
-short for --dangerously-skip-permissions."""
+The gateway ends with it. Every argument goes to Claude Code, and `claude --help` lists them.
+--model takes a name from `afclaude models`, and --yolo is short for
+--dangerously-skip-permissions."""
 _EXEC_HELP = """\
-Runs a program, such as codex, on a gateway that ends with it. The program gets the variables that
-the SDKs of OpenAI, Anthropic and Azure read."""
+The gateway ends with it. The program gets the variables that the SDKs of OpenAI, Anthropic and
+Azure read."""
+_CONNECT_HELP = "This edits the client's own settings, and starts a gateway in the background."
+_SETUP_HELP = "It only reads from Azure. Run it again after you add or delete a deployment."
+_CONFIG_HELP = """\
+Keys are such as Roles.Default, Roles.Judge, KeepCache, Budget.DailyUsd or Models.NAME.Api. A change
+is checked before it is saved, and reaches connected clients."""
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
@@ -48,6 +54,8 @@ def _count_own_arguments(arguments: list[str]) -> int:
     """All that follows `launch` or `exec` belongs to the child, except a lone request for help."""
     for position, argument in enumerate(arguments):
         is_value = position > 0 and arguments[position - 1] in _OPTIONS_WITH_A_PATH
+        if argument == "config" and not is_value:  # a model may be named "exec"
+            break
         if argument in CHILD_COMMANDS and not is_value:
             wants_help = arguments[position + 1 :] in (["-h"], ["--help"])
             return len(arguments) if wants_help else position + 1
@@ -66,43 +74,65 @@ def _build_parser() -> argparse.ArgumentParser:
     _add_address_options(parser, None)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     _add_client_commands(commands)
+    _add_settings_commands(commands)
     _add_report_commands(commands)
     _add_mcp_command(commands)
     return parser
 
 
+def _add_command(
+    commands: Commands, name: str, summary: str, more: str = "", usage: str | None = None
+) -> argparse.ArgumentParser:
+    """The summary stands in the list of commands, and starts the command's own help."""
+    description = f"{summary[0].upper()}{summary[1:]}. {more}".rstrip()
+    return commands.add_parser(name, help=summary, description=description, usage=usage)
+
+
 def _add_client_commands(commands: Commands) -> None:
-    add = commands.add_parser
+    add = functools.partial(_add_command, commands)
     launch_usage = "afclaude launch [--model NAME] [ARGUMENTS]"
-    add("launch", help="run Claude Code on Foundry", usage=launch_usage, description=_LAUNCH_HELP)
+    add("launch", "run Claude Code on Foundry", _LAUNCH_HELP, launch_usage)
     exec_usage = "afclaude exec PROGRAM [ARGUMENTS]"
-    add(
-        "exec", help="run Codex or any program on Foundry", usage=exec_usage, description=_EXEC_HELP
+    add("exec", "run Codex or any program on Foundry", _EXEC_HELP, exec_usage)
+
+    connect = add(
+        "connect", "put a client on Foundry everywhere, until `disconnect`", _CONNECT_HELP
     )
-
-    connect = add("connect", help="put a client on Foundry everywhere, until `disconnect`")
-    connect.add_argument("client", choices=("claude-code", "codex", "claude-desktop"))
-    disconnect = add("disconnect", help="put a client's settings back")
-    disconnect.add_argument("client", choices=("claude-code", "codex"))
-    service = add("service", help="start or stop the gateway that connected clients use")
+    connect.add_argument("client", type=_client, choices=("claude-code", "codex", "claude-desktop"))
+    disconnect = add("disconnect", "put a client's settings back", "Your later edits are kept.")
+    disconnect.add_argument("client", type=_client, choices=("claude-code", "codex"))
+    service = add("service", "start or stop the gateway that connected clients use")
     service.add_argument("action", choices=("start", "stop", "run"), metavar="{start,stop}")
-    add("token", help="print that service's token, and start it if need be")
+    add("token", "print the service's token, and start it if need be", "It is never Azure's.")
 
-    setup = add("setup", help="find deployments and save them")
+
+def _add_settings_commands(commands: Commands) -> None:
+    setup = _add_command(commands, "setup", "find deployments and save them", _SETUP_HELP)
     _add_flag(setup, "--yes", "-y", help="take the defaults without asking")
     _add_flag(setup, "--cross-boundaries", help="let failover leave a region or a data zone")
 
+    config = _add_command(commands, "config", "show or change a setting", _CONFIG_HELP)
+    actions = config.add_subparsers(dest="action", metavar="{get,set,unset}")
+    config.set_defaults(action="get", key=None)
+    getting = _add_command(actions, "get", "print a setting, or all of them, but no secret")
+    getting.add_argument("key", metavar="KEY", nargs="?")
+    setting = _add_command(actions, "set", "save a setting", _CONFIG_HELP)
+    setting.add_argument("key", metavar="KEY", type=_parse_key)
+    setting.add_argument("value", metavar="VALUE")
+    removing = _add_command(actions, "unset", "remove a setting")
+    removing.add_argument("key", metavar="KEY", type=_parse_key)
+
 
 def _add_report_commands(commands: Commands) -> None:
-    add = commands.add_parser
+    add = functools.partial(_add_command, commands)
     json_help = "print one list of objects"
-    _add_flag(add("models", help="list the configured models"), "--json", help=json_help)
+    _add_flag(add("models", "list the configured models"), "--json", help=json_help)
 
-    status = add("status", help="show the running gateways").add_mutually_exclusive_group()
+    status = add("status", "show the running gateways").add_mutually_exclusive_group()
     _add_flag(status, "--json", help=json_help)
     _add_flag(status, "--line", help="print Claude Code's status line")
 
-    usage = add("usage", help="show tokens and cost")
+    usage = add("usage", "show tokens and cost")
     usage.add_argument("--by", choices=USAGE_KEYS, default="deployment", help="what a row is")
     usage.add_argument("--since", type=_parse_date, metavar="DATE", help="the first day")
     usage.add_argument("--until", type=_parse_date, metavar="DATE", help="the last day")
@@ -111,19 +141,22 @@ def _add_report_commands(commands: Commands) -> None:
     _add_flag(formats, "--csv", help="print a table for a spreadsheet")
     formats.add_argument("--html", metavar="FILE", help="write a report as one page")
 
-    doctor = add("doctor", help="check each step, from the settings to the deployments")
+    doctor = add("doctor", "check each step, from the settings to the deployments")
     _add_flag(doctor, "--deep", help="spend a few tokens on trying tools, an image and reasoning")
     _add_flag(doctor, "--json", help=json_help)
     doctor.add_argument("--report", metavar="FILE", help="write a file for a bug report")
 
 
 def _add_mcp_command(commands: Commands) -> None:
-    mcp = commands.add_parser("mcp", help="serve ask_foundry, or register it with a client")
+    mcp = _add_command(commands, "mcp", "serve ask_foundry, or register it with a client")
     _add_address_options(mcp, argparse.SUPPRESS)
     actions = mcp.add_subparsers(dest="action", metavar="{install,uninstall}")
-    for name, help_text in (("install", "register the server"), ("uninstall", "undo that")):
-        action = actions.add_parser(name, help=help_text)
-        action.add_argument("client", choices=("claude-code", "claude-desktop"))
+    for name, help_text in (
+        ("install", "register the server"),
+        ("uninstall", "remove the server from a client"),
+    ):
+        action = _add_command(actions, name, help_text)
+        action.add_argument("client", type=_client, choices=("claude-code", "claude-desktop"))
 
 
 def _add_address_options(parser: argparse.ArgumentParser, default: object) -> None:
@@ -136,6 +169,16 @@ def _add_address_options(parser: argparse.ArgumentParser, default: object) -> No
 
 def _add_flag(parser: argparse._ActionsContainer, *names: str, help: str) -> None:
     parser.add_argument(*names, action="store_true", help=help)
+
+
+def _client(name: str) -> str:
+    return "claude-code" if name == "claude" else name
+
+
+def _parse_key(text: str) -> str:
+    if not text.strip():
+        raise argparse.ArgumentTypeError("must name a setting, such as Roles.Default")
+    return text
 
 
 def _parse_port(text: str) -> int:

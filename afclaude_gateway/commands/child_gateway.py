@@ -7,9 +7,11 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 import signal
 import socket
 import sys
+from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
@@ -30,6 +32,7 @@ from ..system.log import LogHandler, start_logging
 
 _CHECK_SECONDS = 30
 _MAX_SUMMARY_LINES = 12
+_BETA = re.compile(r"^For .*, left out the beta flag '[^']*'\.$")
 
 
 @contextlib.asynccontextmanager
@@ -151,9 +154,11 @@ async def _forward_signals(stop_signals: asyncio.Queue[int], child: processes.Pr
 
 
 def _print_summary(log: LogHandler, accounting: Accounting) -> None:
-    for message, count in log.counts.most_common(_MAX_SUMMARY_LINES):
+    # Dropped beta flags are routine, and `status` and the log have them.
+    counts = Counter({text: count for text, count in log.counts.items() if not _BETA.search(text)})
+    for message, count in counts.most_common(_MAX_SUMMARY_LINES):
         terminal.say(message if count == 1 else f"{message} ({count} times)")
-    if len(log.counts) > _MAX_SUMMARY_LINES:
+    if len(counts) > _MAX_SUMMARY_LINES:
         terminal.say(f"There is more in {log.path}.")
     totals = accounting.totals
     if totals is None:

@@ -2,19 +2,38 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import os
+import re
 
 from afclaude_translation.errors import GatewayError
 
 from ..clients import claude_code, codex, connections
 from ..service import control
+from ..system import processes, secrets
 
-_VITAL_KEYS = ("apiKeyHelper", "ANTHROPIC_BASE_URL", "model_provider", "afclaude_service")
+_VERSION_SECONDS = 20
+_VITAL_KEYS = ("apiKeyHelper", "ANTHROPIC_BASE_URL", "model_provider", *codex.PROVIDERS)
 
 
 async def find_claude() -> str:
     """Claude Code is one client among several, so its absence is no failure."""
     return claude_code.find() or "Not installed. Only `launch` needs it."
+
+
+async def find_versions() -> dict[str, str | None]:
+    """Returns the version of each client, or None if it does not tell."""
+    programs = {"claude": claude_code.find(), "codex": processes.find_program("codex")}
+    versions: dict[str, str | None] = dict.fromkeys(programs)
+    for name, program in programs.items():
+        with contextlib.suppress(GatewayError, asyncio.TimeoutError):
+            if program:
+                command = processes.build_command(program, ["--version"])
+                environment = secrets.environment_for_child()
+                result = await processes.run_captured(command, _VERSION_SECONDS, environment)
+                versions[name] = next(iter(re.findall(r"\d+\.\d+\.\d+", result.stdout)), None)
+    return versions
 
 
 async def check_claude_settings() -> str:
@@ -67,6 +86,9 @@ async def check_connection(client: str) -> str:
     if lost:
         names = ", ".join(".".join(key) for key in lost)
         raise GatewayError(f"In {connection.path}, {names} has been changed since.", again)
+    models = control.settings_in_force(control.read_startup()).models
+    if gone := [name for name in connection.models if name not in models]:
+        raise GatewayError(f"{connection.path} names {', '.join(gone)}, which is gone.", again)
     port = control.ensure_running().port
     if port != connection.port:
         message = f"{connection.path} names port {connection.port}, and the service has {port}."

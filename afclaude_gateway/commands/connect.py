@@ -10,16 +10,16 @@ from pathlib import Path
 from afclaude_translation import catalog
 from afclaude_translation.jsonutil import Output
 
-from ..clients import claude_code, client_files, codex, connections, no_proxy
+from ..clients import claude_code, client_files, codex, connections, no_proxy, own_command
 from ..clients.claude_code import as_object
 from ..clients.connections import Change, Connection, Key
-from ..config import loader, tree
+from ..config import loader
 from ..config.settings import Settings
 from ..proxy import web_search
 from ..proxy.deployments import Deployments
 from ..proxy.dispatcher import Dispatcher
 from ..service import state
-from ..system import invocation, processes, terminal
+from ..system import processes, terminal
 from ..system.log import start_logging
 from . import child_gateway, setup
 from .service_start import load_settings, start_from_shell
@@ -45,37 +45,39 @@ async def run(options: argparse.Namespace) -> int:
     return 0
 
 
+async def update(client: str, settings: Settings) -> None:
+    """Brings a connected client's file up to date with the service's settings."""
+    connection = connections.find(client)
+    if connection is None:
+        return
+    model = _model_to_start(client, connection.path, settings)
+    with Dispatcher(settings) as dispatcher:
+        if dispatcher.deployments.needs_probe(settings.models[model][0]):
+            await child_gateway.check_model(dispatcher, model)
+    before = client_files.read(connection.path)
+    _write(client, connection, dispatcher.deployments, model)
+    if client_files.read(connection.path) != before:
+        terminal.say(f"Brought {connection.path} up to date. Restart {_NAMES[client]}.")
+
+
 async def _connect(client: str, settings: Settings, config: str | None) -> None:
-    path = codex.settings_file() if client == "codex" else claude_code.user_files()[0]
-    path = Path(os.path.abspath(path))
-    connections.users_text(client, path)  # a file that cannot be read stops this before it begins
-    model = settings.roles["Default"]
+    path = connections.settings_file(client)
+    original = connections.users_text(client, path)  # a file that cannot be read stops this here
+    model = _model_to_start(client, path, settings)
     start_logging(settings.app.home, echo=False)
     with Dispatcher(settings) as dispatcher:
         await child_gateway.check_model(dispatcher, model)  # which also finds out its window
-    running = start_from_shell(settings, config, client)
-    url = f"http://127.0.0.1:{running.port}"
-
-    original = connections.users_text(client, path)
-    if client == "codex":
-        values = codex.connection_values(url, model)
-    else:
-        values = _claude_code_values(dispatcher.deployments, url, original)
-    planned = Connection(
-        path=path,
-        original=original,
-        written_hash="",
-        changes=[],
-        command=invocation.own_command(),
-        port=settings.app.service_port,
-        models=list(settings.models),
-    )
-    _tell_changes(path, connections.connect(client, planned, values))
+    command = own_command.choose(settings)
+    port = start_from_shell(settings, config, client, command[0]).port
+    planned = Connection(path, original, "", [], command, port, [])
+    _tell_changes(path, _write(client, planned, dispatcher.deployments, model))
     if client == "codex":
         _warn_about_codex(path, original)
         _warn_about_bing(dispatcher.deployments)
     else:
         claude_code.warn_of_managed_settings()
+        mode = claude_code.chosen_mode([claude_code.parse_settings(original or "")])
+        claude_code.warn_of_auto_mode(dispatcher.deployments, model, mode)
     for warning in settings.warnings:
         terminal.say(warning)
     terminal.say(claude_code.NOT_CHECKED)
@@ -85,18 +87,51 @@ async def _connect(client: str, settings: Settings, config: str | None) -> None:
     )
 
 
-def _claude_code_values(deployments: Deployments, url: str, original: str | None) -> dict[Key, str]:
-    text = tree.blank_out_comments((original or "").lstrip("\ufeff"))
-    users = json.loads(text.strip() or "{}")
-    model = deployments.settings.roles["Default"]
+def _model_to_start(client: str, path: Path, settings: Settings) -> str:
+    """A choice in the client's picker stands, until the user changes the default."""
+    default = settings.roles["Default"]
+    connection = connections.find(client)
+    chosen = connections.model_in(path)
+    if connection and connection.default in ("", default) and chosen in settings.chat_models:
+        return chosen
+    return default
+
+
+def _write(client: str, planned: Connection, deployments: Deployments, model: str) -> list[Change]:
+    """Edits the client's file. Of `planned`, the path, the command and the port are used."""
+    settings = deployments.settings
+    planned = planned._replace(
+        original=connections.users_text(client, planned.path),
+        models=list(settings.models),
+        default=settings.roles["Default"],
+    )
+    url = f"http://127.0.0.1:{planned.port}"
+    if client == "codex":
+        document = client_files.parse(planned.path, client_files.read(planned.path))
+        provider = codex.provider_to_use(document)
+        values = codex.connection_values(url, model, provider, planned.command)
+    else:
+        values = _claude_code_values(deployments, url, model, planned)
+    return connections.connect(client, planned, values)
+
+
+def _claude_code_values(
+    deployments: Deployments, url: str, model: str, planned: Connection
+) -> dict[Key, str]:
+    users = claude_code.parse_settings(planned.original or "")
+    users_variables = as_object(users.get("env"))
     environment = {"ANTHROPIC_BASE_URL": url, **claude_code.model_variables(deployments, model)}
+    del environment["ANTHROPIC_MODEL"]  # it would beat the picker, and a project's choice
+    if "ANTHROPIC_MODEL" in users_variables:
+        environment["ANTHROPIC_MODEL"] = ""
     environment["ANTHROPIC_AUTH_TOKEN"] = ""  # or one from the shell would beat the helper
-    environment |= no_proxy.variables(os.environ, as_object(users.get("env")))
+    environment |= no_proxy.variables(os.environ, users_variables)
     wanted: Output = {
-        "apiKeyHelper": processes.shell_line([*invocation.own_command(), "token"]),
+        "apiKeyHelper": processes.shell_line([*planned.command, "token"]),
+        "model": model,
         "env": environment,
         **claude_code.picker_settings(deployments),
-        **claude_code.optional_settings(deployments, model, [users]),
+        **claude_code.optional_settings(deployments, model, [users], planned.command),
     }
     values: dict[Key, str] = {}
     for name, value in wanted.items():
@@ -104,7 +139,7 @@ def _claude_code_values(deployments: Deployments, url: str, original: str | None
             for inner_name, inner_value in as_object(value).items():
                 values[name, inner_name] = json.dumps(inner_value)
         else:
-            values[(name,)] = json.dumps(value)
+            values[(name,)] = json.dumps(value, ensure_ascii=False)
     return values
 
 
@@ -129,6 +164,13 @@ def _warn_about_codex(path: Path, original: str | None) -> None:
     if conflict := codex.managed_conflict():
         terminal.say(conflict)
     document = client_files.parse(path, original)
+    provider = codex.provider_in(document)
+    if provider not in codex.PROVIDERS:
+        terminal.say(
+            f"Codex lists only the current provider's chats. Your earlier ones with '{provider}' "
+            "are kept, and are listed again after `disconnect`. One that you resume by its id "
+            f"may still go to '{provider}'."
+        )
     for name in _CODEX_OVERRIDES:
         if document.get((name,)) is not None:
             terminal.say(f"Your own '{name}' stays in force, and may override part of this.")
@@ -149,7 +191,7 @@ def _warn_about_bing(deployments: Deployments) -> None:
 
 
 def _print_desktop_values(settings: Settings) -> None:
-    token_command = processes.shell_line([*invocation.own_command(), "token"])
+    token_command = processes.shell_line([*own_command.choose(settings), "token"])
     text = (
         "In Claude Desktop, turn on Help > Troubleshooting > Developer Mode, then open "
         "Developer > Configure Third-Party Inference, and enter:\n"
@@ -167,10 +209,18 @@ def _print_desktop_values(settings: Settings) -> None:
 
 
 def _disconnect(client: str) -> None:
-    connection = connections.disconnect(client)
-    if connection is None:
+    path = connections.settings_file(client)
+    if connection := connections.disconnect(client):
+        terminal.say(f"Undid afclaude's changes to {connection.path}. Any later edit is kept.")
+    elif connections.remove_leftovers(path):
+        terminal.say(
+            f"Removed afclaude's entries from {path}. Its record of that file is gone, so values "
+            "that they had replaced could not be put back. Check the file."
+        )
+    else:
         terminal.say(f"{_NAMES[client]} is not connected.")
         return
-    terminal.say(f"Undid afclaude's changes to {connection.path}. Any later edit of yours is kept.")
+    if client == "codex":
+        terminal.say("To go on with a chat that began on Foundry:\n  afclaude exec codex resume")
     if not connections.connected_clients() and state.find_running():
         terminal.say("The service is still running. To stop it:\n  afclaude service stop")

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from afclaude_translation.errors import GatewayError
-from afclaude_translation.jsonutil import JSON
+from afclaude_translation.jsonutil import JSON, Output
 
 from ..azure import az
 from ..azure.discovery import Discovery, Resource
@@ -97,8 +97,15 @@ async def run(options: argparse.Namespace) -> int:
     _check_home_folder(report, settings.app.home)
     _check_authority_files(report)
     bug_report = BugReport(settings)
-    with Dispatcher(settings, on_attempt=bug_report.note_attempt) as dispatcher:
-        for target in await _reachable_targets(report, dispatcher):
+    with Dispatcher(
+        settings, on_attempt=bug_report.note_attempt, on_response=bug_report.note_response
+    ) as dispatcher:
+        checked_before = len(report.results)
+        targets = await _reachable_targets(report, dispatcher)
+        for result in report.results[checked_before:]:
+            if not result.ok:
+                bug_report.note_failure(result.check, result.detail)
+        for target in targets:
             outcomes = await _check_target(report, dispatcher, target, options.deep)
             bug_report.note_checks(target, outcomes)
         await _check_places(report, dispatcher)
@@ -110,8 +117,12 @@ async def run(options: argparse.Namespace) -> int:
     if options.json:
         print(json.dumps([result._asdict() for result in report.results], indent=2))
     if options.report is not None:
-        path = saving.save(options.report, bug_report.render(dispatcher.deployments))
-        terminal.say(f"Wrote {path}. It has no prompt, token or name in it, but read it first.")
+        more: Output = {"clients": await client_checks.find_versions()}
+        path = saving.save(options.report, bug_report.render(dispatcher.deployments, more))
+        terminal.say(
+            f"Wrote {path}. The names that afclaude knows are removed. Azure's messages may hold "
+            "others, or quote a piece of a request, so read it before you send it."
+        )
     return 0 if all(result.ok for result in report.results) else 1
 
 
@@ -340,7 +351,10 @@ def _tenant_command(resource: Resource | None) -> str:
     if resource is None:
         return ""
     tenant = resource.subscription.tenant
-    return f"Set Foundry__Tenant={tenant}, and if need be:\n  az login --tenant {tenant}"
+    return (
+        f"Set Foundry__Tenant={tenant}, and sign in there if need be:\n"
+        f"  afclaude config set Tenant {tenant}\n  az login --tenant {tenant}"
+    )
 
 
 async def _role_command(target: Target, resource: Resource | None) -> str:

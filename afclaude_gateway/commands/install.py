@@ -5,10 +5,9 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import sys
 from pathlib import Path
 
-from ..clients import client_files
+from ..clients import client_files, own_command
 from ..clients.claude_code import as_object
 from ..clients.json_document import JsonDocument
 from ..config import loader, sources, tree, variables
@@ -36,7 +35,7 @@ def _install(client: str, config: str | None) -> None:
     entry = as_object(json.loads(tree.blank_out_comments(document.get(_ENTRY) or "{}")))
     if client == "claude-code":
         entry["type"] = "stdio"
-    entry["command"] = sys.executable
+    entry["command"] = own_command.choose(settings)[0]
     entry["args"] = [str(invocation.own_path()), *_config_option(settings, client, config), "mcp"]
     earlier = as_object(entry.get("env"))
     users_own = {name: value for name, value in earlier.items() if not _is_replaced(name)}

@@ -19,7 +19,7 @@ from ..config.settings import Settings
 from ..net.server import listen
 from ..server.gateway import Gateway
 from ..storage import sessions
-from ..system import files, processes
+from ..system import files, invocation, processes
 from . import child_gateway
 
 _DEFAULT_PORT = 31337
@@ -42,15 +42,21 @@ async def run_claude(
     _refuse_detaching(arguments)
     arguments, given_settings = _take_settings_option(arguments)
     asked_model = child_gateway.option_value(arguments, "--model")
-    model = settings.resolve(asked_model)
+    users_settings = [*map(claude_code.read_settings, claude_code.user_files()), given_settings]
+    model = settings.resolve(asked_model or _saved_model(settings, users_settings))
     claude_code.warn_of_managed_settings()
     async with child_gateway.start(settings, model, _listen(settings), "launch") as gateway:
         deployments = gateway.dispatcher.deployments
-        users_settings = [*map(claude_code.read_settings, claude_code.user_files()), given_settings]
+        mode = child_gateway.option_value(arguments, "--permission-mode")
+        if not _has_option(arguments, *_PERMISSION_OPTIONS):
+            mode = claude_code.chosen_mode(users_settings)
+        claude_code.warn_of_auto_mode(deployments, model, mode)
         variables = _build_variables(gateway, model, users_settings)
         # `env` in a settings file beats the process's own, and `--settings` beats the user's files.
         own_settings = claude_code.picker_settings(deployments)
-        own_settings |= claude_code.optional_settings(deployments, model, users_settings)
+        own_settings |= claude_code.optional_settings(
+            deployments, model, users_settings, invocation.own_command()
+        )
         own_settings |= {"env": variables, "apiKeyHelper": ""}
         if _has_option(arguments, *_PERMISSION_OPTIONS):
             own_settings.pop("permissions", None)
@@ -72,6 +78,18 @@ async def run_claude(
     return code
 
 
+def _saved_model(settings: Settings, users_settings: list[JSON]) -> str:
+    """Returns a model that was chosen with /model or for the project, unless a variable chooses."""
+    if any(map(files.get_variable, ("Foundry__Deployment", "Foundry__Roles__Default"))):
+        return ""
+    saved = [str(each["model"]).removesuffix("[1m]") for each in users_settings if "model" in each]
+    with contextlib.suppress(GatewayError):
+        connection = connections.find("claude-code")
+        if connection and saved == [connection.default]:  # nobody chose that
+            return ""
+    return saved[-1] if saved and saved[-1] in settings.chat_models else ""
+
+
 def _has_option(arguments: list[str], *names: str) -> bool:
     own_arguments = arguments[: arguments.index("--")] if "--" in arguments else arguments
     return any(argument.partition("=")[0] in names for argument in own_arguments)
@@ -88,7 +106,7 @@ def _refuse_detaching(arguments: list[str]) -> None:
 
 
 def _listen(settings: Settings) -> socket.socket:
-    setting = "AFClaude__Launch__Port"
+    setting = "AFClaude__Launch__Port (`afclaude config set Launch.Port N`)"
     if settings.app.launch_port is not None:
         return listen("127.0.0.1", settings.app.launch_port, setting)
     try:

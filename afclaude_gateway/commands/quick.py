@@ -31,7 +31,7 @@ def _print_token() -> bool:
 
     running = state.find_running()
     token = state.read_token()
-    if running is None or running.is_outdated or not token:
+    if running is None or running.is_outdated or running.is_elsewhere or not token:
         return False
     print(token)
     return True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import contextlib
 import signal
 
 from afclaude_translation import limits
@@ -23,6 +24,8 @@ from ..service.repositories import Repositories
 from ..system import signals, terminal
 from ..system.log import start_logging
 from .service_start import load_settings, start_from_shell
+
+_LOOK_SECONDS = 2
 
 
 async def run(options: argparse.Namespace) -> int:
@@ -46,7 +49,7 @@ def _start(config: str | None) -> state.Running:
 
 async def _serve(settings: Settings, config: str | None) -> None:
     port = settings.app.service_port
-    how_to_choose = "AFClaude__Service__Port"
+    how_to_choose = "AFClaude__Service__Port (`afclaude config set Service.Port N`)"
     if connections.connected_clients():
         how_to_choose += ", and then run `afclaude connect` again"
     listener = listen("127.0.0.1", port, how_to_choose)
@@ -77,7 +80,10 @@ async def _serve(settings: Settings, config: str | None) -> None:
         signals.handled(stop_signals.put_nowait, "SIGINT", "SIGTERM", "SIGBREAK"),
     ):
         await gateway.start(listener)
-        await stop_signals.get()
+        while not lock.is_deleted:  # or else nobody could find or stop it
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(stop_signals.get(), _LOOK_SECONDS)
+                break
         gateway.stop_accepting()
         lock.release()  # its successor can start while the last requests finish
         await gateway.stop(limits.SERVICE_DRAIN_SECONDS)

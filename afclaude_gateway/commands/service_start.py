@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from afclaude_translation.errors import GatewayError
 
 from ..clients import connections
@@ -21,7 +23,9 @@ def load_settings(config: str | None) -> Settings:
     return settings
 
 
-def start_from_shell(settings: Settings, config: str | None, client: str = "") -> state.Running:
+def start_from_shell(
+    settings: Settings, config: str | None, client: str = "", python: str = sys.executable
+) -> state.Running:
     """Starts the service, and records how. `client` is one that is about to be connected.
 
     A connected client sends the token to the port in its own file, whatever program is there. So
@@ -35,7 +39,7 @@ def start_from_shell(settings: Settings, config: str | None, client: str = "") -
     if (client or others) and not files.get_variable(_PORT_SETTING, startup.variables):
         startup.variables[_PORT_SETTING] = str(port)
     is_new = startup != control.read_startup()
-    running = control.ensure_running(startup, port)
+    running = control.ensure_running(startup, port, python)
     if is_new:
         _tell_of_saved_secrets(startup)
     return running

@@ -119,7 +119,7 @@ async def _choose_discovered(
 ) -> list[str] | None:
     """Updates the section and returns the changes, or None if the user is to type a target."""
     try:
-        resources = await _discover(current)
+        resources, is_complete = await _discover(current)
     except GatewayError as error:
         if not asks:
             raise
@@ -131,6 +131,8 @@ async def _choose_discovered(
     offers = offers_in(resources)
     if not offers:
         advice = suggestion.how_to_deploy(resources)
+        if not resources and not is_complete:
+            advice = "Correct what was skipped above, then run `afclaude setup` again."
         if not asks:
             raise GatewayError("No deployment was found.", f"{_BY_HAND}\n{advice}")
         terminal.say(f"No deployment could be listed. {advice}\nIf you know of one, type it in.")
@@ -145,7 +147,8 @@ async def _choose_discovered(
     return generate.update(section, search)
 
 
-async def _discover(current: Settings) -> list[Resource]:
+async def _discover(current: Settings) -> tuple[list[Resource], bool]:
+    """Returns the resources, and whether nothing was skipped."""
     terminal.say("Looking for your deployments.")
     client = Client(current.app.strict_tls)
     discovery = Discovery(client, current.sign_in, _show_progress)
@@ -155,7 +158,7 @@ async def _discover(current: Settings) -> list[Resource]:
         client.close()
     for problem in discovery.problems:
         terminal.say(problem)
-    return resources
+    return resources, not discovery.problems
 
 
 def _show_progress(done: int, total: int) -> None:

@@ -51,7 +51,8 @@ def _target_as_of_now(stored: JSON, age: float) -> JSON:
 
 def _format_gateway(gateway: JSON) -> str:
     rows = [["Deployment", "Where", "Model", "State", "Quota left"]]
-    notes = []
+    problems = filter(None, (target.get("problem") for target in gateway["targets"]))
+    notes = [*dict.fromkeys(problems), *gateway.get("warnings", [])]
     for target in gateway["targets"]:
         state = target["state"]
         if target["ready_in_seconds"]:
@@ -59,9 +60,8 @@ def _format_gateway(gateway: JSON) -> str:
         where = target["region"] or _short_host(target["endpoint"])
         rows.append([target["deployment"], where, target["model"] or "?", state, _quota_of(target)])
         if target["adjustments"]:
-            note = f"For {target['deployment']}, {'; '.join(target['adjustments'])}."
-            notes.append(terminal.wrap(note, indent="  "))
-    notes += [terminal.wrap(warning, indent="  ") for warning in gateway.get("warnings", [])]
+            notes.append(f"For {target['deployment']}, {'; '.join(target['adjustments'])}.")
+    notes = [terminal.wrap(note, indent="  ") for note in notes]
     title = f"{gateway['command']}, on {gateway['url']}, process {gateway['pid']}"
     return "\n".join([terminal.printable(title), terminal.table(rows), *notes])
 

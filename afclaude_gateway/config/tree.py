@@ -138,7 +138,7 @@ def put(tree: Tree, path: list[str], entry: Entry) -> None:
     name, *rest = path
     existing = tree.get(name.lower(), Entry(name, None, entry.where))
     if rest:
-        children = _as_tree(existing)
+        children = as_tree(existing)
         tree[name.lower()] = existing._replace(value=children)
         put(children, rest, entry)
     elif isinstance(existing.value, dict) and isinstance(entry.value, dict):
@@ -148,8 +148,8 @@ def put(tree: Tree, path: list[str], entry: Entry) -> None:
         tree[name.lower()] = entry._replace(name=name)
 
 
-def _as_tree(entry: Entry) -> Tree:
-    """A list is addressed by number, as .NET does it: Foundry__Models__main__0__Api."""
+def as_tree(entry: Entry) -> Tree:
+    """Returns the entries inside one. A list's have numbers: Foundry__Models__main__0__Api."""
     if isinstance(entry.value, list):
         return {str(position): item for position, item in enumerate(entry.value)}
     return entry.value if isinstance(entry.value, dict) else {}

@@ -52,7 +52,7 @@ def _default_root(name: str) -> Path:
     windows = os.environ.get("SYSTEMROOT")
     is_system_folder = here == here.parent or bool(windows and here.is_relative_to(windows))
     if is_system_folder or home.is_relative_to(here):
-        hint = "Set AFClaude__Mcp__Root to the project's folder."
+        hint = "Set AFClaude__Mcp__Root: `afclaude config set Mcp.Root PROJECT_FOLDER`."
         raise _not_read_error(name, "the server runs in a home or root folder", hint)
     return here
 

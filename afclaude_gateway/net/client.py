@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import re
 import time
 from collections.abc import Callable, Mapping
@@ -24,6 +25,7 @@ _STALE_WITHIN_SECONDS = 5
 NO_RESPONSE = "no_response"  # the code of a request that was taken and not answered in time
 _WRITE_BYTES = 32 * limits.KB  # TLS keeps a buffer as large as a connection's largest write
 _UNWATCHED_BYTES = 256 * limits.KB  # of a request, sent without looking for an early response
+_REFUSAL_SECONDS = 3
 _REFUSAL = re.compile(rb"HTTP/1\.[01] [3-5]")
 
 
@@ -33,6 +35,7 @@ class _Request(NamedTuple):
     body: bytes
     head_seconds: float
     on_sent: Callable[[], None]
+    waits_for_refusal: bool = False  # before it sends the body
 
 
 class Response:
@@ -114,7 +117,7 @@ class Client:
         request = _Request(origin, head, body, head_seconds or limits.SILENCE_SECONDS, on_sent)
         try:
             response = await self._send_on_pooled(request)
-            return response or await self._exchange(await self._connect(origin), request)
+            return response or await self._send_on_new(request)
         except TimeoutError:
             raise _silence_error(origin, request.head_seconds) from None
         except OSError as error:
@@ -146,6 +149,19 @@ class Client:
                 raise
         return None
 
+    async def _send_on_new(self, request: _Request) -> Response:
+        """A host that refuses an upload by its head resets the connection, which can lose that."""
+        connection = await self._connect(request.origin)
+        sent_at = time.monotonic()
+        try:
+            return await self._exchange(connection, request)
+        except ConnectionError:
+            is_unread = connection.was_reset and time.monotonic() - sent_at < _STALE_WITHIN_SECONDS
+            if not is_unread or len(request.body) <= _UNWATCHED_BYTES:
+                raise
+        connection = await self._connect(request.origin)
+        return await self._exchange(connection, request._replace(waits_for_refusal=True))
+
     async def _exchange(self, connection: Connection, request: _Request) -> Response:
         try:
             connection.set_idle_timeout(request.head_seconds)
@@ -168,8 +184,13 @@ class Client:
 async def _upload(connection: Connection, request: _Request) -> bool:
     """Sends a request. Returns False if a response came before all of it was sent."""
     body = request.body
-    connection.write(request.head + body[:_WRITE_BYTES])
-    for start in range(_WRITE_BYTES, len(body), _WRITE_BYTES):
+    first_length = 0 if request.waits_for_refusal else _WRITE_BYTES
+    connection.write(request.head + body[:first_length])
+    if request.waits_for_refusal:
+        with contextlib.suppress(asyncio.TimeoutError):
+            has_input = connection.read_until(lambda: connection.parser.buffer)
+            await asyncio.wait_for(has_input, _REFUSAL_SECONDS)
+    for start in range(first_length, len(body), _WRITE_BYTES):
         if len(body) > _UNWATCHED_BYTES:
             # A host may refuse by the headers and close. Writing on would lose its response.
             if not connection.parser.buffer:

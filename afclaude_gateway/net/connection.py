@@ -37,6 +37,7 @@ class Connection(asyncio.Protocol):
     def __init__(self, on_open: Callable[[Connection], None] | None = None) -> None:
         self.parser = Parser(reads_requests=on_open is not None)
         self.is_ended = False  # the peer has closed its side
+        self.was_reset = False  # it has closed without reading all that it was sent
         self.is_congested = False  # the peer has fallen behind, so writes should wait for `drain`
         self.on_end: Callable[[], object] | None = None
         self._on_open = on_open
@@ -75,6 +76,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         # A response that came just before a reset stays readable. The parser notices a cut.
+        self.was_reset = isinstance(exc, ConnectionError)
         if self._timer:
             self._timer.cancel()
         self.resume_writing()

@@ -71,7 +71,8 @@ def untrusted_error(host: str, error: ssl.SSLCertVerificationError) -> GatewayEr
         hint = (
             "Python 3.13 and later check certificates more strictly than older company "
             "authorities were made for. Set AFClaude__Tls__Strict=false to relax that one check; "
-            "the chain and the host name are still verified."
+            "the chain and the host name are still verified:\n"
+            "  afclaude config set Tls.Strict false"
         )
     elif error.verify_code in _WRONG_NAME_CODES:
         hint = "Check Foundry__Endpoint: the certificate is for another name."

@@ -8,8 +8,6 @@ import time
 
 from afclaude_translation import catalog, prices
 from afclaude_translation.apis import APIS
-from afclaude_translation.jsonutil import try_decode
-from afclaude_translation.model import ClientRequest
 
 from ..azure import boundaries
 from ..config.settings import Target
@@ -56,7 +54,7 @@ class Accounting:
         self.budget.add(row, cost)
         self.totals = usage_rows.add_up([self.totals, row]) if self.totals else row
         self.cost = self.cost.plus(cost)
-        if request.session and _is_from_the_user(request):
+        if request.is_main_thread:
             self.last_session = request.session
         if row.day != self._tidied_on:
             self._tidied_on = row.day
@@ -109,13 +107,3 @@ class Accounting:
             registry.running_gateways(self._home)  # removes killed gateways' entries
         except OSError as error:
             logging.warning("Old records could not be tidied: %s.", error.strerror)
-
-
-def _is_from_the_user(request: ClientRequest) -> bool:
-    """Codex makes a session of its own even to write a title, and that one cannot be resumed."""
-    if request.headers.get("x-claude-code-agent-id"):
-        return False
-    metadata = request.headers.get("x-codex-turn-metadata")
-    if not metadata:
-        return True
-    return (try_decode(metadata) or {}).get("thread_source") in (None, "user")

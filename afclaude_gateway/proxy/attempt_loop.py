@@ -20,7 +20,10 @@ from afclaude_translation.planner import Plan
 from ..azure.tokens import credential_for
 from ..config.settings import Target
 from ..net.client import NO_RESPONSE, Client
+from ..net.failures import UNREACHABLE
+from ..net.origin import Origin
 from ..scheduling.outcome import Outcome
+from ..storage.refusals import RefusalLog
 from ..storage.trace import Trace
 from ..storage.usage_rows import CLIENT_LEFT
 from ..system.tasks import SingleFlight
@@ -48,12 +51,15 @@ class AttemptLoop:
         notices: Notices,
         accounting: Accounting,
         on_attempt: AttemptListener,
+        on_response: upstream.ResponseListener | None,
     ) -> None:
         self._client = client
         self._deployments = deployments
         self._notices = notices
         self._accounting = accounting
         self._on_attempt = on_attempt
+        self._on_response = on_response
+        self._refusals = RefusalLog(deployments.settings.app.home)
         self._probes: dict[str, tuple[Target, SingleFlight]] = {}
         self._probe_attempts: dict[str, int] = {}
 
@@ -70,7 +76,7 @@ class AttemptLoop:
         """
         target = procedure.target
         started_at = time.monotonic()
-        channel = upstream.Channel(job.sink, job.trace, head_seconds, on_headers)
+        channel = upstream.Channel(job.sink, job.trace, head_seconds, on_headers, self._on_response)
         ending = Outcome(500)
         is_allowed = False
         job.cost = Cost()
@@ -132,6 +138,27 @@ class AttemptLoop:
     async def _send(
         self, procedure: Procedure, attempt: Attempt, channel: upstream.Channel
     ) -> bytes:
+        """Sends an attempt, also to the resource's other hosts if one is closed to the user."""
+        target = procedure.target
+        open_origins = self._deployments.open_origins
+        denials: list[GatewayError] = []
+        for origin in self._deployments.origins_of(target, attempt.plan.draft.route):
+            if denials:
+                open_origins[target.endpoint.identity] = origin
+            try:
+                return await self._send_to(origin, procedure, attempt, channel)
+            except GatewayError as error:
+                self._refusals.add(target.key, procedure.request, attempt.plan.draft, error)
+                is_no_way_in = bool(denials) and error.code == UNREACHABLE
+                if not is_no_way_in and not retry_policy.is_behind_firewall(error):
+                    raise
+                denials.append(error)
+        open_origins.pop(target.endpoint.identity, None)
+        raise denials[0]
+
+    async def _send_to(
+        self, origin: Origin, procedure: Procedure, attempt: Attempt, channel: upstream.Channel
+    ) -> bytes:
         """Sends an attempt, and once more if there is another token after a 401."""
         target = procedure.target
         credential = credential_for(target.sign_in, target.endpoint.identity)
@@ -139,7 +166,7 @@ class AttemptLoop:
         while True:
             token = await credential.get()
             procedure.budget.used += 1
-            sending = upstream.Sending(target, *attempt, token, procedure.budget.used)
+            sending = upstream.Sending(target, origin, *attempt, token, procedure.budget.used)
             try:
                 last_bytes = await channel.send(self._client, sending)
             except GatewayError as error:

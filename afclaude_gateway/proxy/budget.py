@@ -13,10 +13,10 @@ from afclaude_translation.model import ClientRequest
 from ..storage.usage_log import UsageLog
 from ..storage.usage_rows import Row, local_day
 from .deployments import Deployments
+from .error_hints import BUDGET_EXCEEDED
 from .notices import Notices
 from .pricing import Cost, Pricing
 
-BUDGET_EXCEEDED = "budget_exceeded"
 _WARNING_SHARE = 0.8
 _REFRESH_SECONDS = 1
 _SETTING = "AFClaude__Budget__DailyUsd"
@@ -52,7 +52,7 @@ class Budget:
         for model in cost.unpriced:
             self._notices.warn(
                 f"The budget cannot count {row.deployment}, since no price is known for {model}. "
-                "Give it a Model or a Price in your own settings."
+                "Give it a Model or a Price, as in:\n  afclaude config set Models.NAME.Model gpt-5"
             )
         for model in cost.guessed:
             self._notices.warn(

@@ -22,6 +22,7 @@ class Deployments:
 
     def __init__(self, settings: Settings) -> None:
         self.cache = CapabilityCache(settings.app.home)
+        self.open_origins: dict[str, Origin] = {}  # for a resource whose usual host is closed
         self.use(settings)
 
     def use(self, settings: Settings) -> None:
@@ -50,7 +51,13 @@ class Deployments:
 
     def origin_of(self, target: Target) -> Origin:
         """Returns the host that those requests go to."""
-        return target.endpoint.origin_for(APIS[self.route_of(target) or "chat"].vendor)
+        return self.origins_of(target, self.route_of(target) or "chat")[0]
+
+    def origins_of(self, target: Target, route: Route) -> list[Origin]:
+        """Returns the hosts of a route, with the one that last let a request in first."""
+        origins = target.endpoint.origins_for(APIS[route].vendor)
+        open_origin = self.open_origins.get(target.endpoint.identity)
+        return sorted(origins, key=lambda origin: origin != open_origin)
 
     def model_of(self, target: Target) -> str:
         """Returns a target's underlying model, or "" if it is not known yet."""

@@ -36,6 +36,7 @@ from .notices import Notices
 from .projects import ProjectFinder
 from .sink import ResponseSink
 from .status_line import StatusLine
+from .upstream import ResponseListener
 
 if TYPE_CHECKING:
     from afclaude_translation.shapes import Route
@@ -57,6 +58,7 @@ class Dispatcher:
         projects: ProjectFinder | None = None,
         on_change: Callable[[bool], None] = lambda is_urgent: None,
         on_attempt: AttemptListener = lambda *_: None,
+        on_response: ResponseListener | None = None,
         settings_for: SettingsChooser | None = None,
     ) -> None:
         """`on_change` is called when a target's state may have changed."""
@@ -67,7 +69,7 @@ class Dispatcher:
         self.scheduler = Scheduler()
         self._status_line = StatusLine(self.deployments, self.accounting)
         self._attempt_loop = AttemptLoop(
-            self.client, self.deployments, self.notices, self.accounting, on_attempt
+            self.client, self.deployments, self.notices, self.accounting, on_attempt, on_response
         )
         self._on_change = on_change
         self._settings_for = settings_for
@@ -137,6 +139,7 @@ class Dispatcher:
             trace.add("4-out.txt", last_bytes)
             return last_bytes
         except GatewayError as error:
+            self._status_line.note_problem(request, error)
             dialect = apis.APIS[request.dialect].error_dialect
             trace.add("4-out.txt", encode(render_error(error, dialect)))
             raise
@@ -160,6 +163,8 @@ class Dispatcher:
         self, request: ClientRequest, sink: ResponseSink, trace: Trace, only: Target | None
     ) -> bytes:
         settings = self.settings
+        if settings.warnings:
+            self._status_line.warn(request, "the settings need attention. Run: afclaude status")
         if self._settings_for:
             settings = await self._settings_for(request, settings)
         model = self._choose_model(request, settings)
@@ -252,10 +257,12 @@ class Dispatcher:
         can_fail_over = job.request.stream and decision.has_fallback
         head_seconds = limits.FAILOVER_SECONDS if can_fail_over else None
         job.sink.answered_by = target
+        had_problem = target.key in self.notices.problems
         try:
             return await self._attempt_loop.run(job, attempts, head_seconds, note_headers)
         finally:
             self.scheduler.finish(ticket, job.outcome, time.monotonic())
+            self.notices.note_ending(target, job.outcome)
             job.reductions = attempts.reductions
             self._status_line.note_answer(job, target)
             if attempts.accepted and web_search.leaves_boundary(
@@ -263,4 +270,4 @@ class Dispatcher:
             ):
                 self.notices.warn(web_search.bing_warning(target.deployment))
                 self._status_line.warn(job.request, "web search goes to Bing, outside the boundary")
-            self._on_change(job.outcome.error is not None)
+            self._on_change(job.outcome.error is not None or had_problem)

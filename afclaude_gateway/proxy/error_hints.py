@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import re
+import textwrap
 
 from afclaude_translation.errors import GatewayError
 
 from ..azure.sign_in import sign_in_error
 from ..config.settings import Target
+from ..net.failures import UNREACHABLE
 from . import retry_policy
 
 REQUIRED_ROLE = "Cognitive Services User"
 MISSING_ROLE = "missing_role"
 WRONG_TENANT = "wrong_tenant"
+BUDGET_EXCEEDED = "budget_exceeded"
 _NO_DEPLOYMENT = "DeploymentNotFound"
-_FIREWALL_WORDING = re.compile(
-    "Virtual Network|Firewall|private endpoint|Public access is disabled", re.IGNORECASE
-)
+_COMMAND = re.compile(r"\n  (.+)|`((?:afclaude|az) [^`]+)`")
+_MAX_REASON_LENGTH = 70
 
 
 def add_hint(error: GatewayError, target: Target) -> GatewayError:
@@ -27,11 +29,26 @@ def add_hint(error: GatewayError, target: Target) -> GatewayError:
     if explained is None:
         return error
     explained.headers = error.headers | explained.headers
+    if "Foundry__" in explained.hint and not _COMMAND.search(explained.hint):
+        explained.hint += " `afclaude config get` shows the settings, and `config set` changes one."
     return explained
 
 
+def needs_the_user(error: GatewayError) -> bool:
+    """Returns whether an error will meet every request, until the user does something."""
+    return error.blocks_target or error.code in (UNREACHABLE, BUDGET_EXCEEDED, "settings")
+
+
+def in_one_line(error: GatewayError) -> str:
+    """Returns the start of an error's reason, and the command that fixes it."""
+    first_sentence = error.message.partition(". ")[0].rstrip(".")
+    reason = textwrap.shorten(first_sentence, _MAX_REASON_LENGTH, placeholder="..")
+    commands = [own_line or quoted for own_line, quoted in _COMMAND.findall(error.hint)]
+    return f"{reason}. Run: {commands[-1] if commands else 'afclaude doctor'}"
+
+
 def _explain_access(error: GatewayError, target: Target) -> GatewayError | None:
-    host = target.endpoint.origin
+    host = error.host or target.endpoint.origin
     quoted = f"Azure says: {error.message}"
     if retry_policy.lacks_role(error):
         message = f"You are signed in, but have no data-plane role on {host}. {quoted}"
@@ -48,9 +65,12 @@ def _explain_access(error: GatewayError, target: Target) -> GatewayError | None:
             "If need be:\n  az login --tenant TENANT"
         )
         return GatewayError(message, hint, 403, code=WRONG_TENANT).for_every_request()
-    if error.status == 403 and _FIREWALL_WORDING.search(error.message):
+    if retry_policy.is_behind_firewall(error):
         message = f"A firewall or private endpoint denies access to {host}. {quoted}"
-        hint = "Connect to your company's network or VPN, or ask the owner to allow your address."
+        hint = (
+            "Connect to your company's network or VPN, or ask the owner to allow your address. "
+            "Behind a proxy, add that host to NO_PROXY, or the proxy calls its public address."
+        )
         return GatewayError(message, hint, 403, code="firewall").for_every_request()
     if error.status == 401 or error.code == "AuthenticationTypeDisabled":
         return _explain_refused_credential(error, target)
@@ -62,7 +82,7 @@ def _explain_access(error: GatewayError, target: Target) -> GatewayError | None:
 
 
 def _explain_refused_credential(error: GatewayError, target: Target) -> GatewayError:
-    host = target.endpoint.origin
+    host = error.host or target.endpoint.origin
     if target.sign_in.auth == "key":
         message = f"{host} refused the key. Azure says: {error.message}"
         return sign_in_error(message, "Check Foundry__ApiKey, and that the resource allows keys.")
@@ -77,7 +97,7 @@ def _explain_refused_credential(error: GatewayError, target: Target) -> GatewayE
 
 
 def _explain_address(error: GatewayError, target: Target) -> GatewayError | None:
-    host = target.endpoint.origin
+    host = error.host or target.endpoint.origin
     if error.code == _NO_DEPLOYMENT:
         message = f"There is no deployment '{target.deployment}' on {host}."
         hint = (

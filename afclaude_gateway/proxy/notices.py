@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 
 from ..config.settings import Target
+from ..scheduling.outcome import Outcome
+from . import error_hints
 
 _MAX_NOTICES = 1000
 _MAX_CHANGES = 50
@@ -15,6 +17,7 @@ class Notices:
 
     def __init__(self) -> None:
         self.warnings: list[str] = []
+        self.problems: dict[str, str] = {}  # what stops every request, by `Target.key`
         self._told: set[str] = set()
         self._changes: dict[str, list[str]] = {}
 
@@ -29,6 +32,13 @@ class Notices:
         self.tell(notice)
         if notice not in self.warnings and len(self.warnings) < _MAX_CHANGES:
             self.warnings.append(notice)
+
+    def note_ending(self, target: Target, outcome: Outcome) -> None:
+        """Remembers what stops every request to a target, until one is answered."""
+        if outcome.error and error_hints.needs_the_user(outcome.error):
+            self.problems[target.key] = str(outcome.error)
+        elif outcome.has_headers and outcome.error is None:
+            self.problems.pop(target.key, None)
 
     def tell_change(self, target: Target, change: str) -> None:
         """Tells of something that was left out of a request, or altered in it."""

@@ -37,6 +37,9 @@ _UNSUPPORTED_ROUTE = re.compile(
 )
 _NO_SUCH_PATH = re.compile(r"HTTP 404|(resource |file |404:? page )?not found", re.IGNORECASE)
 _NO_ROLE = re.compile("Principal does not have access|lacks the required data action")
+_FIREWALL = re.compile(
+    "Virtual Network|Firewall|private endpoint|Public access is disabled", re.IGNORECASE
+)
 _WRONG_TENANT = re.compile("does not match resource (tenant|token)")
 
 
@@ -108,6 +111,11 @@ def lacks_role(error: GatewayError) -> bool:
     if error.status not in (401, 403):
         return False
     return error.code == "PermissionDenied" or _NO_ROLE.search(error.message) is not None
+
+
+def is_behind_firewall(error: GatewayError) -> bool:
+    """Returns whether a host lets nobody in from the user's network."""
+    return error.status == 403 and _FIREWALL.search(error.message) is not None
 
 
 def is_wrong_tenant(error: GatewayError) -> bool:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import time
 
+from afclaude_translation.errors import GatewayError
 from afclaude_translation.model import ClientRequest
 
 from ..config.settings import Target
 from ..storage import sessions
 from ..storage.usage_rows import local_day
-from ..system import files
+from ..system import files, secrets
 from ..system.tables import remember
+from . import error_hints
 from .accounting import Accounting
 from .deployments import Deployments
 from .job import Job
@@ -44,6 +46,13 @@ class StatusLine:
                 session["warning_until"] = time.time() + _WARNING_SECONDS
                 sessions.write(self._home, request.session, session)
 
+    def note_problem(self, request: ClientRequest, error: GatewayError) -> None:
+        """Shows what stops every request, until one is answered."""
+        if _SESSION_HEADER in request.headers and error_hints.needs_the_user(error):
+            session = sessions.read(self._home, request.session)
+            session["problem"] = secrets.mask(error_hints.in_one_line(error))
+            sessions.write(self._home, request.session, session)
+
     def note_answer(self, job: Job, target: Target) -> None:
         """Adds what a target's answer has used, and shows who gave it."""
         request = job.request
@@ -59,6 +68,7 @@ class StatusLine:
         session["input"] += usage.input
         session["cached"] += usage.cached
         session["waiting_until"] = 0
+        session["problem"] = ""
         session["budget_share"] = budget.share_spent()
         session["budget_day"] = local_day(time.time())
         if not request.agent and not job.purpose:

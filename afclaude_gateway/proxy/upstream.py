@@ -16,10 +16,13 @@ from afclaude_translation.usage import BYTES_PER_TOKEN, Report, Usage, billed, e
 
 from ..config.settings import Target
 from ..net.client import NO_RESPONSE, Client, Response
+from ..net.origin import Origin
 from ..scheduling.outcome import Outcome
 from ..storage.trace import Trace
 from ..system import secrets
 from .sink import ResponseSink
+
+ResponseListener = Callable[[Target, Mapping[str, str], bytes], None]  # with a stream's bytes
 
 _REQUEST_ID_HEADERS = ("request-id", "x-request-id", "apim-request-id")
 _FORWARDED_HEADERS = ("retry-after", "x-should-retry", "x-ratelimit-", "x-ms-region")
@@ -29,6 +32,7 @@ class Sending(NamedTuple):
     """An attempt, with all that is needed to send it."""
 
     target: Target
+    origin: Origin
     base: str
     plan: Plan
     token: str
@@ -44,14 +48,17 @@ class Channel:
         trace: Trace,
         head_seconds: float | None,
         on_headers: Callable[[Mapping[str, str]], None],
+        on_response: ResponseListener | None,
     ) -> None:
         """`head_seconds` limits the wait for the headers, if that is to be shorter than usual."""
         self.sink = sink
         self._trace = trace
         self._head_seconds = head_seconds
         self._on_headers = on_headers
+        self._on_response = on_response
+        self._stream: list[bytes] = []  # kept only for that listener
         self._pipeline = ResponsePipeline()
-        self._headers: Mapping[str, str] | None = None
+        self._headers: Mapping[str, str] | None = None  # of the latest response
         self._bill = Report()  # of all the attempts
         self._is_sent = False
         self._whole_bytes = 0  # of a response that was not streamed
@@ -61,7 +68,6 @@ class Channel:
         target = attempt.target
         plan = attempt.plan
         api = APIS[plan.draft.route]
-        origin = target.endpoint.origin_for(api.vendor)
         path = target.endpoint.path_for(attempt.base, api.vendor, api.path, target.deployment)
         headers = {**plan.headers, **target.headers, **_credential_headers(attempt, api.vendor)}
         headers["content-type"] = "application/json"
@@ -72,7 +78,7 @@ class Channel:
         self._trace.add(f"2-up-{label}.json", plan.data)
         self._trace.tokens.add(attempt.token)
         sending = client.send(
-            origin,
+            attempt.origin,
             "POST",
             path,
             headers,
@@ -91,6 +97,9 @@ class Channel:
             raise
         finally:
             self._add_to_bill(plan, was_left)
+            if self._on_response and self._headers is not None:
+                self._on_response(target, self._headers, b"".join(self._stream))
+                self._stream.clear()
 
     def _note_sent(self) -> None:
         self._is_sent = True
@@ -143,6 +152,7 @@ class Channel:
                 error.message = masked
                 error.original = {}
             error.take_headers(forwarded)
+            error.host = str(attempt.origin)
             raise
 
     async def _relay_stream(self, response: Response, trace_name: str) -> bytes:
@@ -157,6 +167,8 @@ class Channel:
             if trace.is_on:
                 trace.add(trace_name, data)
                 trace.add("4-out.txt", output)
+            if self._on_response:
+                self._stream.append(data)
             if pipeline.decided:
                 response.expect_end()
             return is_congested or pipeline.error is not None

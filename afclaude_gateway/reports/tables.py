@@ -98,7 +98,7 @@ def to_text(rows: list[PricedRow], key: str) -> str:
     if has_typed:
         note += " Cost is by the Price in your settings, and has a + where a target has none."
     elif unpriced:
-        note += " Foundry__Price gives a deployment a price of your own."
+        note += " To give a Foundry__Price: `afclaude config set Models.NAME.Price.Input 2`."
     return "\n\n".join([*parts, terminal.wrap(note)])
 
 

@@ -24,6 +24,8 @@ class Demand(NamedTuple):
     output_limit: int
     uses_quota: bool = True
     stored_response: str = ""  # the id of one that it continues, which only one target has
+    is_main_thread: bool = False  # a person waits for it
+    is_subagent: bool = False
 
 
 def measure(request: ClientRequest, model: str) -> Demand:
@@ -34,6 +36,7 @@ def measure(request: ClientRequest, model: str) -> Demand:
     opening = hash((model, *_opening_texts(items)))
     previous_id = str(request.body.get("previous_response_id") or "")
     uses_quota = APIS[request.dialect].is_billed
+    is_main_thread = request.is_main_thread
     conversation: Hashable = opening
     if request.conversation:
         conversation = hash((model, request.conversation, request.agent))
@@ -46,6 +49,8 @@ def measure(request: ClientRequest, model: str) -> Demand:
         output_limit=_output_limit(request),
         uses_quota=uses_quota,
         stored_response=previous_id,
+        is_main_thread=is_main_thread,
+        is_subagent=bool(request.session) and not is_main_thread,
     )
 
 

@@ -14,6 +14,8 @@ The rules:
 - A request that continues a stored response can go only to the target that has it.
 - A request may wait in the gateway for a few seconds, in the order of arrival. If it would have to
   wait longer, it is turned away with a 429 that names the wait.
+- A main thread goes before the subagents that wait. If the first of those has waited for a minute,
+  that one goes first, so they cannot starve.
 - A request that was turned away keeps its place when its client tries again. From the second time
   on its tokens are held for it too, since smaller requests could otherwise keep it out for good.
   After a minute they are held on every target, since those may share a quota without saying so.
@@ -75,7 +77,7 @@ class Ticket:
     """One request, from its arrival until it ends."""
 
     def __init__(
-        self, candidates: Sequence[Candidate], demand: Demand, number: int, now: float
+        self, candidates: Sequence[Candidate], demand: Demand, number: float, now: float
     ) -> None:
         self.candidates = list(candidates)  # those that may still be tried
         self.demand = demand
@@ -83,6 +85,7 @@ class Ticket:
         self.number = number  # lower ones are served first
         self.arrived_at = now
         self.was_turned_away = False
+        self.expected_until = now  # by which it is sent, or its client tries again
         self.home: str | None = None  # the target that has the conversation's cache
         self.deadline: float | None = None  # for waiting inside the gateway
         self.failures: dict[str, GatewayError] = {}
@@ -103,6 +106,7 @@ class Scheduler:
         self._holders: dict[str, str] = {}  # the target of each stored response
         self._numbers = itertools.count()
         self._turned_away: dict[Hashable, Ticket] = {}
+        self._waiting_subagents: dict[Hashable, Ticket] = {}  # in the gateway, or turned away
         self._oversized_at: dict[Hashable, float] = {}
 
     def state_of(self, candidate: Candidate, now: float) -> TargetState:
@@ -129,7 +133,22 @@ class Scheduler:
             ticket.number = earlier.number
             ticket.arrived_at = earlier.arrived_at
             ticket.was_turned_away = True
+        if demand.is_main_thread and self._waiting_subagents:
+            self._overtake_subagents(ticket, now)
         return ticket
+
+    def _overtake_subagents(self, ticket: Ticket, now: float) -> None:
+        waiting = self._waiting_subagents.items()
+        self._waiting_subagents = {key: each for key, each in waiting if each.expected_until > now}
+        keys = {candidate.key for candidate in ticket.candidates}
+        ahead = []
+        for other in sorted(self._waiting_subagents.values(), key=lambda each: each.number):
+            if other.number < ticket.number and any(each.key in keys for each in other.candidates):
+                ahead.append(other)
+        if ahead and now - ahead[0].arrived_at > MINUTE:
+            del ahead[0]
+        if ahead:  # among main threads, a later one still comes later
+            ticket.number = ahead[0].number - 1 / (ticket.number + 2)
 
     def decide(self, ticket: Ticket, now: float) -> Decision:
         """Returns what to do with a request now."""
@@ -285,6 +304,7 @@ class Scheduler:
 
     def _send(self, ticket: Ticket, option: Option, now: float) -> Decision:
         state = self._targets[option.candidate.key]
+        self._waiting_subagents.pop(ticket.name, None)
         ticket.candidate = option.candidate
         ticket.receipt = state.quota.charge(option.charge, now)
         state.note_sent(_name_for_counting(ticket), now)
@@ -303,12 +323,14 @@ class Scheduler:
             ticket.deadline = now + _PATIENCE_SECONDS
         ticket.queued_at = self._targets[option.candidate.key]
         ticket.queued_at.queue[ticket] = Place(ticket.number, option.charge)
+        self._note_waiting(ticket, ticket.deadline)
         return Decision(Action.WAIT, option.candidate.key, max(option.wait, _SHORTEST_WAIT_SECONDS))
 
     def _turn_away(self, ticket: Ticket, option: Option, now: float) -> Decision:
+        away_seconds = min(option.wait, LONGEST_CLIENT_WAIT_SECONDS) * _CLIENT_JITTER
+        self._note_waiting(ticket, now + away_seconds + _CLIENT_GRACE_SECONDS)
         if ticket.was_turned_away and option.fits:
-            away_seconds = min(option.wait, LONGEST_CLIENT_WAIT_SECONDS) * _CLIENT_JITTER
-            place = Place(ticket.number, option.charge, now + away_seconds + _CLIENT_GRACE_SECONDS)
+            place = Place(ticket.number, option.charge, ticket.expected_until)
             is_overdue = now - ticket.arrived_at > MINUTE
             candidates = ticket.candidates if is_overdue else [option.candidate]
             for candidate in candidates:
@@ -320,6 +342,11 @@ class Scheduler:
         refusal = ticket.failures.get(key)
         error = failover.throttled_error(option.candidate.name, option.wait, refusal)
         return Decision(Action.TURN_AWAY, key, option.wait, error, ticket.failures)
+
+    def _note_waiting(self, ticket: Ticket, expected_until: float) -> None:
+        ticket.expected_until = expected_until
+        if ticket.demand.is_subagent:
+            remember(self._waiting_subagents, ticket.name, ticket)
 
     def _leave_queue(self, ticket: Ticket) -> None:
         if ticket.queued_at is not None:

@@ -33,7 +33,7 @@ class Candidate(NamedTuple):
 class Place(NamedTuple):
     """A request's place in a target's queue."""
 
-    number: int
+    number: float
     tokens: int
     held_until: float | None = None  # set while its client is away, waiting to try again
 

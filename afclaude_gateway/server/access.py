@@ -56,6 +56,6 @@ def is_loopback(host: str) -> bool:
 def policy_for(host: str, token: str) -> AccessPolicy:
     """Returns the checks for a listening address. Beyond loopback a token is required."""
     if not token and not is_loopback(host):
-        hint = "Set AFClaude__Http__Token to a long random value."
+        hint = "Set AFClaude__Http__Token:\n  afclaude config set Http.Token A_LONG_RANDOM_VALUE"
         raise GatewayError(f"On {host}, other machines could use your Azure identity.", hint)
     return AccessPolicy(token, is_loopback(host))

@@ -111,5 +111,6 @@ class Gateway:
             "throttled_seconds": state.throttled_seconds(now),
             "tokens_per_minute": state.quota.limit(now),
             "tokens_left": state.quota.level(now),
+            "problem": self.dispatcher.notices.problems.get(target.key),
             "adjustments": self.dispatcher.notices.changes_for(target),
         }

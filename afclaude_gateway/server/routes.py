@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote
 
 from afclaude_translation.apis import APIS
-from afclaude_translation.error_rendering import render_error, status_of
+from afclaude_translation.error_rendering import render_error, status_for_claude_code, status_of
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import encode
+from afclaude_translation.model import is_claude_code
 
 from .. import __version__
 from ..net.server import Exchange
@@ -93,6 +94,9 @@ class Router:
             error = unexpected_error()
         # Its frames refer back to it, and hold the request and its socket.
         error.__traceback__ = error.__context__ = None
+        headers = exchange.head.headers
+        if endpoint and endpoint.error_dialect == "messages" and is_claude_code(headers):
+            error.status = status_for_claude_code(error, has_key_helper="x-api-key" in headers)
         _send_error(exchange, error, _error_dialect(exchange, endpoint))
 
     async def _serve(

@@ -9,7 +9,8 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from afclaude_translation.errors import GatewayError
@@ -21,10 +22,11 @@ from afclaude_translation.jsonutil import (
     get_string,
 )
 
-from ..config import variables
-from ..config.settings import Settings
+from ..config import loader, variables
+from ..config.settings import Settings, not_configured_error
 from ..net.http11 import encode_head
-from ..system import files, invocation, locks, processes
+from ..storage import registry
+from ..system import files, invocation, locks, processes, terminal
 from . import state
 from .state import Running
 
@@ -61,21 +63,41 @@ def startup_from_shell(settings: Settings, config: str | None) -> Startup:
     return Startup(str(settings.file) if config else "", recorded)
 
 
-def ensure_running(startup: Startup | None = None, port: int | None = None) -> Running:
+def settings_in_force(startup: Startup | None) -> Settings:
+    """Returns the settings that the service would start with, or raises GatewayError."""
+    config = startup.config if startup else None
+    settings = loader.load(config, _environment(startup), search_project=False)
+    if not settings.models:
+        raise not_configured_error()
+    return settings
+
+
+def ensure_running(
+    startup: Startup | None = None, port: int | None = None, python: str = sys.executable
+) -> Running:
     """Starts the service, unless it is running and up to date.
 
     A `startup` is recorded for later starts. A service that has another one, or another port, is
-    replaced.
+    replaced. One that is only outdated goes on, if its successor could not start.
     """
     with _exclusively():
         running = state.find_running()
+        _check_is_here(running)
         is_changed = startup is not None and startup != read_startup()
+        is_usable = bool(state.read_token()) and not is_changed
+        usable = running if running and is_usable and port in (None, running.port) else None
+        if usable and not usable.is_outdated:
+            return usable
+        try:
+            _check_can_start(startup or read_startup())
+        except GatewayError as error:
+            if usable is None:
+                raise
+            terminal.say(f"The service goes on with the older afclaude. {error}")
+            return usable
         if running:
-            is_usable = not running.is_outdated and bool(state.read_token())
-            if is_usable and not is_changed and port in (None, running.port):
-                return running
             _stop(running)
-        started = _start(startup or read_startup())
+        started = _start(startup or read_startup(), python)
         if startup and is_changed:
             files.replace(
                 state.folder() / "startup.json", encode({"v": _VERSION, **startup._asdict()})
@@ -86,11 +108,44 @@ def ensure_running(startup: Startup | None = None, port: int | None = None) -> R
 def stop() -> bool:
     """Stops the service, and returns whether it was running. Running requests may finish."""
     if state.find_running() is None:
-        return False
+        return _wait_for_unlisted()
     with _exclusively():
         if running := state.find_running():
+            _check_is_here(running)
             _stop(running)
     return True
+
+
+def _wait_for_unlisted() -> bool:
+    """A service whose folder was deleted ends by itself, unless it is of version 0.1."""
+
+    def unlisted() -> list[object]:
+        gateways = registry.running_gateways(files.home_folder())
+        return [each.get("pid") for each in gateways if each.get("command") == "service"]
+
+    ids = unlisted()
+    if not _soon(lambda: not unlisted()):
+        raise GatewayError("The service's folder was deleted.", f"End the process {ids[0]}.")
+    return bool(ids)
+
+
+def _check_is_here(running: Running | None) -> None:
+    if running and running.is_elsewhere:
+        raise GatewayError(
+            f"The service runs on another machine or container that shares {state.folder()}.",
+            "Stop it there, or give this one a folder of its own with AFClaude__Home.",
+        )
+
+
+def _check_can_start(startup: Startup | None) -> None:
+    try:
+        settings_in_force(startup)
+        files.replace(state.folder() / "start.log", b"\n")
+    except GatewayError as error:
+        raise GatewayError(f"The service cannot start. {error.message}", error.hint) from None
+    except OSError as error:
+        message = f"The service cannot start. Cannot write in {state.folder()}: {error.strerror}."
+        raise GatewayError(message) from None
 
 
 @contextlib.contextmanager
@@ -105,10 +160,10 @@ def _exclusively() -> Iterator[None]:
         yield
 
 
-def _start(startup: Startup | None) -> Running:
+def _start(startup: Startup | None, python: str) -> Running:
     state.ensure_token()
     config = ["--config", startup.config] if startup and startup.config else []
-    command = [*invocation.own_command(), *config, "service", "run"]
+    command = [*invocation.own_command(python), *config, "service", "run"]
     output_path = state.folder() / "start.log"
     with open(output_path, "wb", opener=files.open_private) as output:
         process = _spawn_detached(command, _environment(startup), output.fileno())
@@ -160,23 +215,35 @@ def _spawn_detached(
 def _stop(running: Running) -> None:
     """Asks over HTTP, since Windows has no signal that lets a process finish its work."""
     headers = {"host": "127.0.0.1", "x-api-key": state.read_token(), "connection": "close"}
-    is_stopping = False
+    is_listening = is_stopping = False
     with (
         contextlib.suppress(OSError),
         socket.create_connection(("127.0.0.1", running.port), _STOP_SECONDS) as connection,
     ):
+        is_listening = True
         connection.sendall(encode_head(f"POST {STOP_PATH} HTTP/1.1", headers))
         is_stopping = connection.recv(1024).startswith(b"HTTP/1.1 200")
-    if is_stopping and _has_stopped():
+    if is_stopping and _soon(lambda: state.find_running() is None):
         return
-    if state.find_running():  # so the id is still the service's
+    # Beside a shared folder, the id may be that of any program. Only Linux can tell for certain.
+    is_the_service = _holds_the_lock(running.pid) if sys.platform == "linux" else is_listening
+    if is_the_service and state.find_running():
         os.kill(running.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
-    if not _has_stopped():
-        raise GatewayError("The service does not stop.", f"End the process {running.pid}.")
+    if not _soon(lambda: state.find_running() is None):
+        hint = f"End the process {running.pid}, on the machine or in the container that runs it."
+        raise GatewayError("The service does not stop.", hint)
 
 
-def _has_stopped() -> bool:
+def _holds_the_lock(pid: int) -> bool:
+    with contextlib.suppress(OSError):
+        if os.readlink("/proc/self") == str(os.getpid()):  # or it shows another container's ids
+            lock = os.path.realpath(state.lock_path())
+            return lock in map(os.path.realpath, Path(f"/proc/{pid}/fd").iterdir())
+    return False
+
+
+def _soon(condition: Callable[[], bool]) -> bool:
     deadline = time.monotonic() + _STOP_SECONDS
-    while state.find_running() and time.monotonic() < deadline:
+    while not condition() and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
-    return state.find_running() is None
+    return condition()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 
 from afclaude_translation.errors import GatewayError
@@ -11,6 +10,7 @@ from ..config import loader
 from ..config.settings import Settings, not_configured_error
 from ..system import files
 
+_KEEPS_THE_LAST = "The service keeps its last good settings."
 _NEED_A_RESTART = ("home", "service_port", "strict_tls")
 
 
@@ -22,7 +22,7 @@ class SettingsWatcher:
         self._version: tuple[int, int] | None = None  # so the first check covers the start
 
     def changed_settings(self, old: Settings) -> Settings | None:
-        """Returns new settings, if they are good. It is one system call, for every request."""
+        """Returns new settings, or the old with a warning. It is one system call a request."""
         try:
             status = os.stat(old.file or files.home_folder() / "config.json")
         except OSError:
@@ -36,8 +36,9 @@ class SettingsWatcher:
             if not new.models:
                 raise not_configured_error()
         except GatewayError as error:
-            logging.warning("The service keeps its last good settings. %s", error)
-            return None
+            others = [each for each in old.warnings if not each.startswith(_KEEPS_THE_LAST)]
+            return old._replace(warnings=(*others, f"{_KEEPS_THE_LAST} {error}"))
         if any(getattr(old.app, name) != getattr(new.app, name) for name in _NEED_A_RESTART):
-            logging.warning("A new Home, Port or Tls setting needs a restart of the service.")
+            warning = "A new Home, Port or Tls setting needs a restart:\n  afclaude service stop"
+            return new._replace(warnings=(*new.warnings, warning))
         return new

@@ -20,11 +20,18 @@ _TOKEN_BYTES = 32
 class Running:
     """A service that is listening."""
 
-    def __init__(self, pid: int, port: int, path: str, stamp: list[int]) -> None:
+    def __init__(self, pid: int, port: int, path: str, stamp: list[int], network: str = "") -> None:
         self.pid = pid
         self.port = port
         self.path = path
         self.stamp = stamp
+        self.network = network  # version 0.1 did not record it
+
+    @property
+    def is_elsewhere(self) -> bool:
+        """Whether it runs on another machine or in another container that shares the folder."""
+        network = _network()
+        return bool(self.network and network) and self.network != network
 
     @property
     def is_outdated(self) -> bool:
@@ -35,6 +42,20 @@ class Running:
         return stamp > self.stamp
 
 
+def _network() -> str:
+    """Returns a name for this machine's loopback, which each container has one of its own."""
+    try:
+        boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot_id} {os.readlink('/proc/self/ns/net')}"
+    except OSError:
+        return os.environ.get("COMPUTERNAME", "")
+
+
+def lock_path() -> Path:
+    """Returns the file that the service holds while it listens."""
+    return folder() / "running.lock"
+
+
 def folder() -> Path:
     """Returns the folder of the service's files."""
     return files.home_folder() / "service"
@@ -42,16 +63,17 @@ def folder() -> Path:
 
 def find_running() -> Running | None:
     """Returns the running service, if there is one."""
-    if locks.is_held(folder() / "running.lock"):
+    if locks.is_held(lock_path()):
         with contextlib.suppress(OSError, ValueError, TypeError, LookupError):
             stored = json.loads((folder() / "state.json").read_bytes())
-            return Running(stored["pid"], stored["port"], stored["path"], stored["stamp"])
+            network = stored.get("network", "")
+            return Running(stored["pid"], stored["port"], stored["path"], stored["stamp"], network)
     return None
 
 
 def announce(port: int) -> locks.Lock | None:
     """Makes this process the running service. Returns its lock, or None if another one is."""
-    if locks.is_held(folder() / "running.lock"):
+    if locks.is_held(lock_path()):
         return None
     stored = {
         "v": _VERSION,
@@ -59,9 +81,10 @@ def announce(port: int) -> locks.Lock | None:
         "port": port,
         "path": str(invocation.own_path()),
         "stamp": invocation.build_stamp(),
+        "network": _network(),
     }
     files.replace(folder() / "state.json", json.dumps(stored).encode())
-    lock = locks.Lock(folder() / "running.lock")
+    lock = locks.Lock(lock_path())
     return lock if lock.acquire(timeout=2) else None
 
 

@@ -92,7 +92,6 @@ class Offer(NamedTuple):
             "Api": self.api,
             "Tenant": subscription.tenant,
             "Subscription": subscription.id,
-            "Scope": subscription.cloud.scope or None,
         }
         address = {"Endpoint": f"{self.resource.endpoint}/", "Deployment": self.deployment.name}
         return address | self.facts() | drop_none(access)

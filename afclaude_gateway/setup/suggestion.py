@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-import re
-
-from ..azure.discovery import Resource
+from ..azure.discovery import Resource, az_options_for
 
 _MODEL = "gpt-5.6-sol"  # an OpenAI model needs no Marketplace purchase
 _THOUSANDS_OF_TOKENS = 500
-_RESOURCE_ID = re.compile(r"/subscriptions/([\w-]+)/resourceGroups/([\w.-]+)/.*/([\w.-]+)", re.I)
 
 
 def how_to_deploy(resources: list[Resource]) -> str:
     """Returns the advice for somebody who has nothing deployed."""
-    matches = [_RESOURCE_ID.fullmatch(resource.id) for resource in resources]
-    match = next(filter(None, matches), None)
+    where = az_options_for(resources[0].id if resources else "")
     lines = []
-    if match:
-        where = f"--subscription {match[1]} --resource-group {match[2]} --name {match[3]}"
-    else:
-        where = "--resource-group GROUP --name RESOURCE"
+    if not resources:
         lines += [
             "To create a Foundry resource:",
             f"  az cognitiveservices account create {where} --custom-domain RESOURCE "

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from . import files
 
+_TOOL_RECEIPTS = ("pipx_metadata.json", "uv-receipt.toml")
+
 
 def own_path() -> Path:
     """Returns the archive or the script. `-m` would let a project's modules shadow afclaude's."""
@@ -15,9 +17,27 @@ def own_path() -> Path:
     return root / "afclaude.py" if root.is_dir() else root
 
 
-def own_command() -> list[str]:
+def lasting_python() -> str:
+    """Returns a Python that outlives the active virtual environment, if afclaude can do without."""
+    if sys.prefix != sys.base_prefix and not own_path().is_relative_to(sys.prefix):
+        for python in (getattr(sys, "_base_executable", ""), os.path.realpath(sys.executable)):
+            if os.path.isfile(python) and not Path(python).is_relative_to(sys.prefix):
+                return python
+    return sys.executable
+
+
+def fragile_environment(python: str) -> Path | None:
+    """Returns the environment that a Python belongs to, unless that is there to stay."""
+    prefix = Path(sys.prefix)
+    is_environment = sys.prefix != sys.base_prefix or prefix.parent.name == "envs"  # conda's
+    is_a_tools_own = any((prefix / name).exists() for name in _TOOL_RECEIPTS)
+    is_in_it = Path(python).is_relative_to(prefix)
+    return prefix if is_environment and is_in_it and not is_a_tools_own else None
+
+
+def own_command(python: str = sys.executable) -> list[str]:
     """Returns the start of a command that needs no PATH and no variable."""
-    command = [sys.executable, str(own_path())]
+    command = [python, str(own_path())]
     if files.home_folder() != files.default_home_folder({}):
         command += ["--home", str(files.home_folder())]
     return command

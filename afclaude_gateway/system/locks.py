@@ -39,6 +39,11 @@ class Lock:
         self._descriptor = descriptor
         return True
 
+    @property
+    def is_deleted(self) -> bool:
+        """Whether the file has gone, so that no other process can see the lock."""
+        return self._descriptor is not None and os.fstat(self._descriptor).st_nlink == 0
+
     def release(self) -> None:
         """Releases the lock, if it is held."""
         if self._descriptor is not None:

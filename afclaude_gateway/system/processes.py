@@ -77,6 +77,15 @@ def shell_line(words: list[str]) -> str:
     return " ".join(quoted)
 
 
+def line_for_any_shell(words: list[str]) -> str:
+    """Returns a command that Git Bash and PowerShell both take.
+
+    To PowerShell a line that starts with a quote is a string, so the path's root stands before it.
+    """
+    line = shell_line(words)
+    return re.sub(r'^"([A-Za-z]:/|/)', r'\1"', line) if WINDOWS else line
+
+
 def _program_behind_shim(shim: str) -> list[str] | None:
     """Returns what a batch file that npm wrote would run."""
     with open(shim, encoding="utf-8", errors="replace") as file:

@@ -61,8 +61,7 @@ def by_setup(sites):
     resources = {}
     for site in sites:
         each = site.resource
-        cloud = discovery._CLOUDS["AzureCloud"]
-        subscription = discovery.Subscription(each.label, "Team", each.tenant, "", cloud, True)
+        subscription = discovery.Subscription(each.label, "Team", each.tenant, "", "", True)
         address = endpoint.parse(each.host)
         listed = discovery.Resource("", each.label, each.region, subscription, address, [])
         deployment = discovery.Deployment(

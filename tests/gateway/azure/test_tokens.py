@@ -1,10 +1,19 @@
 """Tokens from az, through the running gateway."""
 
+import asyncio
+import time
+
+import pytest
 from foundry.az import subscription
 from foundry.model import OTHER_TENANT, SUBSCRIPTION, TENANT
 from foundry.server import front_door
 from lab import posix_only
 from wire import text_of
+
+from afclaude_gateway.azure import tokens
+from afclaude_gateway.azure.sign_in import SignIn
+from afclaude_gateway.azure.token_providers import Token
+from afclaude_translation.errors import GatewayError
 
 NO_ROLE = front_door(401, "PermissionDenied", "Principal does not have access to API/Operation.")
 
@@ -61,3 +70,32 @@ def test_a_slow_az_is_no_logout_and_a_missing_one_is_named(lab):
     assert "did not answer within 0.5 seconds" in impatient.post("hi").error_message
     without_az = lab.serve("cedar", AFClaude__AzPath=str(lab.work / "az"))
     assert "was not found" in without_az.post("hi").error_message
+
+
+@pytest.mark.parametrize(
+    "sign_in, scope",
+    [
+        (SignIn(), "https://cognitiveservices.azure.com/.default"),
+        (
+            SignIn(cloud="us", scope="https://ai.azure.us/.default"),
+            "https://cognitiveservices.azure.us/.default",
+        ),
+    ],
+    ids=["Cloud Shell", "as version 0.1 saved it"],
+)
+def test_the_other_audience_is_used_if_az_cannot_issue_the_first(monkeypatch, sign_in, scope):
+    class Az:
+        async def fetch(self, scope):
+            if "//ai." in scope:
+                raise GatewayError(f"Audience {scope} is not a supported MSI token audience.")
+            return Token(scope, time.time() + 20)
+
+    monkeypatch.setitem(tokens._PROVIDERS, "az", lambda sign_in: Az())
+    assert asyncio.run(tokens.Credential(sign_in._replace(tenant="own")).get()) == scope
+
+
+@pytest.mark.parametrize("printed", ["System.Security.SecureString", '{"Token": {"Length": 9}}'])
+def test_a_secure_string_is_explained(lab, printed):
+    lab.stand_in("pwsh", f"print({printed!r})")
+    gateway = lab.serve("cedar", Foundry__Auth="command", Foundry__TokenCommand='["pwsh"]')
+    assert "-AsPlainText" in gateway.post("hi").error_message

@@ -1,6 +1,7 @@
 """afclaude connect and disconnect, and doctor's check of a connection."""
 
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -8,7 +9,9 @@ from pathlib import Path
 import pytest
 import tomllib
 from foundry import Text, Turn
-from lab import free_port, listening, posix_only, said
+from lab import PYTHON, free_port, listening, posix_only, said
+
+from afclaude_gateway.system import processes
 
 REPORT = "print(json.dumps([dict(os.environ), json.load(open(sys.argv[2]))]))"
 
@@ -56,6 +59,7 @@ def test_claude_code_gets_what_launch_gives_it_and_launch_edits_nothing(lab):
     assert different == {
         "ANTHROPIC_BASE_URL",
         "ANTHROPIC_AUTH_TOKEN",
+        "ANTHROPIC_MODEL",
         "CLAUDE_CODE_DISABLE_AGENT_VIEW",
     }
     assert path.read_text() == text
@@ -144,3 +148,83 @@ def test_doctor_finds_what_breaks_a_connection(lab):
     archive.unlink()
     lab.command = usual_command
     assert "moved or deleted" in failures()
+
+
+@pytest.mark.parametrize(
+    "client, name, original",
+    [
+        ("claude-code", ".claude/settings.json", '{"theme": "dark", "env": {"MINE": "1"}}'),
+        ("codex", ".codex/config.toml", 'theme = "dark"\n'),
+    ],
+)
+@pytest.mark.parametrize("connects_again", [False, True])
+def test_disconnect_knows_its_entries_when_its_record_is_gone(
+    lab, client, name, original, connects_again
+):
+    lab.save_settings("amber")
+    path = lab.home / name
+    path.parent.mkdir()
+    path.write_text(original)
+    said(lab.run("connect", client))
+    (lab.data / "service" / f"{client}.json").unlink()
+    if connects_again:
+        said(lab.run("connect", client))
+    said(lab.run("disconnect", client))
+    left = (tomllib if client == "codex" else json).loads(path.read_text())
+    assert left["theme"] == "dark"
+    assert set(left) <= {"theme", "env", "modelOverrides"}
+    assert set(left.get("env", {})) <= {"MINE", "NO_PROXY", "no_proxy"}
+
+
+@posix_only
+def test_the_client_is_given_no_python_of_a_virtual_environment_that_afclaude_does_not_need(lab):
+    environment = lab.work / ".venv"
+    subprocess.run([PYTHON, "-m", "venv", "--without-pip", environment], check=True)
+    inside = shutil.copy(lab.archive, environment)
+    for archive, depends_on_it in [(lab.archive, False), (inside, True)]:
+        command = [environment / "bin" / "python", archive, "connect", "claude-code"]
+        told = said(lab.run_any(command, lab.env()))
+        assert ("stops working" in told) == depends_on_it
+        assert (".venv" in claude_file(lab).read_text()) == depends_on_it
+
+
+def test_codex_opens_its_chats_under_exec_and_connected_whichever_began_them(lab, foundry):
+    def codex(*words, through=()):
+        done = lab.run_any([*through, "codex", "exec", "--skip-git-repo-check", *words], lab.env())
+        return re.search(r"session id: (\S+)", said(done))[1]
+
+    lab.real_client("codex")
+    under_exec = (*lab.command, "exec")
+    first = codex("first", through=under_exec)
+    assert "earlier ones with 'openai'" in said(lab.run("connect", "codex"))
+    codex("resume", first, "goes on")
+    second = codex("-c", "model_provider=afclaude_service", "second")  # as version 0.1 stored it
+    said(lab.run("service", "stop"))
+    codex("resume", second, "beside the connection", through=under_exec)
+    assert not listening(lab.service_port)
+    assert "afclaude exec codex resume" in said(lab.run("disconnect", "codex"))
+    codex("resume", second, "after it", through=under_exec)
+    assert all(words in foundry.seen[-1].flat for words in ("second", "beside the", "after it"))
+
+
+def test_a_user_of_auto_mode_is_told_of_the_judge_and_with_one_no_mode_is_forced(lab):
+    claude_file(lab).write_text('{"permissions": {"defaultMode": "auto"}}')
+    assert "config set Roles.Judge" in said(lab.run("connect", "claude-code"))
+    said(lab.run("disconnect", "claude-code"))
+    claude_file(lab).write_text("{}")
+    said(lab.run("connect", "claude-code"))
+    assert "defaultMode" in claude_file(lab).read_text()
+    said(lab.run("config", "set", "Roles.Judge", "main"))
+    assert "defaultMode" not in claude_file(lab).read_text()
+
+
+@pytest.mark.parametrize(
+    "python, start",
+    [
+        (r"C:\Program Files\Python\python.exe", 'C:/"Program Files/Python/python.exe"'),
+        (r"C:\py.exe", "C:/py.exe"),
+    ],
+)
+def test_the_status_line_starts_with_no_quote_on_windows(monkeypatch, python, start):
+    monkeypatch.setattr(processes, "WINDOWS", True)
+    assert processes.line_for_any_shell([python, "status"]) == f"{start} status"

@@ -137,3 +137,26 @@ def test_signals_belong_to_the_child(lab, name, send, code):
     send_signal = getattr(os, send)
     send_signal(process.pid, getattr(signal, name))
     assert process.wait(60) == code
+
+
+def test_a_model_that_was_saved_in_the_picker_is_used_unless_one_is_asked_for(lab):
+    lab.save_settings(Models={"main": "cedar", "other": "amber"})
+    lab.stand_in("claude", "print(os.environ['ANTHROPIC_MODEL'])")
+    (lab.work / ".claude").mkdir()
+    (lab.work / ".claude" / "settings.json").write_text('{"model": "other"}')
+    assert lab.run("launch").stdout.strip() == "other"
+    assert lab.run("launch", "--model", "main").stdout.strip() == "main"
+
+
+@posix_only  # Claude Code does not read that file on Windows
+def test_the_mode_in_the_repositorys_root_stands_in_a_subfolder(lab):
+    (lab.work / ".git").mkdir()
+    (lab.work / ".claude").mkdir()
+    (lab.work / ".claude" / "settings.local.json").write_text(
+        '{"permissions": {"defaultMode": "plan"}}'
+    )
+    lab.work /= "src"
+    lab.work.mkdir()
+    lab.stand_in("claude", REPORT)
+    _, _, settings = json.loads(lab.run("launch", deployment="cedar").stdout)
+    assert "permissions" not in settings

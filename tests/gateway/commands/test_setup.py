@@ -207,3 +207,20 @@ def test_without_a_terminal_the_other_ways_are_named(lab, command):
     told = said(lab.run(*command), 1)
     assert "setup --yes" in told
     assert "Foundry__Endpoint" in told
+
+
+def test_after_a_revoked_sign_in_the_advice_is_to_sign_in_and_not_to_create(
+    lab, foundry, monkeypatch
+):
+    error = {"code": "InvalidAuthenticationToken", "message": "A challenge."}
+    monkeypatch.setattr(foundry.inventory, "page", lambda *_: (401, {"error": error}))
+    told = said(lab.run("setup", "--yes", **lab.azure()), 1)
+    assert "az logout az login" in told
+    assert "create" not in told
+
+
+def test_a_missing_subdomain_gets_its_command(lab, foundry):
+    (_, account), _ = foundry.inventory.lists.values()
+    account["properties"]["endpoint"] = "https://eastus.api.cognitive.microsoft.com/"
+    told = said(lab.run("setup", "--yes", **lab.azure()), 1)
+    assert "--resource-group ai --name sim --custom-domain" in told

@@ -100,3 +100,28 @@ def test_doctor_writes_it_even_when_checks_fail(lab, foundry):
     claims = foundry.seen[-1].headers["authorization"].split(".")[1]
     for private in ("Call the lookup", "flint", "contoso", TENANT, claims[:20], str(lab.folder)):
         assert private not in text
+
+
+def test_the_report_has_a_users_refusal_and_the_names_of_headers_and_events(lab, foundry):
+    lab.stand_in("codex", "print('codex-cli 0.177.3')")
+    gateway = lab.serve("cedar")
+    prompt = foundry.script(
+        lambda seen: Refusal(400, {"error": {"code": "SchemaRejected", "message": prompt}})
+    )
+    gateway.post(prompt, headers={"user-agent": "claude-cli/2.1.358 (external, cli)"})
+    lab.run("doctor", "--deep", "--report", "report.json", deployment="cedar")
+    report = json.loads((lab.work / "report.json").read_text())
+    (entry,) = report["deployments"]
+    refusal = next(each for each in entry["recent_refusals"] if each["code"] == "SchemaRejected")
+    assert (refusal["message"], refusal["client"]) == ("[prompt]", "claude-cli/2.1.358")
+    assert prompt not in (lab.data / "refusals.jsonl").read_text()
+    assert "content-type" in entry["headers"] and "response.completed" in entry["events"]
+    assert report["clients"] == {"claude": None, "codex": "0.177.3"}
+
+
+def test_the_report_has_failures_of_sign_in_and_tls(lab):
+    lab.az.set(error=f"ERROR: AADSTS53003: ada@orchard.example in {TENANT} is blocked.")
+    lab.run("doctor", "--report", "report.json", deployment="cedar", SSL_CERT_FILE=None)
+    text = (lab.work / "report.json").read_text()
+    assert [failure["check"] for failure in json.loads(text)["failures"]] == ["sign-in", "TLS"]
+    assert "AADSTS53003" in text and "orchard" not in text and TENANT not in text

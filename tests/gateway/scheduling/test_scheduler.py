@@ -140,3 +140,58 @@ def test_a_client_that_names_no_session_is_known_by_the_start_of_its_history():
     first = conversation_of("hi")
     assert conversation_of("hi", assistant("Hello."), "more") == first
     assert conversation_of("another question") != first
+
+
+def order_of_sending(arrivals):
+    """Returns whose turn comes when, if each takes a tenth of a quota that is used up."""
+    scheduler = Scheduler()
+    limited = [Candidate("east", tokens_per_minute=100_000)]
+    served_by(scheduler, limited, demand("all", 100_000), 0)
+    due = dict(arrivals)
+    order = []
+    for now in range(3000):
+        for name in [name for name in due if due[name] <= now]:
+            is_main = name.startswith("main")
+            wanted = demand(name, 10_000)._replace(is_main_thread=is_main, is_subagent=not is_main)
+            ticket = scheduler.open(limited, wanted, now)
+            ticket.deadline = now  # so each wait is the client's
+            decision = scheduler.decide(ticket, now)
+            scheduler.close(ticket)
+            due[name] = now + min(decision.seconds, 60)
+            if decision.action is Action.SEND:
+                order.append(name)
+                del due[name]
+    return order
+
+
+SUBAGENTS = {f"sub{number}": 0 for number in range(20)}
+
+
+@pytest.mark.parametrize("typed_at", [1, 30, 70])
+def test_a_main_thread_goes_before_the_subagents_that_wait(typed_at):
+    served_before_it_came = typed_at // 6
+    place = order_of_sending(SUBAGENTS | {"main": typed_at}).index("main")
+    assert place <= served_before_it_came + 3  # one that is overdue still goes first
+
+
+def test_main_threads_that_would_use_all_the_quota_do_not_starve_the_subagents():
+    mains = {f"main{number}": 1 + 6 * number for number in range(200)}
+    order = order_of_sending(SUBAGENTS | mains)
+    assert max(map(order.index, SUBAGENTS)) < order.index("main199")
+
+
+@pytest.mark.parametrize(
+    "headers, kinds",
+    [
+        ({"x-claude-code-session-id": "s"}, (True, False)),
+        ({"x-claude-code-session-id": "s", "x-claude-code-agent-id": "a"}, (False, True)),
+        (
+            {"session-id": "s", "x-codex-turn-metadata": '{"thread_source":"subagent"}'},
+            (False, True),
+        ),
+        ({}, (False, False)),
+    ],
+)
+def test_who_is_a_main_thread_and_who_a_subagent(headers, kinds):
+    measured = measure(request("messages", messages("hi"), headers), "model")
+    assert (measured.is_main_thread, measured.is_subagent) == kinds

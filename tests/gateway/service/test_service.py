@@ -7,12 +7,13 @@ import shutil
 import socket
 import stat
 import subprocess
+import sys
 import threading
 
 import psutil
 import pytest
 from foundry import Text, Turn
-from lab import ROOT, WINDOWS, listening, said, wait_for
+from lab import ROOT, WINDOWS, listening, posix_only, said, wait_for
 from wire import Gateway, events_in, fold, text_of
 
 from afclaude_gateway.service import control, state
@@ -69,7 +70,8 @@ def test_many_starts_give_one_service_whose_token_is_private_and_lasts(lab, foun
 def test_nothing_is_started_while_another_start_holds_the_lock(tmp_path, monkeypatch):
     monkeypatch.setattr(state, "folder", lambda: tmp_path)
     monkeypatch.setattr(control, "_START_SECONDS", 0)
-    monkeypatch.setattr(control, "_start", lambda startup: "started")
+    monkeypatch.setattr(control, "_check_can_start", lambda startup: None)
+    monkeypatch.setattr(control, "_start", lambda startup, python: "started")
     with locks.holding(tmp_path / "start.lock", 0), pytest.raises(GatewayError, match="lock"):
         control.ensure_running()
     assert control.ensure_running() == "started"
@@ -177,3 +179,39 @@ def test_it_is_started_without_the_clients_variables(lab):
     token_of(lab, ANTHROPIC_AUTH_TOKEN="theirs", PYTHONPATH=str(lab.work))
     (pid,) = running_ids(lab)
     assert not {"ANTHROPIC_AUTH_TOKEN", "PYTHONPATH"} & set(psutil.Process(pid).environ())
+
+
+@posix_only  # Windows does not delete a file that is open
+def test_it_ends_when_its_folder_is_deleted(lab):
+    token_of(lab)
+    shutil.rmtree(lab.data / "service")
+    assert "has stopped" in said(lab.run("service", "stop"))
+    assert lab.ask_service("hi", token_of(lab)).status == 200
+
+
+def test_an_upgrade_keeps_a_service_that_it_could_not_replace_and_status_says_why(lab):
+    lab.command[-1] = shutil.copy(lab.archive, lab.folder)
+    token = token_of(lab)
+    running = running_ids(lab)
+    (lab.data / "config.json").write_text("{")
+    os.utime(lab.command[-1])
+    assert lab.run("token").stdout.strip() == token
+    assert lab.ask_service("hi", token).status == 200
+    assert running_ids(lab) == running
+    assert "last good settings" in said(lab.run("status"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells containers apart")
+@pytest.mark.parametrize("network", [{"network": "another"}, {}], ids=["0.2", "0.1"])
+def test_a_service_that_runs_elsewhere_gets_no_process_ended_here_and_no_token(lab, network):
+    bystander = lab.start(["sleep", "100"], lab.env())
+    stored = {"v": 1, "pid": bystander.pid, "port": lab.service_port, "path": "", "stamp": [0, 0]}
+    lock = locks.Lock(lab.data / "service" / "running.lock")
+    assert lock.acquire()
+    (lab.data / "service" / "state.json").write_text(json.dumps(stored | network))
+    (lab.data / "service" / "token").write_text("ab" * 32)
+    done = lab.run("token")
+    assert "container" in said(done, 1) and not done.stdout
+    assert "container" in said(lab.run("service", "stop"), 1)
+    lock.release()
+    assert bystander.poll() is None

@@ -18,9 +18,7 @@ GPT = "gpt-5.6-sol"
 GLOBAL = "GlobalStandard"
 ZONE = "DataZoneStandard"
 PATH = Path("config.json")
-SUBSCRIPTION = discovery.Subscription(
-    "sub", "Team", "tenant", "", discovery._CLOUDS["AzureCloud"], True
-)
+SUBSCRIPTION = discovery.Subscription("sub", "Team", "tenant", "", "", True)
 
 
 def deployed(name, sku=GLOBAL, quota=500_000, model=GPT, **more):
