@@ -32,6 +32,9 @@ ATTEMPTS = 16  # for one client request; a first request to an older model needs
 ADJUSTMENTS = 64  # for one route of one deployment
 ADJUSTMENT_SECONDS = 7 * 86400  # deployments gain features
 REASONING_CACHE_BYTES = 32 * MB  # for clients that do not send reasoning or items back
+KEPT_REQUEST_BYTES = 64 * MB  # of the turns whose caches are kept; about 16 million tokens
+KEPT_REQUEST_SECONDS = 4 * 3600  # few pauses that are longer ever end
+JUDGE_SECONDS = 45  # for all the verdicts of one reply
 
 LOG_BYTES = 1 * MB
 USAGE_DAYS = 400  # a year, and the month to compare with

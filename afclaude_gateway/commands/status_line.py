@@ -1,4 +1,4 @@
-"""`afclaude status --line`: Claude Code's status line. It reads just one small file."""
+"""`afclaude status --line`: Claude Code's status line. It reads just two small files."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ def print_line() -> None:
             given = json.loads(sys.stdin.buffer.read(_MAX_INPUT_BYTES))
             session_id = str(given["session_id"])
             asked_model = str(given["model"]["id"]).removesuffix("[1m]")
-    line = format_line(sessions.read(files.home_folder(), session_id), asked_model, time.time())
+    home = files.home_folder()
+    if process := sessions.parse_process(os.environ.get("CLAUDE_PID", "")):
+        sessions.note_process(home, session_id, process)  # a cache is not kept after its end
+    line = format_line(sessions.read(home, session_id), asked_model, time.time())
     sys.stdout.buffer.write(line.encode(errors="replace") + b"\n")
 
 

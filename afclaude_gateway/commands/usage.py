@@ -40,6 +40,8 @@ async def run(options: argparse.Namespace) -> int:
         sys.stdout.buffer.write(tables.to_csv(summaries.summarize_by(rows, key), key))
     elif rows:
         print(tables.to_text(rows, key))
+        if note := summaries.pauses_note(rows, pricing):
+            print(f"\n{terminal.wrap(note)}")
     else:
         print("No request has been recorded in this period.")
     sys.stdout.flush()

@@ -89,6 +89,8 @@ class Accounting:
             is_routed=prices.ROUTER == (billing.model or target.deployment).lower() != model,
             searches=bill.searches,
             purpose=job.purpose,
+            expired=job.pause.expired_tokens(bill.usage),
+            kept=job.pause.kept_tokens(bill.usage),
         )
 
     def _model_that_answered(self, target: Target, named: str) -> str:

@@ -165,6 +165,8 @@ class AttemptLoop:
         may_refresh = True
         while True:
             token = await credential.get()
+            if time.time() > procedure.deadline:  # getting a token can take long
+                raise GatewayError("It was too late to send the request.", status=408)
             procedure.budget.used += 1
             sending = upstream.Sending(target, origin, *attempt, token, procedure.budget.used)
             try:

@@ -69,7 +69,11 @@ class Deployments:
 
     def window_of(self, model: str) -> int:
         """Returns the largest prompt that every target of a model takes."""
-        windows = [self.limits_of(target).window for target in self.settings.models[model]]
+        return self.smallest_window(self.settings.models[model])
+
+    def smallest_window(self, targets: list[Target]) -> int:
+        """Returns the largest prompt that each of some targets takes."""
+        windows = [self.limits_of(target).window for target in targets]
         return min(window or catalog.DEFAULT_WINDOW_TOKENS for window in windows)
 
     def candidates_for(self, targets: list[Target]) -> list[Candidate]:

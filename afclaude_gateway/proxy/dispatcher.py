@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from afclaude_translation import apis, limits
 from afclaude_translation.error_rendering import render_error
 from afclaude_translation.errors import GatewayError, quote
-from afclaude_translation.jsonutil import JSON, encode
+from afclaude_translation.jsonutil import JSON, Output, encode
 from afclaude_translation.model import ClientRequest
 from afclaude_translation.signatures import ReasoningCache
 
@@ -30,16 +30,20 @@ from . import web_search
 from .accounting import Accounting
 from .attempt_loop import AttemptListener, AttemptLoop
 from .attempts import Attempts
+from .cache_keeper import CacheKeeper, Moment
 from .deployments import Deployments
 from .job import Job
 from .notices import Notices
 from .projects import ProjectFinder
 from .sink import ResponseSink
 from .status_line import StatusLine
+from .typed_words import TypedWords
 from .upstream import ResponseListener
 
 if TYPE_CHECKING:
     from afclaude_translation.shapes import Route
+
+    from .judge import Judge
 
 # Returns the settings for one request, given the user's own.
 SettingsChooser = Callable[[ClientRequest, Settings], Awaitable[Settings]]
@@ -60,6 +64,7 @@ class Dispatcher:
         on_attempt: AttemptListener = lambda *_: None,
         on_response: ResponseListener | None = None,
         settings_for: SettingsChooser | None = None,
+        changed_settings: Callable[[Settings], Settings | None] = lambda current: None,
     ) -> None:
         """`on_change` is called when a target's state may have changed."""
         self.client = client or Client(settings.app.strict_tls)
@@ -71,9 +76,18 @@ class Dispatcher:
         self._attempt_loop = AttemptLoop(
             self.client, self.deployments, self.notices, self.accounting, on_attempt, on_response
         )
+        self._cache_keeper = CacheKeeper(
+            self._attempt_loop,
+            self.scheduler,
+            self.notices,
+            self._status_line,
+            self.look_for_new_settings,
+        )
+        self._changed_settings = changed_settings
         self._on_change = on_change
         self._settings_for = settings_for
         self._reasoning_cache = ReasoningCache()
+        self._typed_words = TypedWords()
         self._probed_in_background: set[str] = set()
         self._tell_of_settings()
 
@@ -81,6 +95,7 @@ class Dispatcher:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._cache_keeper.stop()
         self.client.close()
 
     @property
@@ -88,11 +103,17 @@ class Dispatcher:
         """The settings in force."""
         return self.deployments.settings
 
+    def look_for_new_settings(self) -> None:
+        """Takes the settings anew, if they have been edited."""
+        if settings := self._changed_settings(self.settings):
+            self.replace_settings(settings)
+
     def replace_settings(self, settings: Settings) -> None:
         """Uses other settings for new requests. Running ones keep their targets."""
         if settings != self.settings:
             self.deployments.use(settings)
             self.accounting.budget.count_again()
+            self._cache_keeper.stop()
             self._tell_of_settings()
             self._on_change(True)
 
@@ -169,15 +190,49 @@ class Dispatcher:
             settings = await self._settings_for(request, settings)
         model = self._choose_model(request, settings)
         targets = [only] if only else settings.models[model]
+
+        def answer(into: ResponseSink) -> Awaitable[bytes]:
+            return self._answer(model, settings, targets, Job(request, into, trace, targets[0]))
+
+        if settings.judge and request.dialect == "messages" and request.body.get("safeguards"):
+            judge = self.judge_for(settings, targets[0], request)
+            return await judge.serve(request, sink, self._typed_words, answer)
+        return await answer(sink)
+
+    def judge_for(self, settings: Settings, owner: Target, judged: ClientRequest) -> Judge:
+        """Returns the judge for the reply to a request. `owner` is its model's first target."""
+        from .judge import Judge
+
+        chain = list(settings.judge)
+        # The session's cost includes the judge's, which has a cache of its own.
+        headers = {"x-claude-code-agent-id": f"judge {judged.agent}"}
+        if judged.session:
+            headers["x-claude-code-session-id"] = judged.session
+
+        def send(body: Output, sink: ResponseSink) -> Awaitable[bytes]:
+            request = self.new_request("messages", {**body, "model": "judge"}, headers=headers)
+            return self._serve_from("judge", chain, Job(request, sink, Trace(), owner, "judge"))
+
+        def tell(error: GatewayError) -> None:
+            self.notices.warn(f"The judge gave no verdict, so a call was not run. {error}")
+            self._status_line.warn(judged, "the judge gave no verdict. Run: afclaude status")
+            self._on_change(True)
+
+        return Judge(send, self.deployments.smallest_window(chain), tell)
+
+    async def _answer(
+        self, model: str, settings: Settings, targets: list[Target], job: Job
+    ) -> bytes:
+        request, sink = job.request, job.sink
         try:
-            return await self._serve_from(model, targets, Job(request, sink, trace, targets[0]))
+            return await self._serve_from(model, targets, job)
         except GatewayError as error:
             if sink.has_output or not web_search.is_refused_search(request, error):
                 raise
             for other in web_search.substitutes_for(targets, settings, self.deployments):
                 try:
-                    job = Job(request, sink, trace, targets[0], "search")
-                    last_bytes = await self._serve_from(other.key, [other], job)
+                    search = Job(request, sink, job.trace, job.owner, "search")
+                    last_bytes = await self._serve_from(other.key, [other], search)
                 except GatewayError:
                     if sink.has_output:
                         raise
@@ -258,6 +313,8 @@ class Dispatcher:
         head_seconds = limits.FAILOVER_SECONDS if can_fail_over else None
         job.sink.answered_by = target
         had_problem = target.key in self.notices.problems
+        job.pause = self._cache_keeper.pause_before(job, target, ticket.demand)
+        began = Moment.now()
         try:
             return await self._attempt_loop.run(job, attempts, head_seconds, note_headers)
         finally:
@@ -265,6 +322,8 @@ class Dispatcher:
             self.notices.note_ending(target, job.outcome)
             job.reductions = attempts.reductions
             self._status_line.note_answer(job, target)
+            if attempts.accepted:
+                self._cache_keeper.note_turn(job, target, ticket.demand, attempts.accepted, began)
             if attempts.accepted and web_search.leaves_boundary(
                 target, attempts.accepted.plan.draft
             ):

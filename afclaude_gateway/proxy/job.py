@@ -9,6 +9,7 @@ from afclaude_translation.model import ClientRequest
 from ..config.settings import Target
 from ..scheduling.outcome import Outcome
 from ..storage.trace import Trace
+from .cache_policy import Pause
 from .pricing import Cost
 from .sink import ResponseSink
 from .steps import AttemptBudget
@@ -38,6 +39,7 @@ class Job:
         # These describe the latest target that it went to.
         self.seconds_waited = 0.0  # for quota
         self.passed_over: Target | None = None  # the one that should have answered
+        self.pause = Pause()
         self.outcome = Outcome(500)
         self.reductions: list[str] = []  # such as "effort"
         self.cost = Cost()

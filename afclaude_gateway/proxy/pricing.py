@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from afclaude_translation import prices
 from afclaude_translation.prices import Price, Terms
+from afclaude_translation.usage import Usage
 
 from ..config.settings import Billing
 from ..storage.usage_rows import Row
@@ -51,6 +52,25 @@ class Pricing:
             return None
         fees = row.searches * prices.search_fee(model) if row.searches else 0
         return price.cost(row.usage, row.written_for_an_hour) + fees
+
+    def priced_model_of(self, row: Row) -> str:
+        """Returns a row's model if it has a list price, or else its nearest relative."""
+        model = self.model_of(row)
+        return model if prices.list_price(model) else prices.nearest_relative(model)
+
+    def rewrite_premium(self, row: Row, tokens: int) -> float:
+        """Returns how much more some of a row's tokens cost to write to the cache than to read."""
+        price = self.list_price(row, self.priced_model_of(row))
+        if price is None:
+            return 0
+        for_an_hour = tokens * row.written_for_an_hour // max(row.written, 1)
+        written = price.cost(Usage(input=tokens, written=tokens), for_an_hour)
+        return written - price.cost(Usage(input=tokens, cached=tokens))
+
+    @property
+    def keeps_caches(self) -> bool:
+        """Whether KeepCache is on for any target."""
+        return any(target.keeps_cache for target in self._deployments.by_key.values())
 
     def typed_cost(self, row: Row) -> float | None:
         """Returns the cost by the `Price` in the settings, in whichever currency."""

@@ -7,6 +7,7 @@ answered, and raises the error for its caller otherwise.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator
 from typing import NamedTuple, Optional, TypeVar, Union
 
@@ -46,6 +47,7 @@ class Procedure:
         self.target = target
         self.budget = budget
         self.notes: list[str] = []  # for the user, once it has succeeded
+        self.deadline = math.inf  # in seconds since 1970, after which nothing more is sent
 
     def steps(self) -> Steps[None]:
         """Yields what to do next."""

@@ -34,6 +34,7 @@ def render(
             f'<p class="period">{_period(rows)}</p>',
             _headline_figures(rows, total, pricing),
             _cost_by_model(rows, total),
+            _pauses(rows, pricing),
             f'<div class="pair">{rankings}</div>',
             _throttling(rows, quotas),
         ]
@@ -120,6 +121,11 @@ def _cost_by_model(rows: list[PricedRow], total: Summary) -> str:
     heading = ["Model", "Requests", "Input", "Cached", "Output", "Share", "Cost"]
     table = markup.table(heading, lines, optional=("Requests", "Input", "Cached", "Output"))
     return markup.section("Cost by day and model", chart.render(rows, series), table)
+
+
+def _pauses(rows: list[PricedRow], pricing: Pricing) -> str:
+    note, _, command = escape(summaries.pauses_note(rows, pricing)).partition("\n")
+    return markup.section("Pauses", f"<p>{note}<code>{command}</code></p>") if note else ""
 
 
 def _costliest_projects(rows: list[PricedRow], total: Summary) -> str:

@@ -96,6 +96,33 @@ def cache_savings(rows: Iterable[PricedRow], pricing: Pricing) -> float:
     return saved
 
 
+def pauses_note(rows: Sequence[PricedRow], pricing: Pricing) -> str:
+    """Returns what pauses have cost and what refreshes have saved, or "" if there were none."""
+    expired = saved = spent = 0.0
+    refreshes = 0
+    for priced in rows:
+        row = priced.row
+        if row.purpose == "refresh":
+            refreshes += row.successes
+            spent += pricing.estimate(row, pricing.priced_model_of(row)) or 0
+        elif row.expired or row.kept:
+            expired += pricing.rewrite_premium(row, row.expired)
+            saved += pricing.rewrite_premium(row, row.kept)
+    sentences = []
+    if refreshes:
+        result = "gain" if saved >= spent else "loss"
+        sentences.append(
+            f"KeepCache spent {format_dollars(spent)} on {refreshes:,} "
+            f"{'refresh' if refreshes == 1 else 'refreshes'} and saved {format_dollars(saved)}: "
+            f"a {result} of {format_dollars(abs(saved - spent))}."
+        )
+    if expired:
+        sentences.append(f"Prompt caches that expired in pauses cost {format_dollars(expired)}.")
+    if expired and not pricing.keeps_caches:
+        sentences.append("To keep them:\n  afclaude config set KeepCache true")
+    return " ".join(sentences)
+
+
 def format_estimate(summary: Summary) -> str:
     """Returns a summary's cost for a person. A plus says that some of it is unknown."""
     if summary.estimate is None:

@@ -99,6 +99,42 @@ def write(home: Path, session_id: str, session: Session) -> None:
         files.replace(_path(home, session_id), json.dumps(session).encode())
 
 
+def note_process(home: Path, session_id: str, process: int) -> None:
+    """Stores which Claude Code shows a session. After `/clear` it shows another."""
+    if is_plain_id(session_id) and shown_by(home, process) != session_id:
+        with contextlib.suppress(OSError):
+            _write_link(home, f"process-{process}", session_id)
+            _write_link(home, f"shown-{session_id}", str(process))
+
+
+def process_of(home: Path, session_id: str) -> int:
+    """Returns the id of the Claude Code that last showed a session, or 0 if that is not known."""
+    process = _read_link(home, f"shown-{session_id}") if is_plain_id(session_id) else ""
+    return parse_process(process)
+
+
+def shown_by(home: Path, process: int) -> str:
+    """Returns the session that a Claude Code last showed, or ""."""
+    return _read_link(home, f"process-{process}")
+
+
+def parse_process(text: str) -> int:
+    """Returns the process id that a text spells, or 0."""
+    return int(text) if re.fullmatch("[0-9]{1,9}", text) else 0
+
+
+def _write_link(home: Path, name: str, value: str) -> None:
+    data = json.dumps({"v": _VERSION, "value": value}).encode()
+    files.replace(home / "sessions" / f"{name}.json", data)
+
+
+def _read_link(home: Path, name: str) -> str:
+    try:
+        return str(json.loads((home / "sessions" / f"{name}.json").read_bytes())["value"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return ""
+
+
 def delete_old(home: Path) -> None:
     """Deletes the files of sessions that are long over."""
     with contextlib.suppress(OSError):

@@ -1,0 +1,249 @@
+"""Follows each session's prompt cache and, with Foundry__KeepCache, refreshes it during a pause.
+
+`cache_policy` has the rules. Kept requests are in memory only, until their refreshes end.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from afclaude_translation import limits
+from afclaude_translation.errors import GatewayError
+from afclaude_translation.usage import Usage
+
+from ..config.settings import Target
+from ..scheduling.demand import Demand
+from ..scheduling.scheduler import Action, Scheduler
+from ..scheduling.targets import Candidate
+from ..storage import sessions
+from ..storage.trace import Trace
+from ..system import files, liveness, tasks
+from ..system.tables import remember
+from . import cache_policy
+from .attempt_loop import AttemptLoop
+from .cache_policy import LEAD_SECONDS, Pause
+from .job import Job
+from .notices import Notices
+from .refresh import Refresh
+from .sink import ResponseSink
+from .status_line import StatusLine
+from .steps import Attempt
+
+_STEP_SECONDS = 5  # timers stand still while the machine sleeps, so the clock is read this often
+_MARGIN_SECONDS = 2  # for a refresh to arrive
+_MAX_MISSES = 2
+_READS_TO_FORGIVE_A_MISS = 25  # Azure may evict an entry now and then
+
+
+class Moment(NamedTuple):
+    """A time on both clocks. One may stop in sleep, and the other may be set back."""
+
+    steady: float
+    wall: float
+
+    @classmethod
+    def now(cls) -> Moment:
+        """Returns the present."""
+        return cls(time.monotonic(), time.time())
+
+    def age(self) -> float:
+        """Returns the seconds since then."""
+        return max(time.monotonic() - self.steady, time.time() - self.wall)
+
+
+class _Cache:
+    """What a session's latest turn left in a target's cache."""
+
+    def __init__(
+        self, target: Target, demand: Demand, usage: Usage, began: Moment, lifetime: int
+    ) -> None:
+        self.target = target
+        self.demand = demand
+        self.tokens = usage.cached + usage.written
+        self.lifetime = lifetime
+        self.turn_began = began
+        self.last_used = began
+        self.refreshes = [Usage(usage.input, self.tokens)]  # the next, as expected, and those made
+        self.keeping: asyncio.Task[None] | None = None
+        self.is_sending = False
+        self.kept_bytes = 0
+        self.is_pause_counted = False  # by a side call that shares the turn's history
+
+    def seconds_left(self) -> float:
+        return self.lifetime - _MARGIN_SECONDS - self.last_used.age()
+
+    def stop_keeping(self) -> None:
+        if self.keeping and not self.is_sending:  # one that is sent is billed, so let it report
+            self.keeping.cancel()
+        self.keeping = None
+        self.kept_bytes = 0
+
+
+class CacheKeeper:
+    """Knows the cache of each interactive session's main thread."""
+
+    def __init__(
+        self,
+        attempt_loop: AttemptLoop,
+        scheduler: Scheduler,
+        notices: Notices,
+        status_line: StatusLine,
+        look_for_new_settings: Callable[[], None],
+    ) -> None:
+        self._attempt_loop = attempt_loop
+        self._scheduler = scheduler
+        self._notices = notices
+        self._status_line = status_line
+        self._look_for_new_settings = look_for_new_settings
+        self._caches: dict[str, _Cache] = {}  # by session, the latest last
+        self._misses: dict[str, float] = {}  # by `Target.key`
+        self._locks: dict[str, asyncio.Lock] = {}
+        self._stopped_at = -math.inf
+
+    def pause_before(self, job: Job, target: Target, demand: Demand) -> Pause:
+        """Returns the pause that a request ends, if its cache could not last through it."""
+        cache = self._caches.get(job.request.session)
+        if cache is None or not demand.is_main_thread or cache.turn_began.age() < cache.lifetime:
+            return Pause()
+        if (cache.target.key, cache.demand.opening) != (target.key, demand.opening):
+            return Pause()
+        if cache.is_pause_counted:
+            return Pause()
+        return Pause(cache.tokens, was_bridged=cache.last_used.age() < cache.lifetime)
+
+    def note_turn(
+        self, job: Job, target: Target, demand: Demand, accepted: Attempt, began: Moment
+    ) -> None:
+        """Takes a request that was answered. If it is a turn, it replaces its session's last."""
+        request = job.request
+        if job.purpose or not cache_policy.is_interactive(request):
+            return
+        earlier = self._caches.get(request.session)
+        if cache_policy.is_side_call(request, earlier and earlier.demand.opening, demand.opening):
+            if earlier and job.pause.tokens:
+                earlier.is_pause_counted = True
+            return
+        if earlier:
+            self._caches.pop(request.session).stop_keeping()
+        usage = job.outcome.bill.usage
+        plan = accepted.plan
+        if plan.draft.route != "messages" or not (usage.cached or usage.written):
+            return
+        cache = _Cache(target, demand, usage, began, cache_policy.lifetime_of(plan.draft.body))
+        remember(self._caches, request.session, cache)
+        if not target.keeps_cache or began.steady < self._stopped_at:  # under older settings
+            return
+        kept = request._replace(body={"model": request.model}, raw=plan.data)
+        refresh = Refresh(kept, target, accepted.base, plan.headers)
+        model = target.billing.model or job.outcome.model
+        cache.keeping = tasks.run_in_background(self._keep(cache, refresh, job.owner, model))
+        cache.kept_bytes = len(plan.data)
+        self._make_room()
+
+    def stop(self) -> None:
+        """Ends all refreshes, and drops their requests."""
+        self._stopped_at = time.monotonic()
+        for cache in self._caches.values():
+            cache.stop_keeping()
+
+    def _make_room(self) -> None:
+        room = limits.KEPT_REQUEST_BYTES
+        for cache in reversed(self._caches.values()):
+            room -= cache.kept_bytes
+            if room < 0:
+                cache.stop_keeping()
+
+    async def _keep(self, cache: _Cache, refresh: Refresh, owner: Target, model: str) -> None:
+        # One at a time, or a deployment whose refreshes miss would be paid for many of them.
+        lock = self._locks.setdefault(cache.target.key, asyncio.Lock())
+        try:
+            while cache.keeping and cache_policy.is_worth_a_refresh(
+                model, cache.lifetime, cache.tokens, cache.refreshes
+            ):
+                await self._wait_until_due(cache)
+                async with lock:
+                    if not self._is_wanted(cache, refresh.request.session):
+                        return
+                    job = Job(refresh.request, ResponseSink(), Trace(), owner, "refresh")
+                    if not await self._send(cache, job, refresh):
+                        return
+        finally:
+            cache.keeping = None
+            cache.kept_bytes = 0
+
+    async def _wait_until_due(self, cache: _Cache) -> None:
+        while (seconds := cache.lifetime - LEAD_SECONDS - cache.last_used.age()) > 0.01:
+            await asyncio.sleep(min(seconds, _STEP_SECONDS))
+        while cache.seconds_left() > 1 and self._is_busy(cache.target):
+            await asyncio.sleep(1)
+
+    def _is_wanted(self, cache: _Cache, session: str) -> bool:
+        self._look_for_new_settings()  # which end all refreshes
+        if cache.keeping is None or self._is_busy(cache.target) or cache.seconds_left() <= 0:
+            return False
+        if self._misses.get(cache.target.key, 0) > _MAX_MISSES - 1:
+            return False
+        return cache.turn_began.age() < limits.KEPT_REQUEST_SECONDS and not _has_ended(session)
+
+    def _is_busy(self, target: Target) -> bool:
+        """Real requests wait there, or it has just refused or failed one."""
+        now = time.monotonic()
+        state = self._scheduler.state_of(_candidate_for(target), now)
+        is_unwell = state.throttled_seconds(now) > 0 or state.failing_until > now
+        return is_unwell or bool(state.places_before(math.inf, now))
+
+    async def _send(self, cache: _Cache, job: Job, refresh: Refresh) -> bool:
+        """Returns whether the cache was renewed."""
+        began = Moment.now()
+        refresh.deadline = began.wall + cache.seconds_left()
+        demand = cache.demand._replace(is_main_thread=False)
+        ticket = self._scheduler.open([_candidate_for(cache.target)], demand, began.steady)
+        try:
+            if self._scheduler.decide(ticket, began.steady).action is not Action.SEND:
+                return False
+            cache.is_sending = True
+            await self._attempt_loop.run(job, refresh, limits.FAILOVER_SECONDS)
+            self._scheduler.finish(ticket, job.outcome, time.monotonic())
+        except GatewayError as error:  # the scheduler is not told: no turn should move for this
+            self._notices.tell(f"A prompt cache on {cache.target} was not kept. {error.message}")
+            return False
+        finally:
+            cache.is_sending = False
+            self._scheduler.close(ticket)
+        self._status_line.note_answer(job, cache.target)
+        usage = job.outcome.bill.usage
+        cache.refreshes.append(usage)
+        if cache_policy.has_missed(usage, cache.tokens):
+            self._note_miss(job, cache.target)
+            return False
+        cache.last_used = began
+        misses = self._misses.get(cache.target.key, 0)
+        self._misses[cache.target.key] = max(misses - 1 / _READS_TO_FORGIVE_A_MISS, 0)
+        return True
+
+    def _note_miss(self, job: Job, target: Target) -> None:
+        self._misses[target.key] = self._misses.get(target.key, 0) + 1
+        if self._misses[target.key] > _MAX_MISSES - 1:
+            self._notices.warn(
+                f"Refreshes on {target} write the prompt cache instead of reading it, so KeepCache "
+                "has stopped there until afclaude restarts. To turn it off:"
+                "\n  afclaude config set KeepCache false"
+            )
+            self._status_line.warn(job.request, "KeepCache has stopped. Run: afclaude status")
+
+
+def _candidate_for(target: Target) -> Candidate:
+    return Candidate(target.key, target.tokens_per_minute, is_claude=True, name=str(target))
+
+
+def _has_ended(session: str) -> bool:
+    """Only the status line tells which process a session has, so some ends are not known."""
+    home = files.home_folder()
+    process = sessions.process_of(home, session)
+    if not process:
+        return False
+    return sessions.shown_by(home, process) != session or not liveness.is_running(process)

@@ -1,0 +1,121 @@
+"""Whose prompt cache is kept through a pause, for how long, and with what request. Pure.
+
+Claude's cache lasts five minutes or an hour from the start of the request that last used it. A
+*refresh* reads it shortly before then, which renews it for a small part of the price of a write.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from afclaude_translation import prices
+from afclaude_translation.jsonutil import JSON
+from afclaude_translation.model import ClientRequest
+from afclaude_translation.usage import Usage
+
+LEAD_SECONDS = 15  # by which a refresh comes before the expiry
+_LIFETIME_SECONDS = 300
+_HOUR_SECONDS = 3600
+# Most pauses that end at all end soon. In real sessions, shares from 0.2 to 0.3 did about equally.
+_SHARE_OF_A_REWRITE = 0.25
+_TYPICAL_MODEL = "claude-sonnet"
+_INTERACTIVE_CLAUDE_CODE = re.compile(r"claude-cli/\S+ \(\w+, (cli|claude-vscode|claude-desktop)\b")
+_SCRIPTED_CODEX = re.compile("exec|sdk|mcp")
+
+
+class Pause(NamedTuple):
+    """A pause before a turn that was longer than the lifetime of its conversation's cache."""
+
+    tokens: int = 0  # that the cache held
+    was_bridged: bool = False  # by refreshes
+
+    def expired_tokens(self, usage: Usage) -> int:
+        """Returns how much the turn had to write again."""
+        return min(usage.written, max(self.tokens - usage.cached, 0))
+
+    def kept_tokens(self, usage: Usage) -> int:
+        """Returns how much the turn read only thanks to the refreshes."""
+        return min(usage.cached, self.tokens) if self.was_bridged else 0
+
+
+def is_interactive(request: ClientRequest) -> bool:
+    """Returns whether a request is from the main thread of a client that a person sits at."""
+    headers = request.headers
+    if request.dialect == "messages":
+        has_person = _INTERACTIVE_CLAUDE_CODE.match(headers.get("user-agent", "")) is not None
+    else:
+        originator = headers.get("originator", "codex").lower()
+        is_codex = originator.startswith("codex") and "thread-id" in headers
+        has_person = is_codex and not _SCRIPTED_CODEX.search(originator)
+    return has_person and request.is_main_thread and "x-openai-subagent" not in headers
+
+
+def is_side_call(request: ClientRequest, conversations_opening: object, opening: object) -> bool:
+    """Returns whether a main thread's request is not a turn, such as the one for a title.
+
+    The openings are those of `Demand`. The first is None if the session has had no turn.
+    """
+    if request.dialect != "messages":
+        return False
+    messages = _objects_in(request.body.get("messages"))
+    follows_answer = len(messages) > 1 and messages[-2].get("role") == "assistant"
+    # A side question, or the one for a summary, caches only the history that it borrows.
+    if follows_answer and _marks_in(messages[-2]) and not _marks_in(messages[-1]):
+        return True
+    if any("input_schema" in tool for tool in _objects_in(request.body.get("tools"))):
+        return False
+    return len(messages) == 1 or conversations_opening not in (None, opening)
+
+
+def lifetime_of(body: JSON) -> int:
+    """Returns the seconds for which Claude caches the whole of a request's cached prefix."""
+    for holder in [body, *reversed(_objects_in(body.get("messages")))]:
+        if marks := _marks_in(holder):
+            return _seconds_of(marks[-1])
+    marks = _marks_in({"content": body.get("system")})
+    return _seconds_of(marks[-1]) if marks else _LIFETIME_SECONDS
+
+
+def is_worth_a_refresh(model: str, lifetime: int, tokens: int, spent: list[Usage]) -> bool:
+    """Returns whether to refresh once more. `spent` includes what that one would use."""
+    price = prices.list_price(model) or prices.list_price(
+        prices.nearest_relative(model if model.startswith("claude") else _TYPICAL_MODEL)
+    )
+    if price is None:
+        return False
+    for_an_hour = tokens if lifetime == _HOUR_SECONDS else 0
+    rewrite = price.cost(Usage(input=tokens, written=tokens), for_an_hour)
+    return sum(map(price.cost, spent)) <= _SHARE_OF_A_REWRITE * rewrite
+
+
+def refresh_options(body: JSON) -> list[JSON]:
+    """Returns the changes that may make a request a refresh, the cheapest first.
+
+    Thinking, effort and the choice of tool belong to the cached prefix, and so stay as they are.
+    """
+    thinking = body.get("thinking")
+    budget = thinking.get("budget_tokens") if isinstance(thinking, dict) else None
+    one_token = {"max_tokens": 1, "stream": False}
+    if isinstance(budget, int):  # the limit may have to exceed it, so the stream is left early
+        return [one_token, {"max_tokens": budget + 1, "stream": True}]
+    return [{"max_tokens": 0, "stream": False}, one_token]
+
+
+def has_missed(refresh: Usage, tokens: int) -> bool:
+    """Returns whether a refresh did not find the cache, and so cost as much as it was to save."""
+    return refresh.cached < tokens / 2
+
+
+def _marks_in(holder: JSON) -> list[JSON]:
+    """Returns the cache breakpoints of an object, and of the blocks of its content."""
+    blocks = [*_objects_in(holder.get("content")), holder]
+    return _objects_in([block.get("cache_control") for block in blocks])
+
+
+def _seconds_of(mark: JSON) -> int:
+    return _HOUR_SECONDS if mark.get("ttl") == "1h" else _LIFETIME_SECONDS
+
+
+def _objects_in(value: object) -> list[JSON]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
