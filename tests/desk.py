@@ -122,7 +122,7 @@ class Desk:
         with mock.patch.dict(os.environ, AFClaude__Home=environment["AFClaude__Home"]):
             settings = loader.load(None, environment)
             self.dispatcher = Dispatcher(settings, client=self, projects=projects)
-        target = self.dispatcher.settings.models[self.name][0]
+        target = self.dispatcher.settings.targets[0]
         self.known = self.dispatcher.deployments.capabilities_of(target)
 
     @property

@@ -214,7 +214,7 @@ class Dispatcher:
             return self._serve_from("judge", chain, Job(request, sink, Trace(), owner, "judge"))
 
         def tell(error: GatewayError) -> None:
-            self.notices.warn(f"The judge gave no verdict, so a call was not run. {error}")
+            self.notices.warn(f"The judge gave no verdict on a call. {error}")
             self._status_line.warn(judged, "the judge gave no verdict. Run: afclaude status")
             self._on_change(True)
 

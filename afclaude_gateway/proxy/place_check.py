@@ -27,7 +27,8 @@ def obstacle_for(owner: Target, target: Target, purpose: Purpose) -> Obstacle | 
             owner.place, target.place if searches_itself else target.place.with_bing()
         )
     if purpose == "judge":  # the user named it, but not for this conversation
-        return places.obstacle(owner.place, target.place, must_be_sure=owner.place.is_narrow)
+        source = owner.place._replace(is_on_azure=owner.place.is_on_azure is not False)
+        return places.obstacle(source, target.place, must_be_sure=source.is_narrow)
     if not (owner.is_from_old_setup and target.is_from_old_setup):
         return None  # the user listed it
     found = places.obstacle(owner.place, target.place, must_be_sure=False)

@@ -46,7 +46,9 @@ def nothing_is_sent_again_after_output_has_begun(world):
     output_at = {turn.question: turn.output_at for turn in world.turns if turn.output_at}
     for arrival in world.cloud.arrivals:
         began_at = output_at.get(arrival.question, float("inf"))
-        assert arrival.arrived_at <= began_at, f"{arrival.question} was sent again"
+        assert arrival.is_own or arrival.arrived_at <= began_at, (
+            f"{arrival.question} was sent again"
+        )
 
 
 def reported_usage_is_recorded_once(world):
@@ -184,7 +186,29 @@ def _day_of(seconds):
     return time.localtime(START + seconds).tm_yday
 
 
+def refreshes_find_a_main_threads_cache_where_the_user_turned_them_on(world):
+    conversations = {turn.question: turn.conversation for turn in world.turns}
+    used_at = {}
+    for arrival in world.cloud.arrivals:
+        name = (arrival.site.key, arrival.question)
+        if arrival.is_refresh:
+            headers = conversations[arrival.question].headers
+            assert world.keeps_caches and headers and "x-claude-code-agent-id" not in headers
+            assert arrival.arrived_at - used_at.get(name, -300) < 300, f"too late: {arrival}"
+        if arrival.seen.status == 200 and "verdict" not in arrival.seen.tools:
+            used_at[name] = arrival.arrived_at
+
+
+def only_a_judge_passes_a_call(world):
+    arrivals = [each for each in world.cloud.arrivals if each.seen.status == 200]
+    judged = {each.question for each in arrivals if "verdict" in each.seen.tools}
+    for turn in world.turns:
+        assert turn.question in judged or b"not_flagged" not in (turn.answer or b""), turn.question
+
+
 CHECKS = [
+    refreshes_find_a_main_threads_cache_where_the_user_turned_them_on,
+    only_a_judge_passes_a_call,
     every_request_ends_in_its_own_answer_or_a_clear_error,
     nothing_is_sent_again_after_output_has_begun,
     reported_usage_is_recorded_once,

@@ -6,6 +6,7 @@ from wire import THINK, tool
 
 CLAUDE_CODE = {"user-agent": "claude-cli/2.1.358 (external, cli)"}
 BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
+AUTO_MODE = {"tools": [tool("Bash")], "safeguards": [{"type": "dangerous_tool_use"}]}
 FORCED = {"tools": [tool()], "tool_choice": {"type": "tool", "name": "lookup"}}
 SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 # Some are one request's mistake on Claude: a temperature above 1, and thinking with a forced tool.
@@ -15,6 +16,7 @@ OPTIONS = {
         THINK,
         THINK | {"tools": [tool()], "metadata": {"user_id": "u"}},
         THINK | FORCED,
+        AUTO_MODE,
         {"temperature": 0.2},
         {"temperature": 1.5},
     ],

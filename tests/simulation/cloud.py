@@ -68,6 +68,7 @@ class Arrival:
     arrived_at: float
     ended_at: float | None = None
     billed: tuple = (0, 0, 0)  # input in all, of which cached, output
+    is_repeat: bool = False  # the deployment has answered its question before
     has_told_usage: bool = False  # all of it, in bytes that the gateway has read
 
     @property
@@ -78,8 +79,18 @@ class Arrival:
     @property
     def is_turn(self):
         """Whether it was accepted, and asked for the answer to a client's question."""
-        is_own = "verdict" in self.seen.tools or self.seen.output_limit in (0, 1)
-        return self.seen.status == 200 and bool(self.question) and not is_own
+        return self.seen.status == 200 and bool(self.question) and not self.is_own
+
+    @property
+    def is_refresh(self):
+        budget = self.seen.body.get("thinking", {}).get("budget_tokens", 0)
+        limit = self.seen.output_limit
+        return bool(self.question) and (limit in (0, 1) or (self.is_repeat and limit == budget + 1))
+
+    @property
+    def is_own(self):
+        """Whether it is a refresh, or for the judge."""
+        return self.is_refresh or "verdict" in self.seen.tools
 
     def __str__(self):
         seen = self.seen
@@ -127,6 +138,7 @@ class Cloud:
         self.sites = {site.key: site for site in sites}
         self.arrivals: list[Arrival] = []
         self._dice = dice
+        self._answered = set()
 
     def close(self):
         pass
@@ -139,6 +151,7 @@ class Cloud:
         site = self.sites[f"{origin.host} {body['model']}"]
         seen = Seen(ROUTES[path], site.name, dict(headers), body, data, site.kind.model)
         arrival = Arrival(site, seen, time.monotonic())
+        arrival.is_repeat = (site.key, arrival.question) in self._answered
         self.arrivals.append(arrival)
         try:
             self._check(site, seen)
@@ -179,6 +192,8 @@ class Cloud:
     def _answer(self, arrival):
         site, seen = arrival.site, arrival.seen
         arrival.billed = self._bill(arrival)
+        if arrival.question:
+            self._answered.add((site.key, arrival.question))
         turn = Turn(self._words(arrival), usage=arrival.billed, piece=12)
         whole, events = getattr(replies, seen.route)(turn, seen, "sealed")
         if seen.route != "messages":
@@ -213,7 +228,8 @@ class Cloud:
         seen = arrival.seen
         tokens = seen.tokens + 1
         cached = 0
-        if arrival.question and seen.route == "messages" and "cache_control" in seen.flat:
+        is_work = arrival.question and "verdict" not in seen.tools
+        if is_work and seen.route == "messages" and "cache_control" in seen.flat:
             conversation = arrival.question.rpartition("-")[0]
             used_at, kept = arrival.site.cached_at.get(conversation, (0, 0))
             cached = min(kept, tokens) if arrival.arrived_at - used_at < 300 else 0

@@ -101,6 +101,8 @@ class World:
         self.chains = settings_files.draw_chains(self.sites, self.dice)
         self.budget = self.dice.choice([None, None, None, 0.05, 0.3])
         self.budgets = [(0, self.budget)]  # each with the time from which it holds
+        self.keeps_caches = self.dice.random() < 0.6
+        self.judge = self.dice.choice([None, *self.sites, *self.sites])
         self._running = set()
 
     def _draw_sites(self):
@@ -138,6 +140,10 @@ class World:
             settings = settings_files.by_old_setup(self.chains, self.dice)
         else:
             settings = settings_files.by_hand(self.chains, self.dice)
+        settings["KeepCache"] = self.keeps_caches
+        judges = [name for name, chain in self.chains.items() if self.judge in chain]
+        if judges:
+            settings.setdefault("Roles", {})["Judge"] = judges[0]
         settings["AFClaude"] = {"Budget": {"DailyUsd": self.budget}}
         (self.home / "config.json").write_text(json.dumps(settings))
 
