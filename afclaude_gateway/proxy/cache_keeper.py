@@ -25,7 +25,7 @@ from ..system import files, liveness, tasks
 from ..system.tables import remember
 from . import cache_policy
 from .attempt_loop import AttemptLoop
-from .cache_policy import LEAD_SECONDS, Pause
+from .cache_policy import LEAD_SECONDS, Outline, Pause
 from .job import Job
 from .notices import Notices
 from .refresh import Refresh
@@ -59,8 +59,10 @@ class _Cache:
     """What a session's latest turn left in a target's cache."""
 
     def __init__(
-        self, target: Target, demand: Demand, usage: Usage, began: Moment, lifetime: int
+        self, job: Job, target: Target, demand: Demand, began: Moment, lifetime: int
     ) -> None:
+        usage = job.outcome.bill.usage
+        self.outline = Outline.of(job.request)
         self.target = target
         self.demand = demand
         self.tokens = usage.cached + usage.written
@@ -123,7 +125,7 @@ class CacheKeeper:
         if job.purpose or not cache_policy.is_interactive(request):
             return
         earlier = self._caches.get(request.session)
-        if cache_policy.is_side_call(request, earlier and earlier.demand.opening, demand.opening):
+        if cache_policy.is_side_call(request, earlier.outline if earlier else None):
             if earlier and job.pause.tokens:
                 earlier.is_pause_counted = True
             return
@@ -133,7 +135,7 @@ class CacheKeeper:
         plan = accepted.plan
         if plan.draft.route != "messages" or not (usage.cached or usage.written):
             return
-        cache = _Cache(target, demand, usage, began, cache_policy.lifetime_of(plan.draft.body))
+        cache = _Cache(job, target, demand, began, cache_policy.lifetime_of(plan.draft.body))
         remember(self._caches, request.session, cache)
         if not target.keeps_cache or began.steady < self._stopped_at:  # under older settings
             return

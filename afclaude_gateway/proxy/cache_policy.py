@@ -39,6 +39,19 @@ class Pause(NamedTuple):
         return min(usage.cached, self.tokens) if self.was_bridged else 0
 
 
+class Outline(NamedTuple):
+    """What tells a conversation from a side call that has no tools either. It holds no content."""
+
+    system: int
+    size: int
+
+    @classmethod
+    def of(cls, request: ClientRequest) -> Outline:
+        """Returns a request's outline."""
+        texts = [str(block.get("text")) for block in _objects_in(request.body.get("system"))]
+        return cls(hash(tuple(texts)), len(request.raw))
+
+
 def is_interactive(request: ClientRequest) -> bool:
     """Returns whether a request is from the main thread of a client that a person sits at."""
     headers = request.headers
@@ -51,11 +64,8 @@ def is_interactive(request: ClientRequest) -> bool:
     return has_person and request.is_main_thread and "x-openai-subagent" not in headers
 
 
-def is_side_call(request: ClientRequest, conversations_opening: object, opening: object) -> bool:
-    """Returns whether a main thread's request is not a turn, such as the one for a title.
-
-    The openings are those of `Demand`. The first is None if the session has had no turn.
-    """
+def is_side_call(request: ClientRequest, last_turn: Outline | None) -> bool:
+    """Returns whether a main thread's request is not a turn, such as the one for a title."""
     if request.dialect != "messages":
         return False
     messages = _objects_in(request.body.get("messages"))
@@ -63,9 +73,12 @@ def is_side_call(request: ClientRequest, conversations_opening: object, opening:
     # A side question, or the one for a summary, caches only the history that it borrows.
     if follows_answer and _marks_in(messages[-2]) and not _marks_in(messages[-1]):
         return True
-    if any("input_schema" in tool for tool in _objects_in(request.body.get("tools"))):
-        return False
-    return len(messages) == 1 or conversations_opening not in (None, opening)
+    if tools := _objects_in(request.body.get("tools")):
+        return not any("input_schema" in tool for tool in tools)  # a web search
+    if len(messages) == 1 and request.body.get("thinking") in (None, {"type": "disabled"}):
+        return True
+    outline = Outline.of(request)
+    return bool(last_turn and outline.system != last_turn.system and outline.size < last_turn.size)
 
 
 def lifetime_of(body: JSON) -> int:

@@ -140,7 +140,8 @@ def side_question():
     "side_call",
     [
         turn_body(["page:30000"], tools=[]),
-        turn_body(["a:3000", "b:3000"], tools=[]),
+        turn_body(["a:3000"], tools=[], thinking={}, system=[], stream=False),
+        turn_body(["query:3000"], tools=[{"type": "web_search_20250305", "name": "web_search"}]),
         side_question(),
     ],
 )
