@@ -92,8 +92,8 @@ def plan_with_edits(
     """Returns the attempt, and what each adjustment that made a difference did to it."""
     notes: list[str] = []
     try:
-        if request.dialect == "responses":
-            request = references.resolve(request)
+        if request.dialect == destination.route == "responses":
+            request = references.for_relay(request, actions.WHOLE_HISTORY in adjustments, notes)
         need_translation = []
         if fields.is_openai(destination.route):
             body = request.body

@@ -7,6 +7,7 @@ like a keyword, is left alone.
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from .jsonutil import JSON, to_text, without
@@ -157,25 +158,41 @@ def without_keyword(node: object, unwanted: str, only_lookaround: bool = False) 
 
 def can_be_strict(node: object) -> bool:
     """Returns whether OpenAI can enforce a schema. It allows no optional or unlisted field."""
-    if isinstance(node, list):
-        return all(can_be_strict(item) for item in node)
-    if not isinstance(node, dict):
-        return True
-    if "object" in _as_list(node.get("type")) and not _is_closed(node):
-        return False
-    for keyword, value in node.items():
-        if keyword in _SCHEMA_MAP_KEYWORDS and isinstance(value, dict):
-            value = list(value.values())
-        elif keyword not in _SUBSCHEMA_KEYWORDS:
-            continue
-        if not can_be_strict(value):
-            return False
-    return True
+    objects = (each for each in _schemas_in(node) if "object" in _as_list(each.get("type")))
+    return all(map(_is_closed, objects))
+
+
+def count_unions(node: object) -> int:
+    """Returns how many values in a schema may have one of several types, null included."""
+    return sum("anyOf" in each or len(_as_list(each.get("type"))) > 1 for each in _schemas_in(node))
+
+
+def count_optional_fields(node: object) -> int:
+    """Returns how many properties in a schema are not required."""
+    return sum(len(_optional_fields(each)) for each in _schemas_in(node))
+
+
+def _schemas_in(node: object) -> Iterator[JSON]:
+    """Yields a schema and all those inside it."""
+    unvisited = [node]
+    while unvisited:
+        node = unvisited.pop()
+        if isinstance(node, list):
+            unvisited += node
+        elif isinstance(node, dict):
+            yield node
+            for keyword, value in node.items():
+                if keyword in _SCHEMA_MAP_KEYWORDS and isinstance(value, dict):
+                    unvisited += value.values()
+                elif keyword in _SUBSCHEMA_KEYWORDS:
+                    unvisited.append(value)
 
 
 def _is_closed(schema: JSON) -> bool:
-    if schema.get("additionalProperties") is not False:
-        return False
+    return schema.get("additionalProperties") is False and not _optional_fields(schema)
+
+
+def _optional_fields(schema: JSON) -> set[str]:
     properties = schema.get("properties")
     required = {str(name) for name in _as_list(schema.get("required"))}
-    return not isinstance(properties, dict) or properties.keys() <= required
+    return properties.keys() - required if isinstance(properties, dict) else set()

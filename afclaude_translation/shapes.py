@@ -195,6 +195,8 @@ Action = Literal[
     "default_thinking",
     "shorten",
     "format_in_words",
+    "enforce_within",
+    "whole_history",
     "fewer_tools",
     "tool_type",
     "tool_choice_in_words",

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 
 from . import limits
 from .jsonutil import JSON, decode, encode, get_objects, try_decode
+from .turns import TurnStore
 
 _TAG = "afclaude1."
 _ENTRY_OVERHEAD_BYTES = 200
@@ -46,6 +47,7 @@ class ReasoningCache:
     """
 
     def __init__(self) -> None:
+        self.turns = TurnStore()  # whole histories, which have limits of their own
         self._entries: dict[str, bytes] = {}  # the least recently used first
         self._size = 0
 

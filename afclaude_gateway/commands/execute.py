@@ -52,7 +52,11 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
                 window = gateway.dispatcher.deployments.window_of(model)
             own_options = codex.exec_options(gateway.url, model, window)
         command = processes.build_command(program, [*own_options, *arguments])
-        code = await child_gateway.run_child(command, _build_environment(gateway, model), gateway)
+        copilot_model = (
+            child_gateway.option_value(arguments, "--model") if kind == "copilot" else ""
+        )
+        environment = _build_environment(gateway, model, copilot_model)
+        code = await child_gateway.run_child(command, environment, gateway)
     session = gateway.dispatcher.accounting.last_session
     if kind == "codex" and sessions.is_plain_id(session):
         model_option = ["-m", asked] if asked else []
@@ -72,10 +76,11 @@ def _locate(name: str) -> str:
     return program
 
 
-def _build_environment(gateway: Gateway, model: str) -> dict[str, str]:
+def _build_environment(gateway: Gateway, model: str, copilot_model: str) -> dict[str, str]:
     # The program may start a Claude Code of its own, as the Agent SDK does.
     deployments = gateway.dispatcher.deployments
-    variables = claude_code.model_variables(deployments, model)
+    chosen = deployments.settings.find_model(os.environ.get("ANTHROPIC_MODEL", ""))
+    variables = claude_code.model_variables(deployments, chosen or model)
     variables["CLAUDE_CODE_DISABLE_AGENT_VIEW"] = "1"  # its workers would outlive this gateway
     variables |= dict.fromkeys(_CLEARED_VARIABLES, "")
     variables |= {
@@ -94,15 +99,17 @@ def _build_environment(gateway: Gateway, model: str) -> dict[str, str]:
         "COPILOT_PROVIDER_API_KEY": gateway.token,
     }
     # What the user has chosen among these stands.
+    azure_model = os.environ.get("AZURE_OPENAI_CHAT_MODEL") or os.environ.get("AZURE_OPENAI_MODEL")
     defaults = {
-        "OPENAI_MODEL": model,
+        "OPENAI_MODEL": azure_model or model,  # Agent Framework reads this one first
         "OPENAI_API_VERSION": _API_VERSION,
         "COPILOT_MODEL": model,
         # Once it has any key, OpenAI's Agents SDK uploads its traces to OpenAI.
         "OPENAI_AGENTS_TRACE_INCLUDE_SENSITIVE_DATA": "0",
     }
     defaults |= {name: os.environ[name] for name in defaults if os.environ.get(name)}
-    window = deployments.window_of(deployments.settings.resolve(defaults["COPILOT_MODEL"]))
+    copilot_model = deployments.settings.resolve(copilot_model or defaults["COPILOT_MODEL"])
+    window = deployments.window_of(copilot_model)
     name = "COPILOT_PROVIDER_MAX_PROMPT_TOKENS"
     defaults[name] = os.environ.get(name) or str(window)
     return child_gateway.environment_with(defaults | variables | no_proxy.variables(os.environ))

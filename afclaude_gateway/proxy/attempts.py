@@ -333,7 +333,7 @@ class Attempts(Procedure):
         if retry_policy.is_unexplained(error) and self._is_past_window(plan, 1):
             hint = "The prompt is larger than the model's window."
             return GatewayError(error.message, hint, code="context_length_exceeded")
-        error = error_hints.add_hint(error, self.target)
+        error = error_hints.add_hint(error, self.target, self._route)
         if self._is_targets_fault and not error.blocks_target:
             error.hint = f"{self.target} refuses even a minimal request. Run `afclaude doctor`."
             error.for_every_request()

@@ -15,6 +15,7 @@ from afclaude_translation.error_rendering import render_error
 from afclaude_translation.errors import GatewayError, quote
 from afclaude_translation.jsonutil import JSON, Output, encode
 from afclaude_translation.model import ClientRequest
+from afclaude_translation.responses import references
 from afclaude_translation.signatures import ReasoningCache
 
 from ..config.settings import Settings, Target
@@ -26,7 +27,7 @@ from ..scheduling.outcome import Outcome
 from ..scheduling.scheduler import Action, Decision, Scheduler, Ticket
 from ..storage.trace import Trace
 from ..storage.usage_rows import WAIT_ONLY
-from . import web_search
+from . import embedding_models, kept_history, web_search
 from .accounting import Accounting
 from .attempt_loop import AttemptListener, AttemptLoop
 from .attempts import Attempts
@@ -171,6 +172,8 @@ class Dispatcher:
         if found := settings.find_model(request.model, self.deployments.model_of):
             return found
         model = settings.fallback_model(request.model)
+        if request.dialect == "embeddings":
+            embedding_models.check_fallback(request.model, model, settings)
         if settings.file != self.settings.file:
             self.notices.warn(f"Work in its repository goes to {model}, as {settings.file} says.")
         elif request.model:
@@ -187,9 +190,10 @@ class Dispatcher:
         if settings.warnings:
             self._status_line.warn(request, "the settings need attention. Run: afclaude status")
         if self._settings_for:
-            settings = await self._settings_for(request, settings)
+            settings = await self._settings_for(references.written_out(request), settings)
         model = self._choose_model(request, settings)
         targets = [only] if only else settings.models[model]
+        request = kept_history.for_targets(request, targets, settings, self.deployments)
 
         def answer(into: ResponseSink) -> Awaitable[bytes]:
             return self._answer(model, settings, targets, Job(request, into, trace, targets[0]))

@@ -21,10 +21,14 @@ _COMMAND = re.compile(r"\n  (.+)|`((?:afclaude|az) [^`]+)`")
 _MAX_REASON_LENGTH = 70
 
 
-def add_hint(error: GatewayError, target: Target) -> GatewayError:
+def add_hint(error: GatewayError, target: Target, route: str = "") -> GatewayError:
     """Returns the error to show for one that a target gave."""
     if error.hint:
         return error
+    if route == "embeddings" and target.can_chat and retry_policy.says_route_is_unsupported(error):
+        message = f"{target} makes no embeddings. It says: {error.message}"
+        hint = "Name an embedding model. `afclaude models` lists yours, and `setup` adds one."
+        return GatewayError(message, hint, code="model_not_found", param="model")
     explained = _explain_access(error, target) or _explain_address(error, target)
     if explained is None:
         return error

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from afclaude_translation.adjustments.fields import OUTPUT_LIMITS
 from afclaude_translation.apis import APIS
 from afclaude_translation.model import ClientRequest
+from afclaude_translation.responses import references
 from afclaude_translation.usage import estimate_prompt
 
 _INSTRUCTION_ROLES = ("system", "developer")
@@ -23,18 +24,21 @@ class Demand(NamedTuple):
     prompt_tokens: int
     output_limit: int
     uses_quota: bool = True
-    stored_response: str = ""  # the id of one that it continues, which only one target has
+    stored_response: str = ""  # the id of one that it draws on, which only one resource has
     is_main_thread: bool = False  # a person waits for it
     is_subagent: bool = False
+    can_move: bool = True  # all that it draws on is kept here too, and can be sent with it
 
 
-def measure(request: ClientRequest, model: str) -> Demand:
-    """Returns the demand of a request for a model."""
+def measure(as_sent: ClientRequest, model: str) -> Demand:
+    """Returns the demand of a request for a model. The history that it names counts too."""
+    request = references.written_out(as_sent)
+    needs = references.needs_of(as_sent, request)
     history = request.body.get("messages") or request.body.get("input")
     items = history if isinstance(history, list) else [{"role": "user", "content": history}]
     items = [item for item in items if isinstance(item, dict)]
     opening = hash((model, *_opening_texts(items)))
-    previous_id = str(request.body.get("previous_response_id") or "")
+    previous_id = request.body.get("previous_response_id")
     uses_quota = APIS[request.dialect].is_billed
     is_main_thread = request.is_main_thread
     conversation: Hashable = opening
@@ -48,7 +52,8 @@ def measure(request: ClientRequest, model: str) -> Demand:
         prompt_tokens=estimate_prompt(request.raw, request.body) if uses_quota else 0,
         output_limit=_output_limit(request),
         uses_quota=uses_quota,
-        stored_response=previous_id,
+        stored_response=needs.response_id,
+        can_move=needs.can_move,
         is_main_thread=is_main_thread,
         is_subagent=bool(request.session) and not is_main_thread,
     )

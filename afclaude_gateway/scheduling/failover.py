@@ -10,6 +10,7 @@ from afclaude_translation.errors import BAD_ANSWER, GatewayError
 from ..net.failures import UNREACHABLE
 from ..system.resources import OUT_OF_RESOURCES
 from .choice import LONGEST_CLIENT_WAIT_SECONDS
+from .outcome import Outcome
 
 WRONG_PLACE = "wrong_place"  # the code of a request that may not go to a target
 
@@ -24,6 +25,14 @@ def should_fail_over(error: GatewayError) -> bool:
 def needs_another_target(error: GatewayError) -> bool:
     """Returns whether a target is healthy, but is not the one for this request."""
     return error.code == WRONG_PLACE or error.lacks_stored_item
+
+
+def is_plain_refusal(outcome: Outcome) -> bool:
+    """Returns whether a refusal could mean, in any words, that the target lacks a stored item."""
+    error = outcome.error
+    if error is None or not outcome.has_headers or error.status not in (400, 404):
+        return False
+    return not (error.is_filtered or error.overflow or error.blocks_target)
 
 
 def error_to_report(errors: Sequence[GatewayError]) -> GatewayError:

@@ -11,7 +11,9 @@ The rules:
   costs less than waiting (`choice`). Targets of one *pool* draw on one quota, so moving between
   them saves no wait. A new conversation goes to the first target that is ready or, among balanced
   targets, to the one with the largest *share*: its free quota for each active conversation.
-- A request that continues a stored response can go only to the target that has it.
+- A request that draws on a stored response has its home at the *holder*, which made that response.
+  It can go nowhere else, unless its whole history can be sent with it. If the holder is not known,
+  as after a restart, a refusal by one target leads to the next.
 - A request may wait in the gateway for a few seconds, in the order of arrival. If it would have to
   wait longer, it is turned away with a 429 that names the wait.
 - A main thread goes before the subagents that wait. If the first of those has waited for a minute,
@@ -87,6 +89,7 @@ class Ticket:
         self.was_turned_away = False
         self.expected_until = now  # by which it is sent, or its client tries again
         self.home: str | None = None  # the target that has the conversation's cache
+        self.seeks_holder = False
         self.deadline: float | None = None  # for waiting inside the gateway
         self.failures: dict[str, GatewayError] = {}
         self.final_error: GatewayError | None = None  # one that no other target could avoid
@@ -118,10 +121,15 @@ class Scheduler:
     def open(self, candidates: Sequence[Candidate], demand: Demand, now: float) -> Ticket:
         """Returns the ticket for a request. A retry after a 429 gets its earlier place back."""
         holder = self._holders.get(demand.stored_response)
-        candidates = [each for each in candidates if each.key == holder] or candidates
+        holders = [each for each in candidates if each.key == holder]
+        if holders and not demand.can_move:
+            candidates = holders
         ticket = Ticket(candidates, demand, next(self._numbers), now)
+        ticket.seeks_holder = not holders and not demand.can_move
         home, used_at = self._homes.get(demand.conversation, (None, now))
-        if now - used_at < CACHE_SECONDS and (demand.is_named or not demand.is_first_turn):
+        if holders:
+            ticket.home = holder
+        elif now - used_at < CACHE_SECONDS and (demand.is_named or not demand.is_first_turn):
             ticket.home = home
         for candidate in candidates:
             state = self.state_of(candidate, now)
@@ -189,7 +197,8 @@ class Scheduler:
             elif not outcome.has_headers and outcome.seconds > limits.FAILOVER_SECONDS:
                 self._note_failure(ticket, None, now)  # the client's retry should go elsewhere
             return
-        if failover.needs_another_target(error) and not outcome.has_output:
+        may_lack_response = ticket.seeks_holder and failover.is_plain_refusal(outcome)
+        if (failover.needs_another_target(error) or may_lack_response) and not outcome.has_output:
             ticket.failures[ticket.candidate.key] = error
             self._leave_target(ticket, now)
             return

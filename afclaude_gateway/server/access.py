@@ -10,6 +10,7 @@ from typing import NamedTuple
 from afclaude_translation.errors import GatewayError
 
 _LOOPBACK = r"(?:localhost|127(?:\.[0-9]{1,3}){3}|\[::1\])(?::[0-9]{1,5})?"
+_FROM_CONTAINER = re.compile(r"host\.docker\.internal(?::[0-9]{1,5})?", re.IGNORECASE)
 _TOKEN_HEADERS = ("authorization", "x-api-key", "api-key")
 
 
@@ -24,12 +25,22 @@ class AccessPolicy(NamedTuple):
 
         Beyond loopback any host name may be the gateway's, and the token does this job.
         """
-        if self.is_loopback_only and not is_loopback(headers.get("host", "localhost")):
-            hint = "Use 127.0.0.1. A reverse proxy must send `Host: 127.0.0.1`."
-            raise GatewayError("The Host header is not a loopback name.", hint, 403)
+        if self.is_loopback_only:
+            self._check_host(headers)
         origin = headers.get("origin")
         if origin is not None and not re.fullmatch(f"(?i)https?://{_LOOPBACK}", origin):
             raise GatewayError("Web pages may not use this gateway.", status=403)
+
+    def _check_host(self, headers: Mapping[str, str]) -> None:
+        host = headers.get("host", "localhost")
+        is_from_container = _FROM_CONTAINER.fullmatch(host) is not None
+        if is_from_container and self.token:
+            self.check_token(headers)  # on every route
+        elif not is_loopback(host):
+            hint = "Use 127.0.0.1. A reverse proxy must send `Host: 127.0.0.1`."
+            if is_from_container:
+                hint = "For a container, set AFClaude__Http__Token and give it that as its key."
+            raise GatewayError("The Host header is not a loopback name.", hint, 403)
 
     def check_token(self, headers: Mapping[str, str]) -> None:
         """Requires the token, if there is one, in any of the headers that clients use for it."""

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..jsonutil import JSON
 from ..model import EFFORTS, UpstreamRequest
-from . import attachments, fields, history_edits, parameter_edits, paths, tool_edits
+from ..responses import references
+from . import attachments, fields, history_edits, parameter_edits, paths, strictness, tool_edits
 
 if TYPE_CHECKING:
     from ..shapes import Action
@@ -24,6 +25,10 @@ class Adjustment(NamedTuple):
     def __str__(self) -> str:
         description = _ACTIONS[self.action].description
         return description.format(subject=paths.for_any_kind(self.subject), value=self.value)
+
+
+# Only the planner can make this one, since the kept history is not in the request.
+WHOLE_HISTORY = Adjustment("whole_history", lasting=False)
 
 
 class Edit(NamedTuple):
@@ -79,6 +84,8 @@ def apply(adjustment: Adjustment, request: UpstreamRequest) -> UpstreamRequest:
 
 def changes(adjustments: Sequence[Adjustment], request: UpstreamRequest) -> bool:
     """Returns whether any of the adjustments would alter the request."""
+    if WHOLE_HISTORY in adjustments and references.names_earlier_work(request.body):
+        return True
     return any(
         apply(adjustment, request) != request or needs_translation(adjustment, request.body)
         for adjustment in adjustments
@@ -116,6 +123,8 @@ def is_valid(adjustment: Adjustment) -> bool:
     if adjustment.action == "efforts":
         return isinstance(value, tuple) and bool(value) and all(item in EFFORTS for item in value)
     if adjustment.action == "attachments" and adjustment.subject not in attachments.KINDS:
+        return False
+    if adjustment.action == "enforce_within" and adjustment.subject not in strictness.COUNTERS:
         return False
     if adjustment.action == "bad_image" and adjustment.subject not in ("", *attachments.KINDS):
         return False
@@ -202,6 +211,11 @@ _ACTIONS: dict[Action, _Action] = {
         parameter_edits.ask_for_format_in_words,
         "asked for the output format in words, since it cannot be enforced",
     ),
+    "enforce_within": _Action(
+        strictness.enforce_within,
+        "did not enforce the schemas past its limit of {value} {subject}",
+        _NUMBER,
+    ),
     # Tools.
     "fewer_tools": _Action(tool_edits.limit_tool_count, "offered only {value} tools", _NUMBER),
     "tool_type": _Action(tool_edits.drop_hosted_tool, "left out the hosted tool '{subject}'"),
@@ -219,6 +233,7 @@ _ACTIONS: dict[Action, _Action] = {
         needs_translation=lambda body, _: tool_edits.uses_extensions(body),
     ),
     # The history.
+    "whole_history": _Action(lambda request, *_: request.body, references.WRITTEN_OUT_NOTE),
     "call_ids": _Action(
         history_edits.reformat_call_ids,
         "gave call ids {subject} {value} characters",

@@ -1,7 +1,7 @@
 """The changes that an experiment may make to a refused request, and how likely each is to help.
 
 None of them changes the question. The system prompt, the messages, attachments, a required output
-format and the function tools always stay.
+format and the function tools always stay, though Claude may be asked for the format in words.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from .. import history, schemas
 from ..catalog import ModelLimits
 from ..jsonutil import JSON, get_object, get_objects, get_string
 from ..model import UpstreamRequest
+from ..responses import references
 from ..usage import estimate_tokens
 from . import actions, fields, history_edits, paths
 from .actions import Adjustment
@@ -72,7 +73,7 @@ def candidates_for(
         *_reasoning_settings(request, applied),
         *_tool_changes(request),
         *_history_forms(request),
-        *_risky_changes(request),
+        *_risky_changes(request, applied),
     ]
     useful = []
     for candidate in proposed:
@@ -251,10 +252,15 @@ def _history_forms(request: UpstreamRequest) -> Iterator[Candidate]:
         yield _candidate(_Stage.FORM, Adjustment("mend_history", lasting=False))
 
 
-def _risky_changes(request: UpstreamRequest) -> Iterator[Candidate]:
+def _risky_changes(request: UpstreamRequest, applied: Sequence[Adjustment]) -> Iterator[Candidate]:
+    yield _candidate(_Stage.RISKY, actions.WHOLE_HISTORY)
+    if request.route == "messages" and request.translated:  # Claude enforces less than OpenAI
+        yield _candidate(_Stage.RISKY, Adjustment("format_in_words", lasting=False))
     if request.route == "chat":
         yield _candidate(_Stage.RISKY, Adjustment("effort_with_tools", "none", True))
         yield _candidate(_Stage.RISKY, Adjustment("reasoning_placeholder"))
     yield _candidate(_Stage.RISKY, Adjustment("tool_choice_in_words"))
-    if fields.is_openai(request.route):
+    # A follow-up's route has worked before, and translation would hide the client's own mistake.
+    is_follow_up = actions.WHOLE_HISTORY in applied or references.names_earlier_work(request.body)
+    if fields.is_openai(request.route) and not is_follow_up:
         yield _candidate(_Stage.RISKY, Adjustment("drop", "stream"))  # afclaude then supplies it

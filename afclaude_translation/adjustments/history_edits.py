@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, cast
 from .. import blocks, history, openai_common, tools
 from ..jsonutil import JSON, digest, get_objects, get_parts, get_string, require, to_text, without
 from ..model import UpstreamRequest
-from ..responses import compaction, items
+from ..responses import compaction, items, references
 from . import fields, paths
 
 if TYPE_CHECKING:
     from ..shapes import Message
 
 _CALL_ID_PATHS = ("messages.*.tool_calls.*.id", "messages.*.tool_call_id", "input.*.call_id")
-_ITEMS_THAT_NEED_AN_ID = ("reasoning", "item_reference", "compaction", "web_search_call")
+_ITEMS_THAT_NEED_AN_ID = ("reasoning", "compaction", "web_search_call")
 _ARGUMENT_PATHS = (
     "input.*.arguments",
     "input.*.input",
@@ -158,7 +158,7 @@ def drop_item_ids(request: UpstreamRequest, *_: object) -> JSON:
     """Removes the id of each input item that can do without one."""
 
     def without_id(item: object) -> object:
-        if not isinstance(item, dict) or "id" not in item:
+        if not isinstance(item, dict) or "id" not in item or references.is_reference(item):
             return item
         return item if paths.type_of(item) in _ITEMS_THAT_NEED_AN_ID else without(item, "id")
 

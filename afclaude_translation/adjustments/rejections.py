@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .. import schemas
 from ..errors import GatewayError
 from ..model import EFFORTS, UpstreamRequest
-from . import attachments, fields, parameter_edits, paths
-from .actions import Adjustment, allowed_efforts
+from . import attachments, fields, parameter_edits, paths, strictness
+from .actions import WHOLE_HISTORY, Adjustment, allowed_efforts
 
 if TYPE_CHECKING:
     from ..shapes import Action
@@ -162,6 +162,14 @@ def _invalid_format_schema(match: re.Match[str], rejection: Rejection) -> Altern
         yield [_for_this_request("format_in_words")]
 
 
+def _too_much_to_enforce(match: re.Match[str], rejection: Rejection) -> Alternatives:
+    """With no limit to count against, the larger part goes unenforced, and then the other."""
+    options = [_for_this_request("drop", "tools.*.strict"), _for_this_request("format_in_words")]
+    if strictness.is_answer_the_larger(rejection.request.body):
+        options.reverse()
+    return ([option] for option in options)
+
+
 def _unknown_betas(match: re.Match[str], rejection: Rejection) -> Alternatives:
     named = re.findall(r"[\w.-]+", match[1])
     yield [Adjustment("beta", flag) for flag in named if flag in rejection.request.betas]
@@ -248,6 +256,12 @@ _IMAGE_LIMIT = _with_number("attachments", "image")
 
 # Each pattern is searched in "MESSAGE [CODE]", in any letter case.
 _WORDINGS: tuple[tuple[str, _Handler], ...] = (
+    # Earlier work that another resource holds.
+    (
+        r"previous_response_(id|not_found)|item_not_found"
+        r"|(response|item) with id .{1,200} not found",
+        _always(WHOLE_HISTORY),
+    ),
     # Flags and tools that the deployment does not have.
     (r"Unexpected value\(s\) (.+?) for the .?anthropic-beta", _unknown_betas),
     (r"^([\w, ]+?) (?:is |are )?not supported in your workspace", _missing_features),
@@ -296,6 +310,23 @@ _WORDINGS: tuple[tuple[str, _Handler], ...] = (
         _always(Adjustment("drop", "stream")),
     ),
     # Schemas and choices that it cannot enforce.
+    (
+        r"too many strict tools.{0,200}?(?:supported is|limit:) (\d{1,4})",
+        _with_number("enforce_within", strictness.TOOLS),
+    ),
+    (
+        r"too many parameters with union types.{0,400}?limit: (\d{1,4})",
+        _with_number("enforce_within", strictness.UNIONS),
+    ),
+    (
+        r"too many optional parameters.{0,400}?limit: (\d{1,4})",
+        _with_number("enforce_within", strictness.OPTIONAL),
+    ),
+    (
+        r"too many (strict tools|parameters with union|optional parameters)"
+        r"|compiled grammar is too large|schema is too complex|grammar compilation timed out",
+        _too_much_to_enforce,
+    ),
     (
         r"regex lookaround is not supported",
         _always(Adjustment("schema_keyword", "pattern", "lookaround")),

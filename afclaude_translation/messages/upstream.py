@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from .. import blocks, history, schemas, tools, usage
+from ..code_fence import FenceRemover
 from ..error_parsing import parse_error_body
 from ..errors import bad_answer_error, truncated_stream_error, unsupported_error
 from ..jsonutil import (
@@ -203,6 +204,7 @@ def _build_output_config(request: NormalizedRequest, effort: str | None) -> Outp
 class _OpenBlock(NamedTuple):
     pending: PendingBlock
     original: JSON  # as Claude sent it, for the signature
+    fence: FenceRemover | None  # for the text of a JSON answer
 
 
 class ResponseParser:
@@ -215,6 +217,7 @@ class ResponseParser:
         self._usage: JSON = {}
         self._ending: JSON = {}
         self._has_strict_tools = any(tool["strict"] for tool in request.tools)
+        self._wants_json = request.output_format is not None
         self.report = usage.Report()
         self.decided = False
         self.model = ""
@@ -266,33 +269,38 @@ class ResponseParser:
 
     def _open(self, original: JSON) -> _OpenBlock:
         kind = require(original, "type", str)
+        fence = FenceRemover() if kind == "text" and self._wants_json else None
         if kind == "tool_use":
             call_id = get_string(original, "id")
             name = require(original, "name", str)
             pending = self._sequencer.open({"type": "tool_use", "id": call_id, "name": name})
         elif kind == "text":
             pending = self._sequencer.open({"type": "text"})
-            pending.add(get_string(original, "text"))
+            text = get_string(original, "text")
+            pending.add(fence.take(text) if fence else text)
         elif kind in blocks.REASONING_TYPES:
             pending = self._sequencer.open({"type": "thinking", "signature": ""})
             pending.add(get_string(original, "thinking"))
         else:
             # The work of a server tool, which no translated request offers. It is never written.
             pending = PendingBlock({"type": "text"})
-        return _OpenBlock(pending, dict(original))
+        return _OpenBlock(pending, dict(original), fence)
 
     def _read_delta(self, block: _OpenBlock, delta: JSON) -> None:
-        block.pending.add(
+        text = (
             get_string(delta, "text")
             or get_string(delta, "thinking")
             or get_string(delta, "partial_json")
         )
+        block.pending.add(block.fence.take(text) if block.fence else text)
         if "signature" in delta:
             so_far = get_string(block.original, "signature")
             block.original["signature"] = so_far + get_string(delta, "signature")
 
     def _close(self, block: _OpenBlock) -> None:
-        pending, original = block
+        pending, original, fence = block
+        if fence:
+            pending.add(fence.close())
         if pending.block["type"] == "thinking":
             if original["type"] == "thinking":
                 original["thinking"] = pending.text

@@ -71,10 +71,10 @@ def parse_request(
     request: ClientRequest, notes: list[str]
 ) -> tuple[NormalizedRequest, ResponseWriter]:
     """Returns the request in normalized form, and the writer for its response."""
-    body = request.body
-    openai_common.refuse_fields(
-        body, "previous_response_id", "conversation", "prompt", "background", "top_logprobs"
-    )
+    items.input_of(request.body)  # a wrong shape is told as that, and not as an unknown id
+    body = references.written_out(request).body
+    references.refuse_unknown(body)
+    openai_common.refuse_fields(body, "conversation", "prompt", "background", "top_logprobs")
     if "message.output_text.logprobs" in get_strings(body, "include"):
         raise unsupported_error("'logprobs'", param="logprobs")
     flat_tools = _FlatTools()
@@ -120,8 +120,6 @@ def _parse_input(body: JSON, flat_tools: _FlatTools) -> tuple[list[str], list[Me
     system = [instructions] if instructions else []
     messages: list[Message] = []
     for item in items.input_of(body):
-        if references.is_reference(item):
-            raise references.unknown_error(item)
         if items.is_lone_output(item):
             item = items.as_message(item)
         kind = get_string(item, "type") or "message"

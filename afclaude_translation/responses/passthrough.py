@@ -9,7 +9,7 @@ from ..error_parsing import explain_filter
 from ..jsonutil import JSON, get_object, get_objects, get_string
 from ..pipeline import PassthroughPipeline
 from ..signatures import is_own_signature
-from . import compaction, items
+from . import compaction, items, references
 
 _NEEDS_PARSING = re.compile(rb'"(?:response\.(?:completed|incomplete|failed)|error)"')
 
@@ -73,6 +73,7 @@ class PassthroughResponses(PassthroughPipeline):
     def _note_id(self, response: JSON) -> None:
         if self._request.body.get("store") is not False:
             self.stored_id = get_string(response, "id")
+            references.keep(self._request, response, is_relayed=True)
 
     def _read_final_response(self, response: JSON) -> None:
         self._note_id(response)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .. import blocks, openai_common, tools
-from ..errors import unsupported_error
 from ..jsonutil import Output, drop_none, get_string, to_text
 from ..model import BuildOptions, NormalizedRequest, assert_never
 from ..signatures import decode_signature
@@ -69,12 +68,13 @@ def build_request(request: NormalizedRequest, options: BuildOptions, notes: list
 
 
 def _build_web_search(search: WebSearch) -> Output:
-    if search["blocked_domains"]:
-        hint = "Use 'allowed_domains', or neither."
-        raise unsupported_error("Web search with 'blocked_domains'", hint)
     tool: Output = {"type": "web_search"}
-    if search["allowed_domains"]:
-        tool["filters"] = {"allowed_domains": search["allowed_domains"]}
+    filters = {
+        "allowed_domains": search["allowed_domains"] or None,
+        "blocked_domains": search["blocked_domains"] or None,
+    }
+    if any(filters.values()):
+        tool["filters"] = drop_none(filters)
     if search["user_location"] is not None:
         tool["user_location"] = search["user_location"]
     return tool

@@ -96,7 +96,7 @@ class ResponseWriter:
         }
         self._emit(status, response=response)
         self._response = response
-        references.keep(self._request, self._output)
+        references.keep(self._request, response)
 
     def whole(self) -> Output:
         return self._response

@@ -10,7 +10,7 @@ from lab import posix_only, said
 AZURE_PROGRAM = """
 import anthropic, openai
 question = [{"role": "user", "content": "hi"}]
-azure = openai.AzureOpenAI(api_version="2024-10-21")
+azure = openai.AzureOpenAI()
 print(azure.chat.completions.create(model="amber", messages=question).choices[0].message.content)
 foundry = anthropic.AnthropicFoundry()
 print(foundry.messages.create(model="amber", max_tokens=99, messages=question).content[0].text)
@@ -50,6 +50,36 @@ def test_any_program_gets_the_variables_for_a_claude_code_of_its_own(lab):
     assert env["ENABLE_TOOL_SEARCH"] == "false"
     assert "CLAUDE_CODE_USE_BEDROCK" not in env
     assert "127.0.0.1" in env["NO_PROXY"]
+
+
+def test_copilot_and_the_frameworks_get_the_default_model(lab):
+    env = given_to(lab, "copilot", COPILOT_PROVIDER_BEARER_TOKEN="for-another-host")["env"]
+    assert env["COPILOT_MODEL"] == env["OPENAI_MODEL"] == "ember"
+    assert env["COPILOT_PROVIDER_BASE_URL"] == env["OPENAI_BASE_URL"]
+    assert env["COPILOT_PROVIDER_API_KEY"] == env["OPENAI_API_KEY"]
+    assert env["OPENAI_AGENTS_TRACE_INCLUDE_SENSITIVE_DATA"] == "0"
+    assert "COPILOT_PROVIDER_BEARER_TOKEN" not in env
+
+
+def test_the_users_own_choice_of_a_model_stands(lab, foundry):
+    models = {"usual": "ember", "small": {"Deployment": "flint", "ContextWindow": 9000}}
+    config = {"Endpoint": foundry.url, "Models": models, "Roles": {"Default": "usual"}}
+    path = lab.folder / "two.json"
+    path.write_text(json.dumps(config))
+    lab.stand_in("copilot", SHOW_ALL)
+
+    def variables(*arguments, **chosen):
+        done = lab.run("--config", str(path), "exec", "copilot", *arguments, **chosen)
+        said(done)
+        return json.loads(done.stdout)["env"]
+
+    chosen = dict.fromkeys(["OPENAI_MODEL", "COPILOT_MODEL", "ANTHROPIC_MODEL"], "small")
+    env = variables(**chosen)
+    assert chosen.items() <= env.items()
+    assert env["COPILOT_PROVIDER_MAX_PROMPT_TOKENS"] == "9000"
+    env = variables("--model", "small", AZURE_OPENAI_MODEL="small", ANTHROPIC_MODEL="elsewhere")
+    assert env["COPILOT_PROVIDER_MAX_PROMPT_TOKENS"] == "9000"
+    assert (env["OPENAI_MODEL"], env["ANTHROPIC_MODEL"]) == ("small", "usual")
 
 
 def test_claude_itself_is_started_as_launch_would(lab):

@@ -74,3 +74,9 @@ def test_a_search_is_not_sent_to_a_substitute_once_output_has_begun(lab, foundry
     answer = gateway.post(query, model="cedar", tools=[SEARCH_TOOL], stream=True)
     assert b"At no" in answer.data
     assert {seen.deployment for seen in foundry.seen if query in seen.flat} == {"cedar"}
+
+
+@pytest.mark.parametrize("kind", ["allowed_domains", "blocked_domains"])
+def test_gpts_search_gets_the_list_of_domains(kind):
+    seen = Desk("responses").ask("tides", tools=[SEARCH_TOOL | {kind: ["a.example"]}])
+    assert seen.body["tools"][0]["filters"] == {kind: ["a.example"]}

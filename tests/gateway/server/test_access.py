@@ -27,6 +27,7 @@ def raw(gateway, data):
     [
         {"host": "other.example"},
         {"host": "localhost.example"},
+        {"host": "host.docker.internal:5277"},
         {"origin": "https://site.example"},
         {"origin": "null"},
     ],
@@ -54,6 +55,13 @@ def test_a_token_guards_all_but_the_root(lab):
     assert status_for({"x-api-key": "secret"}) == 200
     assert status_for({"authorization": "Bearer secret"}) == 200
     assert gateway.call("/").status == 200
+
+    container = {"host": f"host.docker.internal:{gateway.port}"}
+    key = {"x-api-key": "secret"}
+    assert status_for(container | key) == 200
+    assert gateway.call("/", headers=container).status == 401
+    assert status_for(container | key | {"origin": "https://site.example"}) == 403
+    assert status_for(key | {"host": "host.docker.internal.example"}) == 403
 
 
 AZURE_PATHS = [
