@@ -112,6 +112,16 @@ def is_gpt(model: str) -> bool:
     return re.match(r"gpt-(?!oss)|o\d|codex|chat-latest", model.lower()) is not None
 
 
+def may_need_repairs(model: str) -> bool:
+    """Returns whether a model may deliver its tool calls badly. An unknown one may."""
+    return not is_claude(model) and not is_gpt(model)
+
+
+def is_router(model: str) -> bool:
+    """Returns whether a model hands each request to another, which its response names."""
+    return re.match(r"model.router", model.lower()) is not None
+
+
 def version_of(model: str) -> list[int]:
     """Returns the numbers of a model's version, without dates and sizes."""
     numbers = re.findall(r"(?<!\d)\d{1,2}(?![\db])", base_name(model).replace("gpt-35", "gpt-3.5"))

@@ -146,6 +146,8 @@ class Finish(NamedTuple):
     usage: Usage
     explanation: str  # of a refusal
     is_declined: bool = False  # the model refused in words of its own, and no filter stopped it
+    announced_call: bool = False  # the deployment gave a tool call as its reason to stop
+    continues_turn: bool = False  # Codex is to ask again
 
 
 class TextDelta(NamedTuple):

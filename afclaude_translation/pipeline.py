@@ -33,6 +33,7 @@ class ResponsePipeline:
         self.frames = 0  # read so far
         self.model = ""  # as the deployment names it
         self.stored_id = ""  # of a response that the deployment keeps for a later request
+        self.repairs: list[str] = []  # the kind of each repair of a tool call
 
     @property
     def fault(self) -> GatewayError | None:
@@ -125,8 +126,11 @@ class TranslatingPipeline(ResponsePipeline):
         parser: ResponseParser,
         sequencer: Sequencer,
         writer: ResponseWriter,
+        repairs: list[str],
     ) -> None:
+        """`repairs` is the list to which the writer adds, if it makes any."""
         super().__init__()
+        self.repairs = repairs
         self._request = request
         self._is_streamed = request.stream
         self._parser = parser

@@ -1,7 +1,8 @@
 """Plans one attempt: the request to send to a deployment, and the pipeline for its response.
 
 Between equal dialects the request passes through with few edits. Otherwise it is translated by way
-of the normalized form. Then the deployment's adjustments are applied.
+of the normalized form. Then the deployment's adjustments are applied. Only a translated response
+can be repaired, so Codex's requests are translated for any model that may need that.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from . import history
+from . import catalog, history
 from .adjustments import actions, candidates, fields, rejections, tool_edits
 from .adjustments.actions import Adjustment, Edit
 from .adjustments.experiment import Candidate
@@ -87,9 +88,15 @@ def make_plan(
 
 
 def plan_with_edits(
-    request: ClientRequest, destination: Destination, adjustments: Sequence[Adjustment]
+    request: ClientRequest,
+    destination: Destination,
+    adjustments: Sequence[Adjustment],
+    model: str | None = None,
 ) -> tuple[Plan, list[Edit]]:
-    """Returns the attempt, and what each adjustment that made a difference did to it."""
+    """Returns the attempt, and what each adjustment that made a difference did to it.
+
+    `model` is the underlying model, or "" if that is unknown. With None, nothing is repaired.
+    """
     notes: list[str] = []
     try:
         if request.dialect == destination.route == "responses":
@@ -100,17 +107,21 @@ def plan_with_edits(
             need_translation = [
                 each for each in adjustments if actions.needs_translation(each, body)
             ]
-        is_translated = request.dialect != destination.route or bool(need_translation)
-        if is_translated:
-            body, pipeline = _translate(request, destination, adjustments, notes)
-        else:
-            body, pipeline = _pass_through(request, destination)
+        repaired_model = model if _may_repair(request, destination, model) else None
+        translation = None
+        if request.dialect != destination.route or need_translation:
+            translation = _translate(request, destination, adjustments, notes, repaired_model)
+        elif repaired_model and not catalog.is_router(repaired_model):
+            translation = _translate_to_repair(
+                request, destination, adjustments, notes, repaired_model
+            )
+        body, pipeline = translation or _pass_through(request, destination)
         upstream = UpstreamRequest(
             route=destination.route,
             body=_apply_body_policy(body, destination, notes),
             betas=_select_betas(request, destination),
             needs_search=request.dialect == "messages",
-            translated=is_translated,
+            translated=translation is not None,
         )
         upstream, edits = _apply_adjustments(upstream, destination, adjustments)
         edits += [Edit(each, upstream, upstream) for each in need_translation]
@@ -202,11 +213,47 @@ def _pass_through(
     return api.edit_request(body), api.passthrough(request)
 
 
+def _may_repair(request: ClientRequest, destination: Destination, model: str | None) -> bool:
+    if model is None or destination.claude or not catalog.may_need_repairs(model):
+        return False
+    if not model and destination.route != "chat":  # only there is the reply sure to name it
+        return False
+    return request.is_from_claude_code or request.is_from_codex
+
+
+def _translate_to_repair(
+    request: ClientRequest,
+    destination: Destination,
+    adjustments: Sequence[Adjustment],
+    notes: list[str],
+    model: str,
+) -> tuple[JSON, ResponsePipeline] | None:
+    """Translates from Responses to Responses. Returns None for what can only be relayed."""
+    offered = get_objects(request.body, "tools")
+    # The normalized form has no place for the options of Codex's web search.
+    searches = [tool for tool in offered if str(tool.get("type")).startswith("web_search")]
+    others = [tool for tool in offered if tool not in searches]
+    request = request._replace(body={**request.body, "tools": others})
+    new_notes: list[str] = []
+    try:
+        body, pipeline = _translate(request, destination, adjustments, new_notes, model)
+    except (GatewayError, MalformedJSONError):
+        notes.append("could not check the tool calls of a request that has no translation")
+        return None
+    notes += new_notes
+    if "reasoning" in request.body:  # a translation would add an effort where none was asked for
+        body["reasoning"] = request.body["reasoning"]
+    if searches:
+        body["tools"] = [*body.get("tools", []), *searches]
+    return body, pipeline
+
+
 def _translate(
     request: ClientRequest,
     destination: Destination,
     adjustments: Sequence[Adjustment],
     notes: list[str],
+    repaired_model: str | None,
 ) -> tuple[JSON, ResponsePipeline]:
     normalized, writer = TRANSLATORS[request.dialect].parse_request(request, notes)
     notes += [f"could not pass on '{name}'" for name in fields.untranslated(request.body)]
@@ -222,9 +269,17 @@ def _translate(
     upstream = TRANSLATORS[destination.route]
     body = {"model": destination.deployment, **upstream.build_request(normalized, options, notes)}
 
-    sequencer = Sequencer(writer, normalized, request.id, lambda: estimate_tokens(body))
+    repairs: list[str] = []
+    on_model = None
+    if repaired_model is not None and normalized.tools and normalized.tool_choice != "none":
+        from .repairs.stage import RepairStage  # here, so that Claude and GPT never load it
+
+        alias = destination.deployment if repaired_model else ""
+        writer = stage = RepairStage(writer, request, normalized, alias, repairs)
+        on_model = stage.note_model
+    sequencer = Sequencer(writer, normalized, request.id, lambda: estimate_tokens(body), on_model)
     parser = upstream.response_parser(sequencer, normalized, destination.issuer)
-    return body, TranslatingPipeline(request, parser, sequencer, writer)
+    return body, TranslatingPipeline(request, parser, sequencer, writer, repairs)
 
 
 def _cache_key(request: ClientRequest, normalized: NormalizedRequest) -> str:

@@ -40,7 +40,7 @@ def with_object_root(schema: JSON) -> JSON:
 
     The properties of alternatives at the root are merged, and the rule itself is told in words.
     """
-    if "$ref" in schema and (referenced := _resolve(schema, schema)):
+    if "$ref" in schema and (referenced := resolve(schema, schema)):
         schema = {**referenced, **without(schema, "$ref")}
     rules = {key: schema[key] for key in _NOT_ALLOWED_AT_ROOT if key in schema}
     if not rules:
@@ -66,7 +66,7 @@ def _collect_properties(
     node: object, root: JSON, variants: dict[str, dict[str, object]], visited: set[int]
 ) -> set[str]:
     """Adds the properties of a schema and its branches to `variants`. Returns the required ones."""
-    schema = _resolve(node, root)
+    schema = resolve(node, root)
     if not schema or id(schema) in visited:
         return set()
     visited.add(id(schema))
@@ -84,7 +84,7 @@ def _collect_properties(
     return required
 
 
-def _resolve(node: object, root: JSON) -> JSON:
+def resolve(node: object, root: JSON) -> JSON:
     """Returns the schema that a local `$ref` points to, or else the node itself."""
     if isinstance(node, dict) and isinstance(node.get("$ref"), str):
         document, *steps = node["$ref"].split("/")

@@ -50,6 +50,31 @@ class PendingBlock:
         self.may_be_truncated = self.block["type"] == "tool_use" and try_decode(self.text) is None
 
 
+class CallIds:
+    """Keeps the ids of a conversation's calls apart. Some models give none, or use one again."""
+
+    def __init__(self, request: NormalizedRequest, request_id: str) -> None:
+        self._request = request
+        self._request_id = request_id
+        self._used: set[str] = set()
+
+    def unique(self, call_id: str) -> str:
+        """Returns the id for a new call, which is the given one if possible."""
+        if not self._used:
+            self._used.add("")
+            for message in self._request.messages:
+                for block in message["content"]:
+                    if block["type"] == "tool_use":
+                        self._used.add(block["id"])
+        name, _, number = call_id.rpartition(":")
+        if call_id in self._used and name and number.isdecimal():
+            call_id = f"{name}:{len(self._used)}"  # Kimi's form, which it copies
+        if call_id in self._used:
+            call_id = f"call_{digest([self._request_id, len(self._used)], 24)}"
+        self._used.add(call_id)
+        return call_id
+
+
 class Sequencer:
     """Passes a parser's blocks to a writer, in order."""
 
@@ -59,18 +84,24 @@ class Sequencer:
         request: NormalizedRequest,
         request_id: str,
         estimate_input: Callable[[], int],
+        on_model: Callable[[str], None] | None = None,
     ) -> None:
         self._writer = writer
         self._request = request
-        self._request_id = request_id
         self._estimate_input = estimate_input
+        self._on_model = on_model
         self._stop_sequences = request.stop_sequences
         self._queue: deque[PendingBlock] = deque()
         self._written: list[PendingBlock] = []
-        self._call_ids: set[str] = set()
+        self._call_ids = CallIds(request, request_id)
         self.matched_stop_sequence: str | None = None
         self.finished: Finish | None = None
         self.refusal: list[str] = []  # words that stand in the place of a structured answer
+
+    def note_model(self, model: str) -> None:
+        """Takes the name that the response gives its model."""
+        if self._on_model:
+            self._on_model(model)
 
     def open(self, block: StreamedBlock) -> PendingBlock:
         """Adds a block after those that were opened before."""
@@ -95,6 +126,7 @@ class Sequencer:
         report: Report,
         stop_sequence: str | None = None,
         explanation: str = "",
+        announced_call: bool = False,
     ) -> None:
         """Writes the rest, and ends the response."""
         self._close_all(was_interrupted=reason == "max_tokens" or reason == "refusal")
@@ -112,7 +144,9 @@ class Sequencer:
         elif reason == "end_turn" and has_call:
             self.finished = Finish("tool_use", stop_sequence, usage, explanation)
         else:
-            self.finished = Finish(reason, stop_sequence, usage, explanation)
+            self.finished = Finish(
+                reason, stop_sequence, usage, explanation, announced_call=announced_call
+            )
         self._writer.finish(self.finished)
 
     def _close_all(self, was_interrupted: bool) -> None:
@@ -154,24 +188,8 @@ class Sequencer:
         block = pending.block
         if block["type"] == "tool_use":
             block["name"] = tools.original_name(block["name"], self._request.tools)
-            block["id"] = self._unique_call_id(block["id"])
+            block["id"] = self._call_ids.unique(block["id"])
         self._writer.start(block)
-
-    def _unique_call_id(self, call_id: str) -> str:
-        """Some models give no id, or use one again."""
-        if not self._call_ids:
-            self._call_ids.add("")
-            for message in self._request.messages:
-                for block in message["content"]:
-                    if block["type"] == "tool_use":
-                        self._call_ids.add(block["id"])
-        name, _, number = call_id.rpartition(":")
-        if call_id in self._call_ids and name and number.isdecimal():
-            call_id = f"{name}:{len(self._call_ids)}"  # Kimi's form, which it copies
-        if call_id in self._call_ids:
-            call_id = f"call_{digest([self._request_id, len(self._call_ids)], 24)}"
-        self._call_ids.add(call_id)
-        return call_id
 
     def _stop(self, pending: PendingBlock) -> None:
         block = pending.block

@@ -10,10 +10,11 @@ import base64
 from collections.abc import Mapping, Sequence
 
 from . import limits
-from .jsonutil import JSON, decode, encode, get_objects, try_decode
+from .jsonutil import JSON, decode, encode, get_objects, get_string, try_decode
 from .turns import TurnStore
 
 _TAG = "afclaude1."
+_REMINDER_ISSUER = "reminder"
 _ENTRY_OVERHEAD_BYTES = 200
 
 
@@ -38,6 +39,16 @@ def decode_signature(issuer: str, signature: object) -> JSON:
     except ValueError:
         return {}
     return try_decode(payload) or {}
+
+
+def encode_reminder(text: str) -> str:
+    """Returns a signature that the model will read as a user's message, in every later request."""
+    return encode_signature(_REMINDER_ISSUER, {"text": text})
+
+
+def read_reminder(signature: object) -> str:
+    """Returns the text of such a signature, or "" for any other."""
+    return get_string(decode_signature(_REMINDER_ISSUER, signature), "text")
 
 
 class ReasoningCache:

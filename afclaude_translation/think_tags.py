@@ -8,6 +8,7 @@ from .sequencer import Sequencer
 
 _OPENING_TAG = "<think>"
 _CLOSING_TAG = "</think>"
+_CODE_INDENT = "    "
 
 
 class ThinkTagSplitter:
@@ -55,6 +56,7 @@ class ThinkTagSplitter:
         if closing_tag:
             self._thinking.add(thinking)
             self._thinking.close()
+            self._leading_space.clear()
             self.add = self._add_after_thinking
             self.add(rest)
             return
@@ -65,7 +67,10 @@ class ThinkTagSplitter:
         self._thinking.add(thinking)
 
     def _add_after_thinking(self, piece: str) -> None:
-        piece = piece.lstrip()
-        if piece:
+        words = piece.lstrip()
+        self._leading_space.append(piece[: len(piece) - len(words)])
+        if words:
+            margin = "".join(self._leading_space).rpartition("\n")[2]
+            is_code = margin.expandtabs(len(_CODE_INDENT)).startswith(_CODE_INDENT)
             self.add = self._text.add
-            self.add(piece)
+            self.add(margin + words if is_code else words)

@@ -61,9 +61,18 @@ def _format_gateway(gateway: JSON) -> str:
         rows.append([target["deployment"], where, target["model"] or "?", state, _quota_of(target)])
         if target["adjustments"]:
             notes.append(f"For {target['deployment']}, {'; '.join(target['adjustments'])}.")
+        if target.get("repairs"):  # a gateway of an earlier version has no such key
+            notes.append(_repairs_of(target))
     notes = [terminal.wrap(note, indent="  ") for note in notes]
     title = f"{gateway['command']}, on {gateway['url']}, process {gateway['pid']}"
     return "\n".join([terminal.printable(title), terminal.table(rows), *notes])
+
+
+def _repairs_of(target: JSON) -> str:
+    counts = target["repairs"]
+    total = terminal.pluralize(sum(counts.values()), "repair")
+    kinds = "; ".join(f"{kind} ({count})" for kind, count in counts.items())
+    return f"For {target['deployment']}, {total}: {kinds}."
 
 
 def _short_host(endpoint: str) -> str:

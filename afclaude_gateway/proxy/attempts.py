@@ -155,8 +155,9 @@ class Attempts(Procedure):
             self._applied.append(Adjustment("quota", value=self._quota))
         if self._route in self._experiments:
             self._applied += self._experiments[self._route].adjustments
+        model = retry_policy.underlying_model(self.target, self._known)
         try:
-            return planner.plan_with_edits(self.request, self._destination, self._applied)
+            return planner.plan_with_edits(self.request, self._destination, self._applied, model)
         except GatewayError as error:  # it may come only of a change that afclaude has made
             raise self._real_refusal() or error from None
 

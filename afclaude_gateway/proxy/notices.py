@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 
 from ..config.settings import Target
 from ..scheduling.outcome import Outcome
@@ -18,6 +19,7 @@ class Notices:
     def __init__(self) -> None:
         self.warnings: list[str] = []
         self.problems: dict[str, str] = {}  # what stops every request, by `Target.key`
+        self.repairs: dict[str, Counter[str]] = {}  # the count of each kind, by `Target.key`
         self._told: set[str] = set()
         self._changes: dict[str, list[str]] = {}
 
@@ -34,7 +36,10 @@ class Notices:
             self.warnings.append(notice)
 
     def note_ending(self, target: Target, outcome: Outcome) -> None:
-        """Remembers what stops every request to a target, until one is answered."""
+        """Counts repairs, and remembers what stops every request until one is answered."""
+        for kind in outcome.repairs:
+            self.repairs.setdefault(target.key, Counter())[kind] += 1
+            self.tell(f"For {target.deployment}, {kind}.")
         if outcome.error and error_hints.needs_the_user(outcome.error):
             self.problems[target.key] = str(outcome.error)
         elif outcome.has_headers and outcome.error is None:

@@ -91,6 +91,15 @@ def destination_of(target: Target, route: Route) -> Destination:
     return Destination(route, target.deployment, issuer, target.beta_policy, target.body_policy)
 
 
+def underlying_model(target: Target, known: Capabilities) -> str:
+    """Returns a target's model, or "" if all that is known of it is the deployment's name."""
+    # A response of the Responses API names the deployment instead of the model.
+    is_a_name = known.model.lower() == target.deployment.lower()
+    if is_a_name and "chat" not in known.served_routes:
+        return target.model
+    return target.model or known.model
+
+
 def note_success(
     known: Capabilities, address: Address, refused: Sequence[Address], target: Target, model: str
 ) -> None:

@@ -128,6 +128,7 @@ class Channel:
             has_output=self.sink.has_output,
             stored_id=self._pipeline.stored_id,
             region=(self._headers or {}).get("x-ms-region", ""),
+            repairs=tuple(self._pipeline.repairs),
         )
 
     async def _read(self, response: Response, attempt: Sending, trace_name: str) -> bytes:

@@ -20,3 +20,4 @@ class Outcome(NamedTuple):
     has_output: bool = False  # the client has seen some, so nothing can be tried again
     stored_id: str = ""  # of a response that the target keeps
     region: str = ""  # as the response named it
+    repairs: tuple[str, ...] = ()  # the kind of each repair of a tool call

@@ -113,4 +113,5 @@ class Gateway:
             "tokens_left": state.quota.level(now),
             "problem": self.dispatcher.notices.problems.get(target.key),
             "adjustments": self.dispatcher.notices.changes_for(target),
+            "repairs": self.dispatcher.notices.repairs.get(target.key, {}),
         }

@@ -212,13 +212,17 @@ class ResponseParser:
         self.report = usage.Report()
         self._reason: StopReason | None = None
         self._explanation = ""
+        self._announced_call = False
         self.decided = False
         self.model = ""
 
     def event(self, event: JSON) -> TextDelta | None:
         if event.get("error"):
             raise parse_error_body(event)
-        self.model = get_string(event, "model") or self.model
+        model = get_string(event, "model")
+        if model and model != self.model:
+            self.model = model
+            self._sequencer.note_model(model)
         self.report = usage.report_of_openai(event, self.report)
         choices = get_objects(event, "choices")
         for choice in choices:
@@ -236,7 +240,12 @@ class ResponseParser:
         if self._reason is None:
             raise truncated_stream_error()
         self._close_text_and_thinking()
-        self._sequencer.finish(self._reason, self.report, explanation=self._explanation)
+        self._sequencer.finish(
+            self._reason,
+            self.report,
+            explanation=self._explanation,
+            announced_call=self._announced_call,
+        )
 
     def whole(self, body: JSON) -> None:
         choices = get_objects(body, "choices")
@@ -255,6 +264,8 @@ class ResponseParser:
         given = get_string(choice, "finish_reason")
         if given in _FAILURE_REASONS:
             raise truncated_stream_error()
+        if given == "tool_calls":
+            self._announced_call = True
         reason = _STOP_REASONS.get(given, "end_turn")
         if reason == "refusal":
             self._explanation = explain_filter(choice)

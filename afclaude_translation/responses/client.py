@@ -18,6 +18,7 @@ from ..jsonutil import (
     without,
 )
 from ..model import ClientRequest, NormalizedRequest
+from ..signatures import read_reminder
 from . import compaction, items, references
 from .writer import OriginalTool, ResponseWriter
 
@@ -146,6 +147,8 @@ def _parse_user_item(kind: str, item: JSON) -> list[Block]:
         return [blocks.tool_result(get_string(item, "call_id"), [text])]
     if kind == "compaction":
         return [blocks.text(compaction.read_summary(item) or compaction.UNREADABLE_NOTE)]
+    if kind == "reasoning" and (reminder := read_reminder(item.get("encrypted_content"))):
+        return [blocks.text(reminder)]
     if kind == "agent_message":
         return _parse_agent_message(item)
     return []

@@ -106,7 +106,9 @@ class ResponseParser:
         self._finish(body)
 
     def _note_bill(self, response: JSON) -> None:
-        self.model = get_string(response, "model") or self.model
+        if model := get_string(response, "model"):
+            self.model = model
+            self._sequencer.note_model(model)
         self.report = usage.report_of_openai(response, self.report)
 
     def _read_delta(self, event: JSON) -> TextDelta | None:

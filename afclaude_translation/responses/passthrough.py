@@ -8,7 +8,7 @@ from .. import usage
 from ..error_parsing import explain_filter
 from ..jsonutil import JSON, get_object, get_objects, get_string
 from ..pipeline import PassthroughPipeline
-from ..signatures import is_own_signature
+from ..signatures import is_own_signature, read_reminder
 from . import compaction, items, references
 
 _NEEDS_PARSING = re.compile(rb'"(?:response\.(?:completed|incomplete|failed)|error)"')
@@ -29,6 +29,8 @@ def _edit_input(given: list[JSON]) -> list[JSON]:
             edited.append(_with_namespace_descriptions(item))
         elif summary := compaction.read_summary(item):
             edited.append(items.user_message(summary))
+        elif reminder := read_reminder(item["encrypted_content"]):
+            edited.append(items.user_message(reminder))
     return edited
 
 

@@ -41,8 +41,12 @@ class ResponseWriter:
 
     def start(self, block: StreamedBlock) -> None:
         serial = self._serial
+        if block["type"] == "web_search_tool_result":
+            return  # Responses has no item for it
         if block["type"] == "text":
             self._item = self._new_message()
+        elif block["type"] == "server_tool_use":
+            self._item = {"type": "web_search_call", "id": f"ws_{serial}", "status": "in_progress"}
         elif block["type"] == "tool_use":
             self._item = self._new_call(block, serial)
         else:
@@ -63,6 +67,8 @@ class ResponseWriter:
             self._emit_for_item("function_call_arguments.delta", delta=text)
 
     def stop(self, block: StreamedBlock, text: str, is_cut_off: bool) -> None:
+        if block["type"] == "web_search_tool_result":
+            return
         if is_cut_off:  # Codex runs a call as soon as its item is done
             self._output.append({**self._item, "status": "incomplete"})
             return
@@ -75,6 +81,9 @@ class ResponseWriter:
             item |= self._complete_reasoning(text, block["signature"])
         elif block["type"] == "redacted_thinking":
             item["encrypted_content"] = block["data"]
+        elif block["type"] == "server_tool_use":
+            item["status"] = "completed"
+            item["action"] = {"type": "search", **(try_decode(text) or {})}
         self._add_item(item)
 
     def finish(self, finish: Finish) -> None:
@@ -94,6 +103,8 @@ class ResponseWriter:
             "output": self._output,
             "usage": usage.to_openai(finish.usage, "input_tokens", "output_tokens"),
         }
+        if finish.continues_turn:
+            response["end_turn"] = False
         self._emit(status, response=response)
         self._response = response
         references.keep(self._request, response)
