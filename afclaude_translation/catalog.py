@@ -69,6 +69,11 @@ _AZURE_WINDOWS = (
     # Unconfirmed: sources give 256,000 and 128,000, and only the lower one is safe either way.
     (r"mistral-large-3", r"", 128_000),
 )
+# As Azure lists them. Later models do it unasked, or charge for it.
+_LONG_RETENTION = """
+    gpt-4.1 gpt-5 gpt-5-codex gpt-5.1 gpt-5.1-chat gpt-5.1-codex gpt-5.1-codex-max
+    gpt-5.1-codex-mini gpt-5.2 gpt-5.3-codex gpt-5.4
+""".split()
 _NOT_FOR_TEXT = (
     r"dall-e|gpt-image|flux|stable-|sora|whisper|tts|transcribe|realtime|audio|rerank|ocr|"
     r"document-ai|mai-image|gpt-live|-parse\b"
@@ -110,6 +115,11 @@ def is_claude(model: str) -> bool:
 def is_gpt(model: str) -> bool:
     """Returns whether a model is one that OpenAI serves itself."""
     return re.match(r"gpt-(?!oss)|o\d|codex|chat-latest", model.lower()) is not None
+
+
+def offers_long_retention(model: str) -> bool:
+    """Returns whether a model keeps its prompt cache for a day if asked, at the same price."""
+    return base_name(model) in _LONG_RETENTION
 
 
 def may_need_repairs(model: str) -> bool:

@@ -42,6 +42,7 @@ _STRICT_BODY_FIELDS = frozenset(
     tool_choice thinking service_tier
     """.split()
 )
+_RETENTION = "prompt_cache_retention"
 _CODEX_LITE_HEADER = "x-openai-internal-codex-responses-lite"
 
 
@@ -92,6 +93,7 @@ def plan_with_edits(
     destination: Destination,
     adjustments: Sequence[Adjustment],
     model: str | None = None,
+    keeps_cache: bool = False,
 ) -> tuple[Plan, list[Edit]]:
     """Returns the attempt, and what each adjustment that made a difference did to it.
 
@@ -116,6 +118,8 @@ def plan_with_edits(
                 request, destination, adjustments, notes, repaired_model
             )
         body, pipeline = translation or _pass_through(request, destination)
+        if keeps_cache and model and fields.is_openai(destination.route):
+            body = _with_long_retention(body, request, model)
         upstream = UpstreamRequest(
             route=destination.route,
             body=_apply_body_policy(body, destination, notes),
@@ -211,6 +215,13 @@ def _pass_through(
     if request.model != destination.deployment:
         body = {**body, "model": destination.deployment}
     return api.edit_request(body), api.passthrough(request)
+
+
+def _with_long_retention(body: JSON, request: ClientRequest, model: str) -> JSON:
+    """Asks GPT to keep its prompt cache for a day. A lifetime that the client chose stands."""
+    if not catalog.offers_long_retention(model) or request.body.get("prompt_cache_options"):
+        return body
+    return {**body, _RETENTION: request.body.get(_RETENTION) or "24h"}
 
 
 def _may_repair(request: ClientRequest, destination: Destination, model: str | None) -> bool:

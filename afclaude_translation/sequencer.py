@@ -132,7 +132,7 @@ class Sequencer:
         self._close_all(was_interrupted=reason == "max_tokens" or reason == "refusal")
         self.flush()
         usage = report.usage
-        if usage == Usage():
+        if usage == Usage() and not report.has_counts:
             # Claude Code compacts by the usage that it is told, so an estimate beats zeros.
             output = estimate_tokens([pending.text for pending in self._written])
             usage = Usage(input=self._estimate_input(), output=output)

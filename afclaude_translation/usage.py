@@ -34,6 +34,7 @@ class Report(NamedTuple):
     written_for_an_hour: int = 0  # of the tokens that were written to the cache
     tier: str = ""  # of service, such as "priority"
     searches: int = 0
+    has_counts: bool = False  # even if they are zeros
 
     def plus(self, earlier: Report) -> Report:
         """Returns the sum of two attempts' bills."""
@@ -83,7 +84,10 @@ def report_of_openai(response: JSON, so_far: Report) -> Report:
     counts = from_openai(get_object(response, "usage"))
     kinds = [item.get("type") for item in get_objects(response, "output")]
     searches = kinds.count("web_search_call")
-    return so_far._replace(usage=counts, is_complete=counts.input > 0, searches=searches)
+    is_complete = counts.input > 0
+    return so_far._replace(
+        usage=counts, is_complete=is_complete, searches=searches, has_counts=True
+    )
 
 
 def from_messages(reported: JSON) -> Usage:

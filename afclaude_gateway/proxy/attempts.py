@@ -157,7 +157,9 @@ class Attempts(Procedure):
             self._applied += self._experiments[self._route].adjustments
         model = retry_policy.underlying_model(self.target, self._known)
         try:
-            return planner.plan_with_edits(self.request, self._destination, self._applied, model)
+            return planner.plan_with_edits(
+                self.request, self._destination, self._applied, model, self.target.keeps_cache
+            )
         except GatewayError as error:  # it may come only of a change that afclaude has made
             raise self._real_refusal() or error from None
 

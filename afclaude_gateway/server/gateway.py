@@ -40,13 +40,16 @@ class Gateway:
         """`command` says how it was started, such as "launch", and `project` where."""
         projects = ProjectFinder(project, may_look_at_folders=access.is_loopback_only)
         self.dispatcher = Dispatcher(
-            settings, projects=projects, on_change=self._publish_soon, settings_for=settings_for
+            settings,
+            projects=projects,
+            on_change=self._publish_soon,
+            settings_for=settings_for,
+            changed_settings=changed_settings,
         )
         self.router = Router(self.dispatcher, access, more_endpoints)
         self.url = url
         self.token = access.token
         self._command = command
-        self._changed_settings = changed_settings
         self._server = Server(self._serve)
         self._registration: Registration | None = None  # while it accepts requests
         self._publishing: asyncio.TimerHandle | None = None
@@ -70,8 +73,7 @@ class Gateway:
         await self._server.stop(seconds)
 
     async def _serve(self, exchange: Exchange) -> None:
-        if settings := self._changed_settings(self.dispatcher.settings):
-            self.dispatcher.replace_settings(settings)
+        self.dispatcher.look_for_new_settings()
         await self.router(exchange)
 
     def _publish_soon(self, is_urgent: bool) -> None:

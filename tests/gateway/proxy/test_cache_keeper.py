@@ -11,6 +11,7 @@ from asyncio import sleep
 from unittest import mock
 
 import pytest
+from desk import Desk, request
 from paused_work import OPUS, claude_code_headers, live, turn_body
 
 from afclaude_gateway.azure import tokens
@@ -289,3 +290,25 @@ def test_the_conversation_stays_with_its_kept_cache(tmp_path):
         assert (await work.send(turn_body(SECOND))).cached == 100_000
 
     live(story, tmp_path, Foundry__Endpoint="", Foundry__Deployment="")
+
+
+@pytest.mark.parametrize(
+    "model, is_on, chosen, sent",
+    [
+        ("gpt-5.3-codex", True, None, "24h"),
+        ("gpt-5.3-codex", True, "in_memory", "in_memory"),
+        ("gpt-5.3-codex", False, None, None),
+        ("gpt-5.6-sol", True, None, None),
+    ],
+)
+def test_gpt_is_asked_to_keep_its_cache_where_that_is_free(model, is_on, chosen, sent):
+    desk = Desk("responses", "delta", Foundry__Model=model, Foundry__KeepCache=str(is_on))
+    body = {"messages": [{"role": "user", "content": "Hi."}], "prompt_cache_retention": chosen}
+    assert desk.deliver(request("chat", body)).body.get("prompt_cache_retention") == sent
+
+
+def test_a_deployment_that_refuses_the_retention_still_answers():
+    desk = Desk("responses", "delta", Foundry__Model="gpt-5.3-codex", Foundry__KeepCache="true")
+    desk.refuse_when(lambda seen: "prompt_cache_retention" in seen.body)
+    assert desk.ask("Hi.").status == 200
+    assert desk.refusals
