@@ -6,23 +6,17 @@ deployments of its own kind. One that can be translated needs a package too.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from .chat import client as chat_client
 from .chat import passthrough as chat_passthrough
-from .chat import upstream as chat_upstream
 from .embeddings import PassthroughEmbeddings
 from .jsonutil import JSON, Output
-from .messages import client as messages_client
 from .messages import passthrough as messages_passthrough
-from .messages import upstream as messages_upstream
 from .model import BuildOptions, ClientRequest, NormalizedRequest, ResponseParser, ResponseWriter
 from .pipeline import ResponsePipeline
-from .responses import client as responses_client
-from .responses import parser as responses_parser
 from .responses import passthrough as responses_passthrough
-from .responses import upstream as responses_upstream
 from .sequencer import Sequencer
 
 if TYPE_CHECKING:
@@ -98,20 +92,22 @@ APIS: dict[Route, Api] = {
     ),
 }
 
-TRANSLATORS: dict[Route, Translator] = {
-    "messages": Translator(
-        messages_client.parse_request,
-        messages_upstream.build_request,
-        messages_upstream.ResponseParser,
-    ),
-    "chat": Translator(
-        chat_client.parse_request,
-        chat_upstream.build_request,
-        chat_upstream.ResponseParser,
-    ),
-    "responses": Translator(
-        responses_client.parse_request,
-        responses_upstream.build_request,
-        responses_parser.ResponseParser,
-    ),
-}
+
+@functools.cache
+def translator_for(dialect: Route) -> Translator:
+    """Returns one of the three translators. It is imported here, since many runs need none."""
+    if dialect == "messages":
+        from .messages import client as messages_client
+        from .messages import upstream as messages
+
+        return Translator(
+            messages_client.parse_request, messages.build_request, messages.ResponseParser
+        )
+    if dialect == "chat":
+        from .chat import client as chat_client
+        from .chat import upstream as chat
+
+        return Translator(chat_client.parse_request, chat.build_request, chat.ResponseParser)
+    from .responses import client, parser, upstream
+
+    return Translator(client.parse_request, upstream.build_request, parser.ResponseParser)

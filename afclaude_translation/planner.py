@@ -14,7 +14,7 @@ from . import catalog, history
 from .adjustments import actions, candidates, fields, rejections, tool_edits
 from .adjustments.actions import Adjustment, Edit
 from .adjustments.experiment import Candidate
-from .apis import APIS, TRANSLATORS
+from .apis import APIS, translator_for
 from .catalog import ModelLimits
 from .errors import GatewayError, bad_request_error
 from .jsonutil import (
@@ -195,7 +195,7 @@ def prefers_chat(
     if any(adjustment.action == "effort_with_tools" for adjustment in chat_adjustments):
         return False
     try:
-        normalized, _ = TRANSLATORS[request.dialect].parse_request(request, [])
+        normalized, _ = translator_for(request.dialect).parse_request(request, [])
     except (GatewayError, MalformedJSONError):
         return False
     return normalized.effort not in (None, "none") and not normalized.web_search
@@ -266,7 +266,7 @@ def _translate(
     notes: list[str],
     repaired_model: str | None,
 ) -> tuple[JSON, ResponsePipeline]:
-    normalized, writer = TRANSLATORS[request.dialect].parse_request(request, notes)
+    normalized, writer = translator_for(request.dialect).parse_request(request, notes)
     notes += [f"could not pass on '{name}'" for name in fields.untranslated(request.body)]
     normalized = normalized._replace(messages=history.pair_tool_calls(normalized.messages))
 
@@ -277,7 +277,7 @@ def _translate(
         stream=wants_stream and not actions.is_dropped("stream", adjustments),
         cache_key=_cache_key(request, normalized),
     )
-    upstream = TRANSLATORS[destination.route]
+    upstream = translator_for(destination.route)
     body = {"model": destination.deployment, **upstream.build_request(normalized, options, notes)}
 
     repairs: list[str] = []

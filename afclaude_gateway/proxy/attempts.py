@@ -18,7 +18,7 @@ from __future__ import annotations
 import contextlib
 from typing import TYPE_CHECKING
 
-from afclaude_translation import apis, planner
+from afclaude_translation import planner
 from afclaude_translation.adjustments import (
     actions,
     attachments,
@@ -36,7 +36,7 @@ from afclaude_translation.adjustments.experiment import (
 )
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import MalformedJSONError
-from afclaude_translation.model import ClientRequest, UpstreamRequest
+from afclaude_translation.model import DIALECTS, ClientRequest, UpstreamRequest
 from afclaude_translation.planner import Plan
 from afclaude_translation.usage import estimate_tokens
 
@@ -144,7 +144,7 @@ class Attempts(Procedure):
         if self.request.dialect == "chat":
             return not planner.prefers_responses(self.request, on_chat)
         can_reason = self.target.limits(self._known.model).reasons is not False
-        if self.request.dialect not in apis.TRANSLATORS or not can_reason:
+        if self.request.dialect not in DIALECTS or not can_reason:
             return False
         return planner.prefers_chat(self.request, self._lessons.certain_on("responses"), on_chat)
 
@@ -363,7 +363,7 @@ class Attempts(Procedure):
 
     def _is_past_window(self, plan: Plan, factor: float) -> bool:
         window = self.target.limits(self._known.model).window
-        if window is None or plan.draft.route not in apis.TRANSLATORS:
+        if window is None or plan.draft.route not in DIALECTS:
             return False
         return estimate_tokens(plan.draft.body) > factor * window
 
