@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from afclaude_translation.errors import GatewayError
 
 from ..system import processes
-from . import client_files
+from . import client_files, codex_chats
 from .client_files import Document
 
 # A chat opens only where its provider is defined, and version 0.1 stored chats under two names.
@@ -22,6 +24,11 @@ _MANAGED_KEYS = [
     ("forced_login_method",),
     *(("model_providers", name) for name in PROVIDERS),
 ]
+RESUME_HINT = (
+    "If Codex could not change the chat's provider, resume it by its id. If it began with another "
+    "provider than afclaude, it cannot move, but a copy can continue on Foundry:\n"
+    "  afclaude exec codex fork ID"
+)
 _PRINT_VARIABLE = "import os,sys;print(os.environ[sys.argv[1]])"
 
 
@@ -52,18 +59,37 @@ def provider_in(document: Document) -> str:
     return (document.get(("model_provider",)) or '"openai"')[1:-1]
 
 
-def provider_to_use(document: Document) -> str:
-    """Codex lists only the current provider's chats, so afclaude's name in a file stays."""
-    return provider_in(document) if provider_in(document) in PROVIDERS else PROVIDERS[0]
+def stored_providers() -> list[str]:
+    """Returns the providers that have chats, with that of the newest chat first."""
+    chats = codex_chats.newest_first(settings_file().parent)
+    return list(dict.fromkeys(chat.provider for chat in chats))
 
 
-def exec_options(url: str, model: str, window: int | None) -> list[str]:
-    """Returns the arguments for one run. `window` is for a name that the catalogue lacks."""
+def provider_to_connect(document: Document) -> str:
+    """Returns afclaude's name in the file, or else that of its newest chat, which then goes on."""
+    if provider_in(document) in PROVIDERS:
+        return provider_in(document)
+    return _first_own(stored_providers())
+
+
+def _first_own(providers: Iterable[str]) -> str:
+    return next((name for name in providers if name in PROVIDERS), PROVIDERS[0])
+
+
+def exec_options(
+    url: str, model: str, window: int | None, arguments: Sequence[str] = ()
+) -> list[str]:
+    """Returns what goes before the user's arguments. `window` is for a name not in the catalogue.
+
+    The provider is always named, so that Codex refuses a chat that would not go to Foundry.
+    """
     try:
         document = client_files.parse(settings_file(), client_files.read(settings_file()))
     except GatewayError:  # Codex reports that itself
         document = client_files.parse(settings_file(), None)
-    config = {"model_provider": provider_to_use(document), "model": toml_string(model)}
+    resumed = (chat.provider for chat in codex_chats.resumed_by(settings_file().parent, arguments))
+    provider = _first_own(itertools.chain(resumed, [provider_in(document)]))
+    config = {"model_provider": provider, "model": toml_string(model)}
     for name in PROVIDERS:
         keys = _provider_keys(url)
         # These are laid over the file, and Codex refuses a variable beside a connection's command.

@@ -160,6 +160,19 @@ def overwritten_keys(connection: Connection) -> list[Key]:
     return [change.key for change in changes if not _holds(document, change.key, change.after)]
 
 
+def has_other_values(path: Path, earlier_text: str | None, changes: list[Change]) -> bool:
+    """Returns whether a file now differs from a text in a changed key, and not only in order."""
+    earlier = parse(path, earlier_text)
+    current = parse(path, read(path))
+    parents = {change.key[:-1] for change in changes}
+    for key in {change.key for change in changes} - parents:
+        value = earlier.get(key)
+        is_same = current.get(key) is None if value is None else _holds(current, key, value)
+        if not is_same:
+            return True
+    return False
+
+
 def _in_order_of_setting(document: Document, values: Mapping[Key, str]) -> dict[Key, str]:
     """JSON needs each missing parent first, and puts a new member before the others."""
     if isinstance(document, TomlDocument):

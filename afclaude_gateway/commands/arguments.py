@@ -54,7 +54,7 @@ def _count_own_arguments(arguments: list[str]) -> int:
     """All that follows `launch` or `exec` belongs to the child, except a lone request for help."""
     for position, argument in enumerate(arguments):
         is_value = position > 0 and arguments[position - 1] in _OPTIONS_WITH_A_PATH
-        if argument == "config" and not is_value:  # a model may be named "exec"
+        if argument in ("config", "doctor") and not is_value:  # a model may be named "exec"
             break
         if argument in CHILD_COMMANDS and not is_value:
             wants_help = arguments[position + 1 :] in (["-h"], ["--help"])
@@ -142,7 +142,12 @@ def _add_report_commands(commands: Commands) -> None:
     formats.add_argument("--html", metavar="FILE", help="write a report as one page")
 
     doctor = add("doctor", "check each step, from the settings to the deployments")
-    _add_flag(doctor, "--deep", help="spend a few tokens on trying tools, an image and reasoning")
+    _add_flag(
+        doctor, "--deep", help="spend a few tokens on tools, an image, reasoning and the judge"
+    )
+    agent_help = "have Claude Code do a small task three times on these models, or on all"
+    doctor.add_argument("--agent", nargs="*", action="extend", metavar="MODEL", help=agent_help)
+    _add_flag(doctor, "--yes", "-y", help="agree to the cost of --agent without being asked")
     _add_flag(doctor, "--json", help=json_help)
     doctor.add_argument("--report", metavar="FILE", help="write a file for a bug report")
 

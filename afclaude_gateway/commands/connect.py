@@ -55,8 +55,8 @@ async def update(client: str, settings: Settings) -> None:
         if dispatcher.deployments.needs_probe(settings.models[model][0]):
             await child_gateway.check_model(dispatcher, model)
     before = client_files.read(connection.path)
-    _write(client, connection, dispatcher.deployments, model)
-    if client_files.read(connection.path) != before:
+    changes = _write(client, connection, dispatcher.deployments, model)
+    if connections.has_other_values(connection.path, before, [*connection.changes, *changes]):
         terminal.say(f"Brought {connection.path} up to date. Restart {_NAMES[client]}.")
 
 
@@ -108,7 +108,7 @@ def _write(client: str, planned: Connection, deployments: Deployments, model: st
     url = f"http://127.0.0.1:{planned.port}"
     if client == "codex":
         document = client_files.parse(planned.path, client_files.read(planned.path))
-        provider = codex.provider_to_use(document)
+        provider = codex.provider_to_connect(document)
         values = codex.connection_values(url, model, provider, planned.command)
     else:
         values = _claude_code_values(deployments, url, model, planned)
@@ -164,18 +164,31 @@ def _warn_about_codex(path: Path, original: str | None) -> None:
     if conflict := codex.managed_conflict():
         terminal.say(conflict)
     document = client_files.parse(path, original)
-    provider = codex.provider_in(document)
-    if provider not in codex.PROVIDERS:
-        terminal.say(
-            f"Codex lists only the current provider's chats. Your earlier ones with '{provider}' "
-            "are kept, and are listed again after `disconnect`. One that you resume by its id "
-            f"may still go to '{provider}'."
-        )
+    _tell_of_earlier_chats(path, codex.provider_in(document))
     for name in _CODEX_OVERRIDES:
         if document.get((name,)) is not None:
             terminal.say(f"Your own '{name}' stays in force, and may override part of this.")
     if no_proxy.is_missing(os.environ):
         terminal.say("Add 127.0.0.1 to NO_PROXY, or Codex will send its requests to your proxy.")
+
+
+def _tell_of_earlier_chats(path: Path, earlier_provider: str) -> None:
+    providers = list(dict.fromkeys([*codex.stored_providers(), earlier_provider]))
+    others = [f"'{name}'" for name in providers if name not in codex.PROVIDERS]
+    if others:
+        terminal.say(
+            f"Any earlier chats with {' or '.join(others)} are kept. One that you resume, by its "
+            "id, from the list or with --last, still goes there and not to Foundry, and "
+            "`codex exec resume` does not open it. To go on with a copy on Foundry:\n"
+            "  codex fork ID"
+        )
+    current = codex.provider_in(client_files.parse(path, client_files.read(path)))
+    if any(name != current for name in providers if name in codex.PROVIDERS):
+        terminal.say(
+            "An earlier afclaude stored chats under two names. `codex resume` opens them all, but "
+            f"`codex exec resume` only those under '{current}'. This opens any of them:\n"
+            "  afclaude exec codex exec resume ID"
+        )
 
 
 def _warn_about_bing(deployments: Deployments) -> None:

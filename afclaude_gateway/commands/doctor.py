@@ -7,15 +7,11 @@ GatewayError with the fix.
 from __future__ import annotations
 
 import argparse
-import asyncio
 import contextlib
 import json
 import os
 import re
-import sys
-from collections.abc import Awaitable
 from pathlib import Path
-from typing import NamedTuple
 
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import JSON, Output
@@ -33,60 +29,13 @@ from ..net import connect, http_proxy, tls
 from ..net.origin import Origin
 from ..proxy import error_hints, internal_requests
 from ..proxy.dispatcher import Dispatcher
-from ..reports import saving
+from ..reports import agent_rows, saving
 from ..reports.bug_report import BugReport
 from ..system import files, terminal
 from ..system.log import start_logging
-from . import client_checks, deep_checks
-
-_CHECK_SECONDS = 180
-_INDENT = " " * 6
-
-
-class Result(NamedTuple):
-    """The outcome of one check. The fields are the keys of `--json`."""
-
-    check: str
-    ok: bool
-    detail: str
-    fix: str = ""
-    warning: bool = False
-
-
-class Report:
-    """Collects the results, and prints each as it comes unless JSON is wanted."""
-
-    def __init__(self, as_json: bool) -> None:
-        self.results: list[Result] = []
-        self._as_json = as_json
-
-    async def run(self, name: str, check: Awaitable[str]) -> bool:
-        """Runs a check, and returns whether it passed."""
-        try:
-            self.add(Result(name, True, await asyncio.wait_for(check, _CHECK_SECONDS)))
-        except asyncio.TimeoutError:
-            detail = f"There was no answer within {_CHECK_SECONDS} seconds."
-            self.add(Result(name, False, detail, "Try again."))
-        except GatewayError as error:
-            self.add_failure(name, error)
-        return self.results[-1].ok
-
-    def add_failure(self, name: str, error: GatewayError) -> None:
-        """Adds a check that failed."""
-        fix = error.hint or "Correct that, then run:\n  afclaude doctor"
-        self.add(Result(name, False, error.message, fix))
-
-    def add(self, result: Result) -> None:
-        """Adds a result."""
-        self.results.append(result)
-        if self._as_json:
-            return
-        label, color = ("ok  ", terminal.GREEN) if result.ok else ("FAIL", terminal.RED)
-        if result.warning:
-            label, color = ("warn", terminal.YELLOW)
-        text = f"{result.check}: {result.detail}\n{result.fix}".rstrip()
-        wrapped = terminal.wrap(text, _INDENT, _INDENT)
-        print(terminal.colored(label, color, sys.stdout) + wrapped[len(label) :], flush=True)
+from . import client_checks, deep_checks, judge_check
+from .agent_checks import SMOKE_TEST, AgentChecks, as_check, has_passed
+from .doctor_report import Report, Result
 
 
 async def run(options: argparse.Namespace) -> int:
@@ -94,6 +43,9 @@ async def run(options: argparse.Namespace) -> int:
     report = Report(options.json)
     settings = _check_settings(report, options.config)
     start_logging(settings.app.home, echo=False)
+    agent_checks = None
+    if options.agent is not None and settings.models:  # a mistyped name is told before any check
+        agent_checks = AgentChecks(settings, options.agent)
     _check_home_folder(report, settings.app.home)
     _check_authority_files(report)
     bug_report = BugReport(settings)
@@ -105,25 +57,42 @@ async def run(options: argparse.Namespace) -> int:
         for result in report.results[checked_before:]:
             if not result.ok:
                 bug_report.note_failure(result.check, result.detail)
+        answering = []
         for target in targets:
             outcomes = await _check_target(report, dispatcher, target, options.deep)
             bug_report.note_checks(target, outcomes)
+            if outcomes["answer"]:
+                answering.append(target)
+        if options.deep and {each.key for each in settings.judge} & {
+            each.key for each in answering
+        }:
+            await report.run("judge", judge_check.check_judge(dispatcher))
         await _check_places(report, dispatcher)
     await report.run("claude", client_checks.find_claude())
     await report.run("Claude Code's settings", client_checks.check_claude_settings())
     await report.run("Codex's settings", client_checks.check_codex_settings())
     for client in connections.connected_clients():
         await report.run(f"connection of {client}", client_checks.check_connection(client))
+    rows = []
+    if agent_checks:
+        rows = await agent_checks.run(report, dispatcher, answering, is_agreed=options.yes)
     if options.json:
-        print(json.dumps([result._asdict() for result in report.results], indent=2))
+        results = [result._asdict() for result in report.results]
+        print(json.dumps([*results, *map(as_check, rows)], indent=2))
+    elif rows:
+        print(f"\n{agent_rows.table(rows)}\n\n{SMOKE_TEST}", flush=True)
     if options.report is not None:
+        deployments = dispatcher.deployments
         more: Output = {"clients": await client_checks.find_versions()}
-        path = saving.save(options.report, bug_report.render(dispatcher.deployments, more))
+        if rows:
+            more["agent"] = [bug_report.describe_agent_row(row, deployments) for row in rows]
+        path = saving.save(options.report, bug_report.render(deployments, more))
         terminal.say(
             f"Wrote {path}. The names that afclaude knows are removed. Azure's messages may hold "
             "others, or quote a piece of a request, so read it before you send it."
         )
-    return 0 if all(result.ok for result in report.results) else 1
+    is_healthy = all(result.ok for result in report.results)
+    return 0 if is_healthy and all(map(has_passed, rows)) else 1
 
 
 def _check_settings(report: Report, config: str | None) -> Settings:

@@ -50,7 +50,7 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
             window = None
             if asked not in ("", model):  # the catalogue may lack that name
                 window = gateway.dispatcher.deployments.window_of(model)
-            own_options = codex.exec_options(gateway.url, model, window)
+            own_options = codex.exec_options(gateway.url, model, window, arguments)
         command = processes.build_command(program, [*own_options, *arguments])
         copilot_model = (
             child_gateway.option_value(arguments, "--model") if kind == "copilot" else ""
@@ -63,6 +63,8 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
         child_gateway.tell_how_to_resume(options, ["exec", name, "resume", *model_option, session])
     elif kind == "codex" and code == 0 and arguments[:1] == ["resume"]:  # and nothing was asked
         child_gateway.tell_how_to_resume(options, ["exec", *words])
+    elif kind == "codex" and code and "resume" in arguments and not gateway.router.model_requests:
+        terminal.say(codex.RESUME_HINT)
     return code
 
 

@@ -24,6 +24,7 @@ from ..net import http_proxy
 from ..proxy.deployments import Deployments
 from ..storage.refusals import RefusalLog, without_prompts
 from ..system import secrets
+from .agent_rows import AgentRow
 
 _VERSION = 1
 _MAX_MESSAGE_LENGTH = 600
@@ -94,15 +95,23 @@ class BugReport:
         }
         return json.dumps(report, indent=2).encode() + b"\n"
 
+    def describe_agent_row(self, row: AgentRow, deployments: Deployments) -> Output:
+        """Returns a row of `doctor --agent` for `more`, with its position among the deployments."""
+        keys = [target.key for target in self._settings.targets]
+        return {
+            "deployment": keys.index(row.target.key),
+            "model": _public_name(deployments.model_of(row.target)),
+            **row.figures(),
+            "details": [self._scrub(run.detail) for run in row.runs if run.detail],
+        }
+
     def _describe(self, target: Target, deployments: Deployments) -> Output:
-        model = catalog.table_name(deployments.model_of(target))
-        is_public = model in model_table.LIMITS or _NEWER_MODEL.fullmatch(model)
         adjustments = {}
         for route, learned in deployments.capabilities_of(target).adjustments.items():
             adjustments[route] = [self._scrub(str(adjustment)) for adjustment in learned]
         recent = [each for each in self._recent if each.get("target") == target.key]
         return {
-            "model": model if is_public else None,  # another name could be the company's own
+            "model": _public_name(deployments.model_of(target)),
             "sku": self._scrub(target.sku) or None,
             "host": "foundry" if target.endpoint.resource else "other",
             "auth": target.sign_in.auth,
@@ -139,3 +148,9 @@ class BugReport:
                 if proxy := http_proxy.proxy_for(target.endpoint.origin):
                     names.add(proxy.origin.host)
         return names - {""}
+
+
+def _public_name(model: str) -> str | None:
+    """Any other name could be the company's own."""
+    name = catalog.table_name(model)
+    return name if name in model_table.LIMITS or _NEWER_MODEL.fullmatch(name) else None

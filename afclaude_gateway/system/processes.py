@@ -131,11 +131,15 @@ async def start_in_terminal(command: Command, environment: Mapping[str, str]) ->
 
 
 async def run_captured(
-    command: Command, timeout: float, environment: Mapping[str, str] | None = None
+    command: Command,
+    timeout: float,
+    environment: Mapping[str, str] | None = None,
+    folder: str = "",
 ) -> subprocess.CompletedProcess[str]:
     """Runs a program with no input, window or Ctrl+C. Raises asyncio.TimeoutError if it is slow."""
     # The current folder could hold modules that a program run by `python -m` would import.
-    options: dict[str, Any] = {"cwd": os.environ.get("SYSTEMROOT", "/"), "env": environment}
+    folder = folder or os.environ.get("SYSTEMROOT", "/")
+    options: dict[str, Any] = {"cwd": folder, "env": environment}
     if WINDOWS:
         options["creationflags"] = CREATE_NO_WINDOW | CREATE_NEW_PROCESS_GROUP
     else:

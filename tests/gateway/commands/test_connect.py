@@ -196,15 +196,41 @@ def test_codex_opens_its_chats_under_exec_and_connected_whichever_began_them(lab
     lab.real_client("codex")
     under_exec = (*lab.command, "exec")
     first = codex("first", through=under_exec)
-    assert "earlier ones with 'openai'" in said(lab.run("connect", "codex"))
+    assert "earlier chats with 'openai'" in said(lab.run("connect", "codex"))
     codex("resume", first, "goes on")
     second = codex("-c", "model_provider=afclaude_service", "second")  # as version 0.1 stored it
     said(lab.run("service", "stop"))
     codex("resume", second, "beside the connection", through=under_exec)
     assert not listening(lab.service_port)
+    assert "afclaude exec codex exec resume ID" in said(lab.run("connect", "codex"))
     assert "afclaude exec codex resume" in said(lab.run("disconnect", "codex"))
-    codex("resume", second, "after it", through=under_exec)
+    assert codex("resume", "--last", "after it", through=under_exec) == second
     assert all(words in foundry.seen[-1].flat for words in ("second", "beside the", "after it"))
+    said(lab.run("connect", "codex"))
+    assert codex("resume", "--last", "connected again") == second
+
+
+def test_exec_sends_no_chat_of_another_provider_anywhere(lab, foundry):
+    lab.real_client("codex")
+    other = lab.serve("ember")
+    (lab.home / ".codex").mkdir()
+    (lab.home / ".codex" / "config.toml").write_text(
+        'model_provider = "other"\n[model_providers.other]\nname = "other"\n'
+        f'base_url = "http://127.0.0.1:{other.port}/v1"\n'
+    )
+    codex = ["codex", "exec", "--skip-git-repo-check"]
+    chat = re.search(r"session id: (\S+)", said(lab.run_any([*codex, "hi"], lab.env())))[1]
+    assert "codex fork ID" in said(lab.run("exec", *codex, "resume", chat, "quince"), 1)
+    assert foundry.accepted("quince") == []
+
+
+def test_a_restart_is_asked_for_only_when_a_value_has_changed(lab):
+    lab.save_settings(Models={"main": "cedar", "other": "ember"})
+    said(lab.run("connect", "codex"))
+    path = lab.home / ".codex" / "config.toml"
+    path.write_text(path.read_text() + "\n[tui]\nanimations = false\n")  # as Codex itself does
+    assert "Restart" not in said(lab.run("config", "set", "Budget.DailyUsd", "5"))
+    assert "Restart Codex" in said(lab.run("config", "set", "Roles.Default", "other"))
 
 
 def test_a_user_of_auto_mode_is_told_of_the_judge_and_with_one_no_mode_is_forced(lab):
