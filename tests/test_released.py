@@ -1,4 +1,9 @@
-"""What version 0.1 offered and stored. The files in `released` were written by commit e7de97f."""
+"""What version 0.1 offered and stored.
+
+The files in `released` were written by commit e7de97f, and those in `released/947aa70` by that
+commit, against the simulator. There, `home` is afclaude's folder, `clients` has each client's file
+before and after `connect`, and `printed` is what that commit's commands made of the folder.
+"""
 
 import json
 import shutil
@@ -6,7 +11,7 @@ import time
 
 import pytest
 from desk import frames, messages, request
-from lab import ROOT
+from lab import PYTHON, ROOT, said
 from wire import THINK, assistant, result, tool, user
 
 import afclaude
@@ -20,10 +25,19 @@ from afclaude_dialects.signatures import Recall
 from afclaude_dialects.usage import Usage
 from afclaude_gateway.config import loader
 from afclaude_gateway.proxy import retry_policy
+from afclaude_gateway.service import control
+from afclaude_gateway.storage import sessions
 from afclaude_gateway.storage.capabilities import CapabilityCache
 
 RELEASED = ROOT / "tests" / "released"
 TRANSCRIPT = json.loads((RELEASED / "transcript.json").read_bytes())
+SECOND = RELEASED / "947aa70"
+SECOND_WRITTEN_AT = 1798601930
+CLIENT_FILES = {"claude-code": ".claude/settings.json", "codex": ".codex/config.toml"}
+
+
+def stored(path):
+    return json.loads(path.read_bytes())
 
 
 def released_target(name):
@@ -116,3 +130,104 @@ def test_reasoning_in_a_chat_transcript_returns_to_claude():
     asked = request("chat", {"messages": [user("go"), message, answer]})
     plan = bridge.plan(asked, retry_policy.destination_of(released_target("amber"), "messages"))
     assert TRANSCRIPT["seal"] in plan.data.decode()
+
+
+def cut_to(old, new):
+    """Returns a JSON value without the keys that an older one lacks."""
+    if isinstance(old, dict):
+        return {key: cut_to(old[key], new[key]) for key in old}
+    if isinstance(old, list) and len(old) == len(new):
+        return list(map(cut_to, old, new))
+    return new
+
+
+def run_on_that_day(lab, *arguments, feed=""):
+    """Runs afclaude on 947aa70's folder, at a time when nothing in it has expired."""
+    if not lab.data.exists():
+        shutil.copytree(SECOND / "home", lab.data)
+    start = (
+        f"import runpy, sys, time; time.time = lambda: {SECOND_WRITTEN_AT}.0; del sys.argv[0]; "
+        "runpy.run_path(sys.argv[0], run_name='__main__')"
+    )
+    done = lab.run_any([PYTHON, "-S", "-c", start, lab.archive, *arguments], lab.env(), feed)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def test_the_settings_of_947aa70_give_the_same_models(lab):
+    before = stored(SECOND / "printed/models.json")
+    for model in before:
+        del model["window"]  # it follows the model table
+    assert cut_to(before, json.loads(run_on_that_day(lab, "models", "--json"))) == before
+
+
+@pytest.mark.parametrize("key", ["deployment", "project", "session"])
+def test_the_records_and_daily_totals_of_947aa70_give_the_same_counts(lab, key):
+    before = {row[key]: row for row in stored(SECOND / f"printed/usage-by-{key}.json")}
+    for row in before.values():
+        del row["estimated_usd"], row["unpriced_tokens"]  # they follow the model table
+    rows = json.loads(run_on_that_day(lab, "usage", "--by", key, "--json"))
+    assert len(rows) == len(before)
+    assert cut_to(before, {row[key]: row for row in rows}) == before
+
+
+@pytest.mark.parametrize("path", sorted(SECOND.glob("home/learned/*")), ids=lambda path: path.stem)
+def test_every_fact_that_947aa70_learned_is_saved_again(path, tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: SECOND_WRITTEN_AT)
+    shutil.copytree(path.parent, tmp_path / "learned")
+    before = stored(path)
+    cache = CapabilityCache(tmp_path)
+    known = cache.get(before["deployment"])
+    for lessons in known.lessons.values():
+        assert all(evidence.is_due(SECOND_WRITTEN_AT + 120) for evidence in lessons.values())
+
+    known.model = "another"  # or there would be nothing to save
+    cache.save(before["deployment"])
+    after = stored(tmp_path / "learned" / path.name)
+    assert before["v"] == 2 < after["v"]
+    assert cut_to(before, after) == before | {"v": after["v"], "model": "another"}
+
+
+def test_the_sessions_of_947aa70_give_the_same_status_line(lab):
+    paths = sorted(SECOND.glob("home/sessions/*"))
+    assert len(paths) == 2
+    for path in paths:
+        session = sessions.read(SECOND / "home", path.stem.removeprefix("session-"))
+        assert cut_to(stored(path), session) == stored(path)
+
+    asked = json.dumps({"session_id": "7d3e9a10-later", "model": {"id": "cedar"}})
+    line = run_on_that_day(lab, "status", "--line", feed=asked)
+    assert line == (SECOND / "printed/status-line.txt").read_text()
+
+
+def test_the_variables_that_947aa70_recorded_for_the_service_open(monkeypatch):
+    monkeypatch.setenv("AFClaude__Home", str(SECOND / "home"))
+    before = stored(SECOND / "home/service/startup.json")
+    assert control.read_startup() == (before["config"], before["variables"])
+
+
+def connect_as_947aa70_did(lab, client):
+    """Returns the client's file, and its bytes before. Only the record's path is made the lab's."""
+    path = lab.home / CLIENT_FILES[client]
+    path.parent.mkdir()
+    shutil.copy(SECOND / f"clients/{client}.connected{path.suffix}", path)
+    record = stored(SECOND / f"home/service/{client}.json") | {"path": str(path)}
+    (lab.data / "service").mkdir(parents=True)
+    (lab.data / f"service/{client}.json").write_text(json.dumps(record))
+    return path, (SECOND / f"clients/{client}.before{path.suffix}").read_bytes()
+
+
+@pytest.mark.parametrize("client", CLIENT_FILES)
+@pytest.mark.parametrize("since", ["untouched", "edited", "connected again"])
+def test_a_connection_of_947aa70_is_undone_byte_for_byte(lab, client, since):
+    path, original = connect_as_947aa70_did(lab, client)
+    if since == "edited":
+        edit = (b"false", b"true") if client == "codex" else (b"dark", b"light")
+        path.write_bytes(path.read_bytes().replace(*edit))
+        original = original.replace(*edit)
+    if since == "connected again":
+        lab.save_settings()
+        said(lab.run("connect", client))
+    assert path.read_bytes() != original
+    assert "Undid" in said(lab.run("disconnect", client))
+    assert path.read_bytes() == original
