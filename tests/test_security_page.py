@@ -8,6 +8,7 @@ import zipfile
 from lab import PYTHON, ROOT, said
 
 from afclaude_gateway.net import tls
+from afclaude_gateway.system import secrets
 
 GATEWAY = ROOT / "afclaude_gateway"
 KEY = "a-made-up-subscription-key-0123456789"
@@ -92,3 +93,8 @@ def test_exec_names_the_host_and_the_file_and_keeps_content_out_of_openais_trace
     assert "sim.services.ai.azure.com" in said(done)
     assert "afclaude.config.json" in said(done)
     assert done.stdout.strip() == "0"
+
+
+def test_a_short_key_is_masked_and_an_ordinary_word_is_not():
+    masked = secrets.mask("k3y-short is not for production", "k3y-short", "production")
+    assert masked == "[secret] is not for production"

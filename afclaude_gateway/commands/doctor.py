@@ -299,7 +299,7 @@ async def _ask_deployment(dispatcher: Dispatcher, target: Target) -> str:
         raise
     underlying = dispatcher.deployments.model_of(target) or "It"
     route = dispatcher.deployments.route_of(target)
-    return f"{underlying} answers on {target.endpoint.origin}, through {route}."
+    return f"{underlying} answers on {dispatcher.deployments.origin_of(target)}, through {route}."
 
 
 async def _list_resources(dispatcher: Dispatcher, target: Target) -> list[Resource]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 
-_MIN_LENGTH = 16  # a shorter value would mask ordinary words
+_MIN_LENGTH = 16  # a shorter value may be an ordinary word, date or name
+_SHORT_KEY = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z]).{8,}")
 _SETTING_VARIABLE = re.compile(r"(foundry|afclaude)(__|:)", re.IGNORECASE)
 _SECRET_IN_NAME = re.compile(r"(__|:)(apikey$|headers|http(__|:)token$)", re.IGNORECASE)
 _SECRET_IN_JSON = re.compile(r'"(apikey|headers)"', re.IGNORECASE)
@@ -17,15 +18,19 @@ def register(*values: str) -> None:
     """Makes `mask` and `environment_for_child` look for some secrets."""
     for value in values:
         forms = [value, value.rpartition(" ")[2]]  # a header may put a word like Bearer first
-        _keys.update(form for form in forms if len(form) >= _MIN_LENGTH)
+        _keys.update(form for form in forms if _looks_like_a_key(form))
 
 
 def mask(text: str, *more: str) -> str:
     """Replaces the registered secrets in a text, and any more that are given."""
     for secret in (*_keys, *more):
-        if len(secret) >= _MIN_LENGTH:
+        if _looks_like_a_key(secret):
             text = text.replace(secret, "[secret]").replace(secret.replace("/", "\\/"), "[secret]")
     return text
+
+
+def _looks_like_a_key(value: str) -> bool:
+    return len(value) >= _MIN_LENGTH or _SHORT_KEY.fullmatch(value) is not None
 
 
 def environment_for_child() -> dict[str, str]:
@@ -35,7 +40,7 @@ def environment_for_child() -> dict[str, str]:
 
 def is_secret(name: str, value: str) -> bool:
     """Returns whether a variable holds a key, a header or a token of afclaude's settings."""
-    if any(key in value for key in _keys):
+    if any(key in value for key in _keys if len(key) >= _MIN_LENGTH):
         return True
     if not _SETTING_VARIABLE.match(name):
         return False
