@@ -210,11 +210,14 @@ def test_code_after_think_tags_keeps_its_indent():
 
 
 def test_the_stage_leaves_no_cycle_that_would_keep_the_request():
+    def count():  # other tests may still hold some
+        return sum(type(each).__name__ in ("RepairStage", "Holder") for each in gc.get_objects())
+
     gc.collect()
     gc.disable()
     try:
+        before = count()
         events_for(claude_code_plan(), Turn(Text(f"Now. {dsml(LIST)}")))
-        kinds = {type(each).__name__ for each in gc.get_objects()}
+        assert count() == before
     finally:
         gc.enable()
-    assert not kinds & {"RepairStage", "Holder"}
