@@ -92,7 +92,7 @@ def _afclaude(setup: Setup) -> Command:
         if quota:
             target["TokensPerMinute"] = quota
         targets.append(target)
-    settings = {"Routing": "balanced", "Models": {setup.model: targets}}
+    settings = {"Routing": "balanced", "KeepCache": True, "Models": {setup.model: targets}}
     config = _write_json(setup.home / f"afclaude-{setup.port}.json", settings)
     program = [PYTHON, "-S", setup.home / "afclaude.pyz"]
     variables = {

@@ -58,6 +58,7 @@ def build_request(setup: Setup, scale: int = 1, gap_ms: int = 0) -> bytes:
         f"host: 127.0.0.1:{setup.port}\r\n"
         "content-type: application/json\r\n"
         "anthropic-version: 2023-06-01\r\n"
+        "user-agent: claude-cli/2.1.358 (external, cli)\r\n"
         "x-claude-code-session-id: 7d444840-9dc0-41d1-b245-5ffdce74fad2\r\n"
         f"content-length: {len(data)}\r\n\r\n"
     )

@@ -24,7 +24,8 @@ def prepared_response(route: str, deltas: int, is_streamed: bool) -> list[bytes]
     """Returns the pieces of a response: its head, and its chunks."""
     seen = Seen(route, "model", {}, {"stream_options": {"include_usage": True}}, b"")
     text = "".join(f"word{number % 10}" for number in range(deltas))
-    whole, events = getattr(replies, route)(Turn(Text(text), piece=5), seen, "")
+    turn = Turn(Text(text), piece=5, usage=(100, 90, 10))  # with a cache to keep
+    whole, events = getattr(replies, route)(turn, seen, "")
     kind = "application/json"
     frames = [json.dumps(whole)]
     if is_streamed:
