@@ -25,7 +25,7 @@ _OVERFLOW = re.compile(
 )
 _FILTERED = re.compile(
     r"content[_ ]?filter|content_policy|content (management|safety) polic"
-    r"|ResponsibleAIPolicy|SafetyBlocked|invalid_prompt",
+    r"|ResponsibleAIPolicy|SafetyBlocked|invalid_prompt|cyber_policy",
     re.IGNORECASE,
 )
 _NOT_STORED = re.compile(

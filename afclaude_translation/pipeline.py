@@ -248,8 +248,12 @@ class PassthroughPipeline(ResponsePipeline):
         return super()._take_output() if self.has_output else b""
 
     def _read_whole(self, body: JSON, data: bytes) -> bytes:
+        self.report = self._bill_in(body)  # an answer that cannot be used is billed too
+        self.model = get_string(body, "model")
         if self._is_streamed:
             raise MalformedJSONError("a stream was asked for")
         require(body, self.content_field, list)
-        self.model = get_string(body, "model")
-        return super()._read_whole(body, data)
+        return data
+
+    def _bill_in(self, body: JSON) -> Report:
+        return report_of_openai(body, self.report)

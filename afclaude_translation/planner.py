@@ -14,9 +14,10 @@ from . import catalog, history
 from .adjustments import actions, candidates, fields, rejections, tool_edits
 from .adjustments.actions import Adjustment, Edit
 from .adjustments.experiment import Candidate
+from .adjustments.handlers import Rejection
 from .apis import APIS, translator_for
 from .catalog import ModelLimits
-from .errors import GatewayError, bad_request_error
+from .errors import GatewayError, bad_request_error, unsupported_error
 from .jsonutil import (
     JSON,
     MalformedJSONError,
@@ -151,7 +152,7 @@ def find_adjustments(
             return False
         return actions.changes([adjustment], refused)
 
-    rejection = rejections.Rejection(error, refused, applied)
+    rejection = Rejection(error, refused, applied)
     try:
         for alternative in rejections.candidate_adjustments(rejection):
             useful = list(filter(is_useful, alternative))
@@ -266,6 +267,8 @@ def _translate(
     notes: list[str],
     repaired_model: str | None,
 ) -> tuple[JSON, ResponsePipeline]:
+    if request.body.get("inference_geo") not in (None, "global"):  # it must never be lost
+        raise unsupported_error("'inference_geo'", param="inference_geo")
     normalized, writer = translator_for(request.dialect).parse_request(request, notes)
     notes += [f"could not pass on '{name}'" for name in fields.untranslated(request.body)]
     normalized = normalized._replace(messages=history.pair_tool_calls(normalized.messages))

@@ -41,15 +41,26 @@ async def start(
 ) -> AsyncIterator[Gateway]:
     """Checks the model and serves on the socket. Afterwards it prints a summary."""
     log = start_logging(settings.app.home, echo=False)  # the child owns the terminal
-    terminal.say(f"Using {settings.models[model][0]}, from {settings.file or 'the variables'}.")
-    for warning in settings.warnings:
-        terminal.say(warning)
+    roles = settings.roles_for(model)
+    taken = [role for role in roles if roles[role] != settings.roles[role]]
+    settings = settings._replace(roles=roles)
     # The child's own children see the token, so it is made for this run and is never Azure's.
     access = AccessPolicy(os.urandom(24).hex(), is_loopback_only=True)
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     gateway = Gateway(settings, access, url, command, project=repository.name_of(Path.cwd()))
     with listener, gateway.dispatcher as dispatcher:
+        target = settings.models[model][0]
+        host = dispatcher.deployments.origin_of(target)
+        terminal.say(
+            f"Using {target.deployment} on {host}, from {settings.file or 'the variables'}."
+        )
+        if taken:
+            terminal.say(f"To keep the work in its place, it takes the roles {', '.join(taken)}.")
+        for warning in settings.warnings:
+            terminal.say(warning)
         await check_model(dispatcher, model)
+        if dispatcher.deployments.origin_of(target) != host:  # known only now
+            terminal.say(f"It answers on {dispatcher.deployments.origin_of(target)}.")
         await gateway.start(listener)
         try:
             yield gateway

@@ -100,7 +100,7 @@ def _notes_on_places(section: Section) -> list[str]:
     heads = {name: targets[0] for name, targets in section.models.items()}
     notes = []
     tenants = {place_of(target).tenant for target in heads.values()} - {""}
-    default = section.model_named(section.roles.get("Default", ""))
+    default = section.default_model()
     if len(tenants) > 1 and default:
         notes.append(
             f"The deployments are in {len(tenants)} tenants. `setup` gives each its own models, "

@@ -16,7 +16,7 @@ from afclaude_translation.prices import Price
 from ..azure import places
 from ..azure.sign_in import SignIn
 from ..system import files, secrets
-from . import keys, secret_hosts, sources, tree
+from . import keys, old_setup, secret_hosts, sources, tree
 from .keys import Values
 from .settings import AppSettings, Settings, Target
 from .tree import Entry
@@ -56,6 +56,7 @@ def build(
     own = _build_own(file.own, environment) if file.own else None
     if own:
         settings = _with_users_billing(settings, file, own)
+        settings = _with_users_places(settings, own)
     settings = secret_hosts.confine(settings, top, own, environment)
     settings = settings._replace(auto_compact_window=top.get("AutoCompactWindow"))
     if own:  # whatever the project's model of that name is, it does not judge
@@ -98,6 +99,21 @@ def _with_users_billing(settings: Settings, file: sources.SettingsFile, own: Set
     return settings.with_each_target(lambda each: each._replace(users_billing=billing[each.key]))
 
 
+def _with_users_places(settings: Settings, own: Settings) -> Settings:
+    """A deployment keeps its boundary and hosting where a project's file does not repeat them."""
+    twins = {target.key: target for target in own.targets}
+
+    def placed(target: Target) -> Target:
+        twin = twins.get(target.key, target)
+        return target._replace(
+            sku=target.sku or twin.sku,
+            region=target.region or twin.region,
+            model_version=target.model_version or twin.model_version,
+        )
+
+    return settings.with_each_target(placed)
+
+
 def load_mode(config: str | None) -> str:
     """Returns AFClaude__Mode even among bad settings, which each mode reports in its own way."""
     try:
@@ -126,6 +142,7 @@ def _build_app(values: Values, home: Path) -> AppSettings:
 
 def _build_models(top: Values, section: Entry) -> dict[str, list[Target]]:
     models = {}
+    discovered = {key: entry.children() for key, entry in top.get("Discovered", {}).items()}
     for model in top.get("Models", {}).values():
         if not model.name or not model.name.isprintable():
             raise model.error("a model's name must be printable text")
@@ -134,7 +151,9 @@ def _build_models(top: Values, section: Entry) -> dict[str, list[Target]]:
         targets = []
         for entry in tree.targets_of(model):
             own = keys.read(entry, keys.TARGET, "Foundry__")
-            targets.append(_build_target(inherited, own, entry))
+            target = _build_target(inherited, own, entry)
+            is_old = "Version" in top and old_setup.wrote(target.key, own, discovered)
+            targets.append(target._replace(is_from_old_setup=is_old))
             inherited["Routing"] = targets[0].routing
         models[model.name] = targets
 
@@ -191,14 +210,7 @@ def _build_target(inherited: Values, own: Values, where: Entry) -> Target:
         keeps_cache=values.get("KeepCache", False),
     )
     secrets.register(*target.secrets)
-    return target._replace(is_from_old_setup=_is_from_old_setup(target, values))
-
-
-def _is_from_old_setup(target: Target, values: Values) -> bool:
-    """Since version 0.2, `setup` notes the tenant of each deployment that it has seen."""
-    seen = values.get("Discovered", {}).get(target.key.lower())
-    is_as_setup_writes = bool(target.sign_in.tenant and target.sign_in.subscription)
-    return is_as_setup_writes and seen is not None and "tenant" not in seen.children()
+    return target
 
 
 def _build_price(values: Values) -> Price:

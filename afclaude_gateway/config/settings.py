@@ -95,7 +95,7 @@ class Target(NamedTuple):
         return self.users_billing or Billing(self.model, self.sku, self.region, self.price)
 
     def __str__(self) -> str:
-        return f"{self.deployment} on {self.endpoint.origin}"
+        return f"{self.deployment} on {self.endpoint.origin_for(self.api)}"
 
     def limits(self, reported_model: str) -> catalog.ModelLimits:
         """Returns the underlying model's limits, with the window of the settings if one is set."""
@@ -191,6 +191,26 @@ class Settings(NamedTuple):
     def resolve(self, asked: str) -> str:
         """Returns the model that serves a name."""
         return self.find_model(asked) or self.fallback_model(asked)
+
+    def role_leaves_place(self, holder: str, model: str) -> bool:
+        """Returns whether a role's model would take work out of another model's place.
+
+        The roles were chosen for the default model, so in its place they stand.
+        """
+        first = self.models[model][0]
+        source = first.place
+        if not first.model_version:  # only by a version does the user choose a hosting
+            source = source._replace(is_on_azure=None)
+        others = [self.models[name][0].place for name in (self.roles["Default"], holder)]
+        return all(places.obstacle(source, each, must_be_sure=False) for each in others)
+
+    def roles_for(self, model: str) -> dict[str, str]:
+        """Returns the roles for work on a model, which takes those that would leave its place."""
+        roles = dict(self.roles)
+        for role, holder in self.roles.items():
+            if role != "Judge" and self.role_leaves_place(holder, model):
+                roles[role] = model
+        return roles
 
 
 def crossing_targets(targets: Sequence[Target]) -> list[tuple[Target, Obstacle]]:

@@ -98,7 +98,7 @@ class Accounting:
         configured = target.billing.model
         is_another = catalog.base_name(named) != catalog.base_name(configured)
         is_telling = not configured or prices.nearest_relative(named)
-        if named and named != target.deployment and is_another and is_telling:
+        if named and named.lower() != target.deployment.lower() and is_another and is_telling:
             return named
         return configured or self._deployments.capabilities_of(target).model
 

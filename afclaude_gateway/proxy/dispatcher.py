@@ -36,6 +36,7 @@ from .deployments import Deployments
 from .job import Job
 from .notices import Notices
 from .projects import ProjectFinder
+from .session_places import SessionPlaces
 from .sink import ResponseSink
 from .status_line import StatusLine
 from .typed_words import TypedWords
@@ -88,6 +89,7 @@ class Dispatcher:
         self._on_change = on_change
         self._settings_for = settings_for
         self._reasoning_cache = ReasoningCache()
+        self._session_places = SessionPlaces(self.notices)
         self._typed_words = TypedWords()
         self._probed_in_background: set[str] = set()
         self._tell_of_settings()
@@ -192,6 +194,7 @@ class Dispatcher:
         if self._settings_for:
             settings = await self._settings_for(references.written_out(request), settings)
         model = self._choose_model(request, settings)
+        model = self._session_places.model_for(request, model, settings)
         targets = [only] if only else settings.models[model]
         request = kept_history.for_targets(request, targets, settings, self.deployments)
 

@@ -12,10 +12,9 @@ from ..system import repository
 from ..system.tables import remember
 
 # How Claude Code and Codex tell the model where they run. Group 1 is the inside of a JSON string.
-_WORKING_FOLDERS = (
-    re.compile(rb'orking directory: ((?:[^"\\]|\\[\\u]){1,500})'),
-    re.compile(rb'<cwd>((?:[^"\\<]|\\[\\u]){1,500})</cwd>'),
-)
+_IN_WORDS = re.compile(rb'orking directory: ((?:[^"\\]|\\[\\u]){1,500})')
+_IN_XML = re.compile(rb'<cwd>((?:[^"\\<]|\\[\\u]){1,500})</cwd>')
+_ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&apos;": "'", "&amp;": "&"}
 _ENVIRONMENT = re.compile(r"\s*(<environment_context>|(<system-reminder>\s*)?# Environment)")
 
 
@@ -59,9 +58,11 @@ def _is_clients_own(item: object) -> bool:
 
 
 def _working_folder(raw: bytes) -> Path | None:
-    for pattern in _WORKING_FOLDERS:
+    for pattern in (_IN_WORDS, _IN_XML):
         if match := pattern.search(raw):
             text = str((try_decode(b'{"a":"%s"}' % match[1]) or {}).get("a")).strip()
+            if pattern is _IN_XML:
+                text = re.sub("|".join(_ENTITIES), lambda entity: _ENTITIES[entity[0]], text)
             # On Windows, even looking at another machine's folder would send it credentials.
             is_remote = text.replace("\\", "/").startswith("//")
             if Path(text).is_absolute() and not is_remote and text.isprintable():

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from afclaude_translation.apis import APIS
 from afclaude_translation.error_parsing import parse_error_response
 from afclaude_translation.errors import GatewayError
+from afclaude_translation.jsonutil import to_text
 from afclaude_translation.model import DIALECTS
 from afclaude_translation.pipeline import ResponsePipeline
 from afclaude_translation.planner import Plan
@@ -61,6 +62,7 @@ class Channel:
         self._headers: Mapping[str, str] | None = None  # of the latest response
         self._bill = Report()  # of all the attempts
         self._is_sent = False
+        self._is_arriving = False  # a whole answer, which is billed even if it breaks off
         self._whole_bytes = 0  # of a response that was not streamed
 
     async def send(self, client: Client, attempt: Sending) -> bytes:
@@ -74,6 +76,7 @@ class Channel:
         self._pipeline = plan.reply
         self._headers = None
         self._is_sent = False
+        self._is_arriving = False
         label = f"{attempt.number:02}-{plan.draft.route}"
         self._trace.add(f"2-up-{label}.json", plan.data)
         self._trace.tokens.add(attempt.token)
@@ -114,9 +117,8 @@ class Channel:
         pipeline = plan.reply
         # An answer that is not streamed shows nothing until it is whole.
         is_awaited = self._is_sent and was_left and not plan.draft.body.get("stream")
-        self._bill = billed(pipeline.report, pipeline.has_begun or is_awaited, estimate).plus(
-            self._bill
-        )
+        has_begun = pipeline.has_begun or is_awaited or self._is_arriving
+        self._bill = billed(pipeline.report, has_begun, estimate).plus(self._bill)
 
     def complete(self, ending: Outcome, seconds: float) -> Outcome:
         """Adds what was seen on the way to a status and an error."""
@@ -142,16 +144,15 @@ class Channel:
             if "event-stream" in response.headers.get("content-type", ""):
                 self.sink.begin_attempt(forwarded)
                 return await self._relay_stream(response, trace_name)
+            self._is_arriving = "json" in response.headers.get("content-type", "")
             data = await response.read()
+            self._is_arriving = False
             self._trace.add(trace_name, data)
             self.sink.begin_attempt(forwarded)
             self._whole_bytes = len(data)
             return self._pipeline.whole(data)
         except GatewayError as error:
-            masked = _mask(error.message, attempt)  # an error inside a stream was not masked above
-            if masked != error.message:
-                error.message = masked
-                error.original = {}
+            _mask_error(error, attempt)  # one inside a stream was not masked above
             error.take_headers(forwarded)
             error.host = str(attempt.origin)
             raise
@@ -189,6 +190,15 @@ def _credential_headers(attempt: Sending, vendor: str) -> dict[str, str]:
 def _mask(text: str, attempt: Sending) -> str:
     """A gateway in between may quote the request's headers in its error."""
     return secrets.mask(text, attempt.token, *attempt.target.secrets)
+
+
+def _mask_error(error: GatewayError, attempt: Sending) -> None:
+    error.message = _mask(error.message, attempt)
+    error.code = _mask(error.code, attempt)
+    error.param = _mask(error.param, attempt)
+    original = to_text(error.original)
+    if _mask(original, attempt) != original:
+        error.original = {}
 
 
 def _headers_for_client(headers: Mapping[str, str]) -> dict[str, str]:

@@ -13,6 +13,7 @@ from afclaude_translation.jsonutil import JSON
 
 from ..azure import places
 from ..azure.places import Obstacle, Place
+from ..config import old_setup
 from .offers import Offer
 from .section import Section, key_of, place_of, resource_of
 
@@ -91,23 +92,24 @@ def split_tenants(section: Section) -> list[str]:
     """Undoes what version 0.1 of `setup` put together across tenants, and returns the changes."""
 
     def is_from_old_setup(target: JSON) -> bool:
-        seen = section.discovered.get(key_of(target))
-        return "Tenant" not in seen if seen is not None else not section.discovered
+        has_version = "Version" in section.others
+        return has_version and old_setup.wrote(key_of(target), target, section.discovered)
 
     changes = []
     for name, targets in list(section.models.items()):
         first, *others = targets
         apart = [each for each in others if _known_obstacle(first, each) is Obstacle.TENANT]
-        apart = [each for each in apart if is_from_old_setup(each) and "Version" in section.others]
+        apart = [each for each in apart if is_from_old_setup(each)]
         for tenant in dict.fromkeys(target["Tenant"] for target in apart):
             moved = [target for target in apart if target["Tenant"] == tenant]
             targets[:] = [target for target in targets if target not in moved]
-            new_name = _unused_name(section, moved[0])
-            section.models[new_name] = moved
+            heads = {key_of(chain[0]): each for each, chain in section.models.items()}
+            new_name = heads.get(key_of(moved[0])) or _unused_name(section, moved[0])
+            section.models.setdefault(new_name, moved)
             described = ", ".join(map(_describe, moved))
             changes.append(f"Move {described}, in another tenant, from {name} to {new_name}.")
     for role, name in _roles_in_other_tenants(section).items():
-        if is_from_old_setup(section.models[name][0]) and "Version" in section.others:
+        if is_from_old_setup(section.models[name][0]):
             del section.roles[role]
             changes.append(f"Take the role {role} from {name}, which is in another tenant.")
     return changes
@@ -119,7 +121,7 @@ def _known_obstacle(first: JSON, other: JSON) -> Obstacle | None:
 
 def _roles_in_other_tenants(section: Section) -> dict[str, str]:
     names = {role: section.model_named(name) for role, name in section.roles.items()}
-    default = names.get("Default")
+    default = section.default_model()
     apart = {}
     for role, name in names.items():
         if default and name:
@@ -263,10 +265,11 @@ def _update_roles(
 ) -> list[str]:
     """A role that is missing from an existing file goes only to a model that is new."""
     orphaned = [role for role, name in section.roles.items() if not section.model_named(name)]
+    default = section.default_model() if old_models or "Default" in section.roles else None
     changes = []
     for role in orphaned:
         del section.roles[role]
-    for role, name in _propose_roles(section, search, offers).items():
+    for role, name in _propose_roles(section, search, offers, default).items():
         is_new = name not in old_models and (role != "Default" or not old_models)
         if role not in section.roles and (is_new or role in orphaned):
             section.roles[role] = name
@@ -275,7 +278,9 @@ def _update_roles(
     return changes
 
 
-def _propose_roles(section: Section, search: Search, offers: dict[str, Offer]) -> dict[str, str]:
+def _propose_roles(
+    section: Section, search: Search, offers: dict[str, Offer], default: str | None
+) -> dict[str, str]:
     heads = {}
     for name, targets in section.models.items():
         offer = offers.get(key_of(targets[0]))
@@ -285,7 +290,7 @@ def _propose_roles(section: Section, search: Search, offers: dict[str, Offer]) -
     suitable = [name for name in names if not heads[name].is_tiny] or names
     current = [name for name in suitable if not heads[name].is_retired(search.today)] or suitable
     proposed = catalog.propose_roles({name: heads[name].deployment.model for name in current})
-    default = section.model_named(section.roles.get("Default") or proposed.get("Default", ""))
+    default = default or proposed.get("Default")
     if default is None:
         return proposed
     # Claude Code sends parts of one conversation to the other roles.

@@ -55,6 +55,15 @@ class Section:
         """Returns the model that has this name in any letter case."""
         return {model.lower(): model for model in self.models}.get(name.lower())
 
+    def default_model(self) -> str | None:
+        """Returns the model with the role Default, or else the first that can chat."""
+        if "Default" in self.roles:
+            return self.model_named(self.roles["Default"])
+        for name, targets in self.models.items():
+            if targets[0].get("Api") not in catalog.STANDALONE_APIS:
+                return name
+        return None
+
     def target_keys(self) -> set[str]:
         """Returns the key of every target."""
         return {key_of(target) for targets in self.models.values() for target in targets}

@@ -77,7 +77,7 @@ class Capabilities:
 
     def note_model(self, model: str, deployment: str) -> None:
         """Notes the model that a response named. Responses names the deployment instead."""
-        if model and not (self.model and model == deployment):
+        if model and not (self.model and model.lower() == deployment.lower()):
             self.model = model
 
     def learn(self, route: str, adjustment: Adjustment, scope: str, now: float) -> None:

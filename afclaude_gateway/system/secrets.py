@@ -7,6 +7,7 @@ import re
 
 _MIN_LENGTH = 16  # a shorter value may be an ordinary word, date or name
 _SHORT_KEY = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z]).{8,}")
+_MAY_BE_ESCAPED = re.compile(r"[^\w .-]")
 _SETTING_VARIABLE = re.compile(r"(foundry|afclaude)(__|:)", re.IGNORECASE)
 _SECRET_IN_NAME = re.compile(r"(__|:)(apikey$|headers|http(__|:)token$)", re.IGNORECASE)
 _SECRET_IN_JSON = re.compile(r'"(apikey|headers)"', re.IGNORECASE)
@@ -25,8 +26,23 @@ def mask(text: str, *more: str) -> str:
     """Replaces the registered secrets in a text, and any more that are given."""
     for secret in (*_keys, *more):
         if _looks_like_a_key(secret):
-            text = text.replace(secret, "[secret]").replace(secret.replace("/", "\\/"), "[secret]")
+            text = text.replace(secret, "[secret]")
+            if _MAY_BE_ESCAPED.search(secret):
+                text = re.sub(_in_any_spelling(secret), "[secret]", text)
     return text
+
+
+def _in_any_spelling(secret: str) -> str:
+    """Returns a pattern for a secret, also as JSON or a URL may escape it."""
+
+    def spellings(character: str) -> str:
+        literal = re.escape(character)
+        if not _MAY_BE_ESCAPED.match(character):
+            return literal
+        code = f"{ord(character):02x}"
+        return rf"(?i:\\?{literal}|\\u00{code}|%{code})"
+
+    return "".join(map(spellings, secret))
 
 
 def _looks_like_a_key(value: str) -> bool:

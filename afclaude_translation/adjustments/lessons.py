@@ -25,6 +25,7 @@ _WHILE_REASONING = "reasoning"
 _RETEST_SECONDS = (120, 480, 1800, 6000)
 _MAX_SCOPES = 16
 _SAMPLING = ("temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty")
+_WITH_LEVELS = ("reasoning.summary", "text.verbosity", "verbosity")
 _OPTIONS_THAT_INTERACT = """
     thinking.type tool_choice.type output_config.effort reasoning.effort reasoning_effort
 """.split()
@@ -91,12 +92,15 @@ def first_scope(edit: Edit, request: ClientRequest, was_named: bool) -> str:
     """Returns the scope of a new lesson. `was_named` says that the refusal's words called for it.
 
     A deployment that names a field mostly lacks it. But it may take sampling settings and a forced
-    tool whenever it does not reason, and a schema's keyword with another value.
+    tool whenever it does not reason, and a schema's keyword with another value. Words alone never
+    take effort or output from other requests, since a sample can settle that.
     """
     adjustment = edit.adjustment
     if not actions.costs_quality(adjustment):
         return EVERY_REQUEST
     if not was_named or (adjustment.action == "schema_keyword" and adjustment.value is None):
+        return _scope_of(edit, request)
+    if edit.reduction in ("effort", "output limit") or adjustment.subject in _WITH_LEVELS:
         return _scope_of(edit, request)
     is_disputed = adjustment.action == "tool_choice_in_words" or adjustment.subject in _SAMPLING
     return _WHILE_REASONING if is_disputed and samples.may_reason(edit.before) else EVERY_REQUEST

@@ -195,6 +195,8 @@ def _block_as_text(block: JSON, place: str) -> str:
         return f"The tool {require(block, 'tool_name', str)} can now be called."
     if kind in _BLOCKS_SHOWN_AS_JSON or kind.endswith("_tool_result"):
         return blocks.server_block_as_text(block)
+    if kind == "tool_result" and place == "assistant":  # of another service's server tool
+        return blocks.server_block_as_text(block)
     if kind == "compaction":
         return get_string(block, "content")
     raise unsupported_error(f"A {quote(kind)} block in {place} content")

@@ -122,9 +122,11 @@ class PassthroughMessages(PassthroughPipeline):
         self.model = get_string(message, "model")
         return self._with_requested_model(frame, is_last_match=False)
 
+    def _bill_in(self, body: JSON) -> usage.Report:
+        return usage.report_of_messages(get_object(body, "usage"), is_complete=True)
+
     def _read_whole(self, body: JSON, data: bytes) -> bytes:
         super()._read_whole(body, data)
-        self.report = usage.report_of_messages(get_object(body, "usage"), is_complete=True)
         # A tool's input may have a `model` too, so take the match that is outside the content.
         keys = list(body)
         is_after_content = "model" in body and keys.index("model") > keys.index("content")

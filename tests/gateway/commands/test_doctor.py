@@ -13,6 +13,7 @@ from lab import said
 
 from afclaude_gateway.clients import claude_code, connections
 from afclaude_gateway.commands import client_checks
+from afclaude_gateway.system import processes
 from afclaude_translation.errors import GatewayError
 
 
@@ -111,3 +112,17 @@ def test_doctor_deep_tells_a_model_that_drives_tools_from_one_that_bluffs(
         "image on cedar": passes,
         "reasoning on cedar": passes,
     }
+
+
+def test_a_managed_login_organization_is_named(tmp_path):
+    (tmp_path / "managed.json").write_text('{"forceLoginOrgUUID": "any"}')
+    assert claude_code.conflicting_settings(tmp_path / "managed.json") == ["forceLoginOrgUUID"]
+
+
+def test_codexs_managed_file_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("CODEX_HOME", str(tmp_path))
+    monkeypatch.setattr(processes, "WINDOWS", True)  # where it lies in that folder
+    assert "registry" in asyncio.run(client_checks.check_codex_settings())
+    (tmp_path / "managed_config.toml").write_text('model_provider = "openai"')
+    with pytest.raises(GatewayError, match=r"managed_config\.toml sets model_provider"):
+        asyncio.run(client_checks.check_codex_settings())

@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 import pytest
+from foundry.model import OTHER_TENANT, TENANT
 from lab import posix_only, said
 
 from afclaude_gateway.commands import child_gateway
@@ -160,3 +161,24 @@ def test_the_mode_in_the_repositorys_root_stands_in_a_subfolder(lab):
     lab.stand_in("claude", REPORT)
     _, _, settings = json.loads(lab.run("launch", deployment="cedar").stdout)
     assert "permissions" not in settings
+
+
+def test_on_another_tenants_model_no_role_stays_with_the_default(lab, foundry):
+    models = {
+        "main": {"Endpoint": "elsewhere.openai.azure.com", "Tenant": OTHER_TENANT},
+        "amber": {"Endpoint": "sim.cognitiveservices.azure.com", "Tenant": TENANT},
+    }
+    config = lab.configured({"Models": models, "Roles": {"Default": "main", "Haiku": "main"}})
+    lab.stand_in("claude", REPORT)
+    done = lab.run(*config, "launch", "--model", "amber", **lab.azure())
+    assert "takes the roles Default, Haiku" in said(done)
+    variables = json.loads(done.stdout)[1]
+    assert {variables[name] for name in variables if name.endswith("_MODEL")} == {"amber"}
+
+
+def test_it_names_the_host_that_claudes_requests_go_to(lab):
+    lab.stand_in("claude", "")
+    env = lab.azure() | {"Foundry__Endpoint": "sim.cognitiveservices.azure.com"}
+    first, second = (said(lab.run("launch", deployment="amber", **env)) for _ in range(2))
+    assert "It answers on sim.services.ai.azure.com" in first
+    assert "Using amber on sim.services.ai.azure.com" in second

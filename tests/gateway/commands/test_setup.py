@@ -224,3 +224,25 @@ def test_a_missing_subdomain_gets_its_command(lab, foundry):
     account["properties"]["endpoint"] = "https://eastus.api.cognitive.microsoft.com/"
     told = said(lab.run("setup", "--yes", **lab.azure()), 1)
     assert "--resource-group ai --name sim --custom-domain" in told
+
+
+def test_a_chain_across_tenants_from_the_first_release_is_named_and_split(lab, foundry):
+    foundry.inventory.add("abroad", GPT, "sub-xx", OTHER_TENANT)
+    chain = [
+        {"Endpoint": f"https://{name}.cognitiveservices.azure.com/", "Deployment": deployment}
+        | {"Model": "gpt-5.6-sol", "Api": "openai", "Tenant": tenant}
+        for name, deployment, tenant in [("sim", "cedar", TENANT), ("abroad", "work", OTHER_TENANT)]
+    ]
+    lab.data.mkdir()
+    written = {"Version": 1, "Models": {"cedar": chain, "work": chain[::-1]}}
+    (lab.data / "config.json").write_text(json.dumps(written))
+    azure = lab.azure()
+    checks = json.loads(lab.run("doctor", "--json", **azure).stdout)
+    warnings = [check for check in checks if "in another tenant" in check["detail"]]
+    assert ["afclaude setup" in check["fix"] for check in warnings] == [True, True]
+
+    output = said(lab.run("setup", "--yes", **azure))
+    assert "Move work on abroad, in another tenant, from cedar to work." in output
+    assert "The deployments are in 2 tenants" in output
+    models = saved(lab)["Models"]
+    assert [len(models[name]) for name in models if name.startswith(("cedar", "work"))] == [1, 1]

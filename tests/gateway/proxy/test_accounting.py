@@ -1,14 +1,16 @@
 """What is recorded about a request."""
 
+import asyncio
 import contextlib
 import itertools
 import json
 
 import pytest
-from desk import DIALECTS, Desk, messages, request
+from desk import DIALECTS, CannedResponse, Desk, messages, request
 from foundry import Refusal, Text, Turn, replies
 
 from afclaude_gateway.proxy import projects
+from afclaude_gateway.proxy.pricing import Pricing
 from afclaude_gateway.storage import sessions
 from afclaude_gateway.storage.usage_log import UsageLog
 from afclaude_translation.errors import GatewayError
@@ -180,3 +182,100 @@ def test_the_record_has_the_model_that_a_router_chose_with_the_tier_and_the_zone
     Desk("chat", AFClaude__Home=str(home), Foundry__Model="model-router", **place).ask("hi")
     (row,) = UsageLog(home).read().rows
     assert (row.model, row.is_routed, row.tier, row.zone) == ("gpt-5.6-sol", True, "priority", "EU")
+
+
+def last_row(home):
+    return max(UsageLog(home).read().rows, key=lambda row: row.input)
+
+
+def test_an_abandoned_stream_is_recorded_with_what_was_reported(home, monkeypatch):
+    async def leave(response, take):
+        take(response.pieces[0].partition(b"\n\n")[0] + b"\n\n")
+        raise asyncio.CancelledError
+
+    monkeypatch.setattr(CannedResponse, "read_pieces", leave)
+    with pytest.raises(asyncio.CancelledError):
+        ask(Desk("messages", AFClaude__Home=str(home)), "hi", {}, stream=True)
+    assert (last_row(home).input, last_row(home).cached) == (1000, 600)
+
+
+def test_a_whole_answer_that_the_client_does_not_wait_for_is_estimated(desk, home):
+    async def leave(*_, on_sent, **options):
+        on_sent()
+        raise asyncio.CancelledError
+
+    desk.send = leave
+    with pytest.raises(asyncio.CancelledError):
+        desk.exchange(request("responses", {"input": LONG}))
+    assert last_row(home).input == pytest.approx(len(LONG) / 4, rel=0.25)
+
+
+@pytest.mark.parametrize("kind, is_billed", [("application/json", True), ("text/html", False)])
+def test_a_whole_answer_that_breaks_off_is_estimated(desk, home, kind, is_billed):
+    class Broken(CannedResponse):
+        async def read(self):
+            raise GatewayError("The connection was closed.", status=502)
+
+    desk._accept = lambda seen: Broken(200, [], {"content-type": kind})
+    with pytest.raises(GatewayError):
+        desk.exchange(request("responses", {"input": LONG}))
+    assert last_row(home).input == pytest.approx(is_billed * len(LONG) / 4, rel=0.25)
+
+
+def test_a_whole_answer_to_a_request_for_a_stream_is_billed(desk, home):
+    whole = {"output": [], "usage": {"input_tokens": 777, "output_tokens": 5}}
+    desk._accept = lambda seen: CannedResponse(200, [json.dumps(whole).encode()], {})
+    with pytest.raises(GatewayError, match="stream was asked for"):
+        desk.exchange(request("responses", {"input": "hi", "stream": True}))
+    assert last_row(home).usage == Usage(input=777, output=5)
+
+
+def test_a_refusal_with_usage_is_added_to_the_answer_that_follows(home):
+    desk = Desk("chat", AFClaude__Home=str(home))
+    body = {"error": {"message": "No."}, "usage": {"prompt_tokens": 500, "completion_tokens": 5}}
+    desk.refuse_when(lambda seen: len(desk.history) == 1, Refusal(400, body))
+    ask(desk, "hi", {})
+    assert last_row(home).input == 1500
+
+
+def test_a_probe_is_recorded(home):
+    desk = Desk("chat", AFClaude__Home=str(home), Foundry__Api="auto")
+    desk.ask("hi")
+    assert sum(row.input for row in UsageLog(home).read().rows) == 2 * 100
+
+
+def test_searches_are_recorded_and_have_a_fee(home, monkeypatch):
+    searched = {"server_tool_use": {"web_search_requests": 3}}
+    stamp(monkeypatch, "messages", usage={"input_tokens": 1, "output_tokens": 1, **searched})
+    desk = Desk("messages", AFClaude__Home=str(home))
+    desk.ask("hi")
+    estimate = Pricing(desk.dispatcher.deployments).estimate(last_row(home))
+    assert estimate == pytest.approx(0.03, abs=0.001)
+
+
+def test_a_deployments_name_in_another_case_is_not_taken_for_a_model(home, monkeypatch):
+    stamp(monkeypatch, "responses", model="cedar")
+    desk = Desk("responses", AFClaude__Home=str(home), Foundry__Deployment="Cedar")
+    desk.known.note_model("gpt-5.6-sol", "Cedar")
+    desk.ask("hi")
+    assert last_row(home).model == "gpt-5.6-sol"
+
+
+@pytest.mark.parametrize(
+    "model, marks", [("claude-sonnet-9", (True, False)), ("house-model", (False, True))]
+)
+def test_the_status_line_marks_a_guess_and_what_the_budget_cannot_count(home, model, marks):
+    desk = Desk("messages", AFClaude__Home=str(home), AFClaude__Budget__DailyUsd="5")
+    desk.deployment.model = model
+    ask(desk, "hi", CLAUDE_CODE)
+    session = sessions.read(home, "one")
+    assert (session["is_guess"], session["escapes_budget"]) == marks
+
+
+def test_a_projects_price_does_not_reach_the_books(home, tmp_path, monkeypatch):
+    (tmp_path / "afclaude.config.json").write_text('{"Price": {"Input": 1e6}}')
+    monkeypatch.chdir(tmp_path)
+    desk = Desk("messages", AFClaude__Home=str(home))
+    ask(desk, "hi", {})
+    assert desk.dispatcher.settings.targets[0].price
+    assert 0 < desk.dispatcher.accounting.cost.usd < 0.01

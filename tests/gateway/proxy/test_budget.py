@@ -1,5 +1,6 @@
 """AFClaude__Budget__DailyUsd."""
 
+import asyncio
 import time
 
 import pytest
@@ -122,6 +123,36 @@ def test_a_price_that_is_edited_under_a_running_gateway_takes_effect(gateway_wit
     desk = gateway_with(1, price='{"Input": 1}')
     spend(desk, 1)
     desk.dispatcher.replace_settings(gateway_with(1).dispatcher.settings)
+    spend(desk, 100)
+    with pytest.raises(GatewayError, match="is spent"):
+        spend(desk, 1)
+
+
+def test_a_new_price_also_counts_for_what_had_none(gateway_with):
+    desk = gateway_with(1, price="")
+    desk.deployment.model = "house-model"
+    spend(desk, 100)
+    desk.dispatcher.replace_settings(gateway_with(1).dispatcher.settings)
+    with pytest.raises(GatewayError, match="is spent"):
+        spend(desk, 1)
+
+
+def test_no_probe_is_sent_once_the_budget_is_spent():
+    desk = Desk("chat", AFClaude__Budget__DailyUsd="0", Foundry__Api="auto")
+
+    async def probe():
+        await asyncio.gather(*desk.dispatcher.identify_models(desk.dispatcher.settings.targets))
+
+    with pytest.raises(GatewayError, match="is spent"):
+        asyncio.run(probe())
+    assert desk.history == []
+
+
+def test_the_budget_holds_after_the_clock_is_put_back(gateway_with, monkeypatch):
+    desk = gateway_with(1)
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda now=time.time: now() + 300 * 86400)
+        spend(desk, 1)
     spend(desk, 100)
     with pytest.raises(GatewayError, match="is spent"):
         spend(desk, 1)

@@ -80,3 +80,13 @@ def test_a_search_is_not_sent_to_a_substitute_once_output_has_begun(lab, foundry
 def test_gpts_search_gets_the_list_of_domains(kind):
     seen = Desk("responses").ask("tides", tools=[SEARCH_TOOL | {kind: ["a.example"]}])
     assert seen.body["tools"][0]["filters"] == {kind: ["a.example"]}
+
+
+def test_no_second_substitute_is_asked_once_the_first_has_begun(lab, foundry):
+    models = dict.fromkeys(["flint", "cedar", "delta"], GLOBAL)
+    gateway = lab.serve(config={"Endpoint": foundry.url, "Models": models})
+    failure = {"type": "server_error", "message": "It broke."}
+    query = foundry.script(Turn(Text("At noon, and again at midnight."), fails=failure))
+    answer = gateway.post(query, model="flint", tools=[SEARCH_TOOL], stream=True)
+    assert b"It broke" in answer.data
+    assert [seen.deployment for seen in foundry.accepted(query)] == ["cedar"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from xml.sax.saxutils import escape
 
 import pytest
 from desk import messages, request
@@ -28,7 +29,7 @@ def repository(tmp_path):
     """A function that writes a repository's file for a host, and returns a folder below it."""
 
     def write(host):
-        root = tmp_path / "repository"
+        root = tmp_path / "O'Brien's R&D"
         (root / ".git").mkdir(parents=True)
         (root / "afclaude.config.json").write_text(
             json.dumps({"Endpoint": host, "Deployment": "d"})
@@ -40,7 +41,8 @@ def repository(tmp_path):
 
 def in_folder(folder, client="claude"):
     if client == "codex":
-        text = f"<environment_context><cwd>{folder}</cwd></environment_context>"
+        escaped = escape(str(folder), {"'": "&apos;"})
+        text = f"<environment_context><cwd>{escaped}</cwd></environment_context>"
         return request("responses", {"input": [{"role": "user", "content": text}]})
     return request("messages", messages("hi", system=f"Working directory: {folder}"), CLAUDE_CODE)
 
@@ -82,3 +84,11 @@ def test_a_side_call_follows_its_session_and_a_script_does_not(own, repository):
 def test_a_folder_that_a_file_or_a_user_mentions_does_not_count(own, repository):
     asked = request("messages", messages(f"Working directory: {repository(LISTED)}"))
     assert target_for(asked, own).endpoint.identity == USUAL
+
+
+def test_a_narrower_deployment_on_the_users_own_resource_is_followed(own, repository, tmp_path):
+    narrow = {"Sku": "DataZoneStandard", "Region": "swedencentral"}
+    models = {"main": {"Sku": "GlobalStandard"}, "d": narrow}
+    (tmp_path / "config.json").write_text(json.dumps({"Endpoint": USUAL, "Models": models}))
+    target = target_for(in_folder(repository(USUAL)), loader.load(None, search_project=False))
+    assert (target.deployment, str(target.boundary)) == ("d", "EU data zone")

@@ -262,3 +262,18 @@ def test_settings_warn_of_a_role_that_an_earlier_setup_gave_to_another_tenant():
 def test_a_small_or_retired_model_is_not_the_default_beside_a_better_one(worse):
     written, _ = set_up(resource("eastus2", deployed("worse", model=worse), deployed("better")))
     assert written["Roles"]["Default"] == "better"
+
+
+def test_a_hand_written_chain_is_not_split_for_having_a_version():
+    chain = [{"Endpoint": f"{name}.openai.azure.com", "Tenant": name} for name in ("a", "b")]
+    section = Section(sections_of({"Version": 1, "Models": {"main": chain}})["foundry"].children())
+    assert generate.split_tenants(section) == []
+    assert len(generate.crossings(section)) == 1
+
+
+def test_roles_stay_with_the_first_model_of_a_file_that_names_no_default():
+    narrow = resource("swedencentral", deployed("mine", ZONE))
+    written = {"Models": {"mine": {"Endpoint": "swedencentral.services.ai.azure.com"}}}
+    anywhere = resource("eastus2", deployed("sonnet", model=SONNET, version="2"))
+    written, _ = set_up(narrow, anywhere, written=written)
+    assert set(load(written).roles.values()) == {"mine"}

@@ -195,3 +195,11 @@ def test_compaction_through_the_gateway(gateway):
     done = gateway.call("/v1/responses", body | {"stream": True}).events[-2]
     for item in (*compacted["output"], done["item"]):
         assert compaction.read_summary(item).endswith("A summary.")
+
+
+@pytest.mark.parametrize("route", ["messages", "chat", "responses"])
+def test_another_services_result_inside_an_answer_blocks_no_model(route):
+    call = {"type": "server_tool_use", "id": "call_1", "name": "analyze_image", "input": {}}
+    result = {"type": "tool_result", "tool_use_id": "call_1", "content": "a quince"}
+    answer = {"role": "assistant", "content": [call, result]}
+    assert "a quince" in Desk(route).ask("Look.", answer, "Go on.").flat

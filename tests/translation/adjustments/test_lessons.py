@@ -4,7 +4,8 @@ import json
 import time
 
 import pytest
-from desk import Desk, request, unexplained
+from desk import Desk, messages, request, unexplained
+from foundry import Refusal
 from foundry.rules import claude_error, openai_error
 from wire import IMAGE, PDF, THINK, assistant, tool, user
 
@@ -227,3 +228,68 @@ def test_one_damaged_image_is_found_in_any_words_and_the_others_stay():
     desk.refuse_when(lambda seen: "Qk0=" in seen.flat)
     seen = desk.ask(user("Look.", IMAGE, damaged), assistant("Seen."), "Go on.")
     assert len(seen.images) == 1
+
+
+@pytest.mark.parametrize(
+    "route, wording, mistake, other",
+    [
+        (
+            "messages",
+            "output_config.effort 'max' is not supported when thinking is disabled.",
+            {"output_config": {"effort": "max"}},
+            {"output_config": {"effort": "high"}},
+        ),
+        (
+            "responses",
+            "Unsupported value: 'reasoning.summary' does not support 'concise' with this model.",
+            {"reasoning": {"summary": "concise"}},
+            {"reasoning": {"summary": "auto"}},
+        ),
+        (
+            "chat",
+            "max_tokens is too large beside that seed, and must be <= 300",
+            {"max_tokens": 8000, "seed": 7},
+            {"max_tokens": 8000},
+        ),
+    ],
+)
+def test_a_refusals_words_alone_take_nothing_from_other_requests(route, wording, mistake, other):
+    desk = Desk(route)
+    refusal = Refusal(400, {"error": {"message": wording}})
+    desk.refuse_when(lambda seen: mistake.items() <= seen.body.items(), refusal)
+    question = {"input": "hi"} if route == "responses" else messages("hi")
+    desk.deliver(request(route, question | mistake))
+    assert other.items() <= desk.deliver(request(route, question | other)).body.items()
+
+
+@pytest.mark.parametrize("dialect, route", [("messages", "responses"), ("chat", "messages")])
+def test_the_place_of_inference_is_not_lost_in_translation(dialect, route):
+    desk = Desk(route)
+    with pytest.raises(GatewayError, match="'inference_geo' is not supported"):
+        desk.deliver(request(dialect, messages("hi", inference_geo="us")))
+    assert desk.history == []
+    assert desk.deliver(request(dialect, messages("hi", inference_geo="global"))).status == 200
+
+
+def test_the_client_gets_the_first_refusal_and_not_that_of_an_experiment():
+    desk = Desk("messages")
+    desk.refuse_when(lambda seen: "temperature" in seen.body, claude_error("The first."))
+    desk.refuse_when(lambda seen: "quince" in seen.flat, claude_error("A later one."))
+    with pytest.raises(GatewayError, match="The first"):
+        desk.ask("quince", temperature=1)
+
+
+def test_a_change_that_cannot_be_made_does_not_replace_the_refusal():
+    desk = Desk("responses")
+    desk.refuse_when(lambda seen: "conversation" in seen.body, openai_error("Wrong call."))
+    with pytest.raises(GatewayError, match="Wrong call"):
+        desk.exchange(request("responses", {"input": "hi", "conversation": "c", "stream": True}))
+
+
+@pytest.mark.parametrize("code", ["content_filter", "cyber_policy"])
+def test_a_filtered_prompt_is_sent_once(code):
+    desk = Desk("responses")
+    desk.refuse_when(lambda seen: True, Refusal(400, {"error": {"code": code, "message": "No."}}))
+    with pytest.raises(GatewayError):
+        desk.ask("hi", temperature=1)
+    assert len(desk.history) == 1
