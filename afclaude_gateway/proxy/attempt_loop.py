@@ -76,7 +76,7 @@ class AttemptLoop:
         """
         target = procedure.target
         started_at = time.monotonic()
-        channel = upstream.Channel(job.sink, job.trace, head_seconds, on_headers, self._on_response)
+        channel = upstream.Channel(job, head_seconds, on_headers, self._on_response)
         ending = Outcome(500)
         is_allowed = False
         job.cost = Cost()

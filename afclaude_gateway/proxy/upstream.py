@@ -13,15 +13,15 @@ from afclaude_translation.jsonutil import to_text
 from afclaude_translation.model import DIALECTS
 from afclaude_translation.pipeline import ResponsePipeline
 from afclaude_translation.planner import Plan
+from afclaude_translation.responses import references
 from afclaude_translation.usage import BYTES_PER_TOKEN, Report, Usage, billed, estimate_prompt
 
 from ..config.settings import Target
 from ..net.client import NO_RESPONSE, Client, Response
 from ..net.origin import Origin
 from ..scheduling.outcome import Outcome
-from ..storage.trace import Trace
 from ..system import secrets
-from .sink import ResponseSink
+from .job import Job
 
 ResponseListener = Callable[[Target, Mapping[str, str], bytes], None]  # with a stream's bytes
 
@@ -45,15 +45,15 @@ class Channel:
 
     def __init__(
         self,
-        sink: ResponseSink,
-        trace: Trace,
+        job: Job,
         head_seconds: float | None,
         on_headers: Callable[[Mapping[str, str]], None],
         on_response: ResponseListener | None,
     ) -> None:
         """`head_seconds` limits the wait for the headers, if that is to be shorter than usual."""
-        self.sink = sink
-        self._trace = trace
+        self.sink = job.sink
+        self._trace = job.trace
+        self._request = job.request
         self._head_seconds = head_seconds
         self._on_headers = on_headers
         self._on_response = on_response
@@ -112,7 +112,11 @@ class Channel:
             output = max(pipeline.usage.output, pipeline.frames)  # a delta is about one token
             if plan.draft.route in DIALECTS:
                 output = output or self._whole_bytes // BYTES_PER_TOKEN
-            return Usage(input=estimate_prompt(plan.data, plan.draft.body), output=output)
+            data, body = plan.data, plan.draft.body
+            if references.names_earlier_work(body):  # which Azure has, and bills again
+                whole = references.written_out(self._request)
+                data, body = whole.raw or data, whole.body
+            return Usage(input=estimate_prompt(data, body), output=output)
 
         pipeline = plan.reply
         # An answer that is not streamed shows nothing until it is whole.

@@ -275,3 +275,11 @@ def test_a_follow_up_is_given_the_settings_of_its_whole_history(regions):
     regions.restart(settings_for=settings_for)
     regions.respond("Go on.", regions.respond("<cwd>/orchard</cwd>"))
     assert b"/orchard" in asked[-1]
+
+
+def test_a_follow_up_that_reports_no_usage_is_estimated_with_its_stored_history(tmp_path):
+    resources = Resources(tmp_path, main=[at("east")])
+    first = resources.respond("word " * 8000)
+    before = resources.dispatcher.accounting.totals.input
+    resources.respond("Go on.", first, Turn(Text("OK"), usage=(0, 0, 0)))
+    assert resources.dispatcher.accounting.totals.input - before > 9000
