@@ -46,6 +46,7 @@ class CachingClaude:
         self.charges: list[Charge] = []
         self.refused = []
         self.status_for = lambda body, host: 200
+        self.seconds = 0.001  # that an answer takes
         self.output = None  # tokens, while a client's turn is on its way
 
     def close(self):
@@ -53,7 +54,7 @@ class CachingClaude:
 
     async def send(self, origin, method, path, headers, data, **options):
         body = json.loads(data)
-        await asyncio.sleep(0.001)
+        await asyncio.sleep(self.seconds)
         status = self.status_for(body, origin.host)
         if status != 200:
             self.refused.append(body)

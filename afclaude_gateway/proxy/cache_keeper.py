@@ -1,6 +1,9 @@
 """Follows each session's prompt cache and, with Foundry__KeepCache, refreshes it during a pause.
 
-`cache_policy` has the rules. Kept requests are in memory only, until their refreshes end.
+A session has at most one `_Cache`, which its latest turn left. That is noted with the setting off
+too, so that `usage` can say what pauses cost. With it on, a task for each cache waits, refreshes
+and waits again, until the next turn or a reason to stop. Only that task holds the turn's request.
+`cache_policy` says which requests are turns, and how many refreshes are worth their price.
 """
 
 from __future__ import annotations
@@ -35,7 +38,7 @@ from .steps import Attempt
 
 _STEP_SECONDS = 5  # timers stand still while the machine sleeps, so the clock is read this often
 _MARGIN_SECONDS = 2  # for a refresh to arrive
-_MAX_MISSES = 2
+_MAX_MISSES = 2  # refreshes on one target that did not find their cache
 _READS_TO_FORGIVE_A_MISS = 25  # Azure may evict an entry now and then
 
 
@@ -67,18 +70,19 @@ class _Cache:
         self.demand = demand
         self.tokens = usage.cached + usage.written
         self.lifetime = lifetime
-        self.turn_began = began
-        self.last_used = began
+        self.used_by_client = began  # without refreshes, its lifetime would run from here
+        self.last_used = began  # by the turn or a refresh, which are sure to renew it
         self.refreshes = [Usage(usage.input, self.tokens)]  # the next, as expected, and those made
         self.keeping: asyncio.Task[None] | None = None
         self.is_sending = False
         self.kept_bytes = 0
-        self.is_pause_counted = False  # by a side call that shares the turn's history
 
     def seconds_left(self) -> float:
+        """Returns the time in which a refresh can still be sent."""
         return self.lifetime - _MARGIN_SECONDS - self.last_used.age()
 
     def stop_keeping(self) -> None:
+        """Ends the refreshes, and so drops the request."""
         if self.keeping and not self.is_sending:  # one that is sent is billed, so let it report
             self.keeping.cancel()
         self.keeping = None
@@ -108,32 +112,36 @@ class CacheKeeper:
 
     def pause_before(self, job: Job, target: Target, demand: Demand) -> Pause:
         """Returns the pause that a request ends, if its cache could not last through it."""
-        cache = self._caches.get(job.request.session)
-        if cache is None or not demand.is_main_thread or cache.turn_began.age() < cache.lifetime:
-            return Pause()
-        if (cache.target.key, cache.demand.opening) != (target.key, demand.opening):
-            return Pause()
-        if cache.is_pause_counted:
+        cache = self._cache_for(job, target, demand)
+        if cache is None or cache.used_by_client.age() < cache.lifetime:
             return Pause()
         return Pause(cache.tokens, was_bridged=cache.last_used.age() < cache.lifetime)
+
+    def note_use(self, job: Job, target: Target, demand: Demand, began: Moment) -> None:
+        """Takes any request that has ended. A side call or an interrupted turn ends a pause too."""
+        cache = self._cache_for(job, target, demand)
+        usage = job.outcome.bill.usage
+        has_paid_for_pause = job.pause.expired_tokens(usage) or job.pause.kept_tokens(usage)
+        if cache and (has_paid_for_pause or cache_policy.has_read(usage, cache.tokens)):
+            cache.used_by_client = began
 
     def note_turn(
         self, job: Job, target: Target, demand: Demand, accepted: Attempt, began: Moment
     ) -> None:
         """Takes a request that was answered. If it is a turn, it replaces its session's last."""
         request = job.request
-        if job.purpose or not cache_policy.is_interactive(request):
+        if not cache_policy.is_interactive(request):
             return
         earlier = self._caches.get(request.session)
-        if cache_policy.is_side_call(request, earlier.outline if earlier else None):
-            if earlier and job.pause.tokens:
-                earlier.is_pause_counted = True
+        is_compaction = cache_policy.is_compaction(request)
+        last_turn = earlier.outline if earlier else None
+        if cache_policy.is_side_call(request, last_turn) and not is_compaction:
             return
         if earlier:
             self._caches.pop(request.session).stop_keeping()
         usage = job.outcome.bill.usage
         plan = accepted.plan
-        if plan.draft.route != "messages" or not (usage.cached or usage.written):
+        if is_compaction or plan.draft.route != "messages" or not (usage.cached or usage.written):
             return
         cache = _Cache(job, target, demand, began, cache_policy.lifetime_of(plan.draft.body))
         remember(self._caches, request.session, cache)
@@ -151,6 +159,13 @@ class CacheKeeper:
         self._stopped_at = time.monotonic()
         for cache in self._caches.values():
             cache.stop_keeping()
+
+    def _cache_for(self, job: Job, target: Target, demand: Demand) -> _Cache | None:
+        """Returns the cache that a request can read, if it goes on from its session's last turn."""
+        cache = self._caches.get(job.request.session)
+        if cache is None or not demand.is_main_thread or cache.target.key != target.key:
+            return None
+        return cache if cache.demand.opening == demand.opening else None
 
     def _make_room(self) -> None:
         room = limits.KEPT_REQUEST_BYTES
@@ -187,9 +202,12 @@ class CacheKeeper:
         self._look_for_new_settings()  # which end all refreshes
         if cache.keeping is None or self._is_busy(cache.target) or cache.seconds_left() <= 0:
             return False
-        if self._misses.get(cache.target.key, 0) > _MAX_MISSES - 1:
+        if self._misses_too_often(cache.target) or _has_ended(session):
             return False
-        return cache.turn_began.age() < limits.KEPT_REQUEST_SECONDS and not _has_ended(session)
+        return cache.used_by_client.age() < limits.KEPT_REQUEST_SECONDS
+
+    def _misses_too_often(self, target: Target) -> bool:
+        return math.ceil(self._misses.get(target.key, 0)) >= _MAX_MISSES
 
     def _is_busy(self, target: Target) -> bool:
         """Real requests wait there, or it has just refused or failed one."""
@@ -219,7 +237,7 @@ class CacheKeeper:
         self._status_line.note_answer(job, cache.target)
         usage = job.outcome.bill.usage
         cache.refreshes.append(usage)
-        if cache_policy.has_missed(usage, cache.tokens):
+        if not cache_policy.has_read(usage, cache.tokens):
             self._note_miss(job, cache.target)
             return False
         cache.last_used = began
@@ -229,7 +247,7 @@ class CacheKeeper:
 
     def _note_miss(self, job: Job, target: Target) -> None:
         self._misses[target.key] = self._misses.get(target.key, 0) + 1
-        if self._misses[target.key] > _MAX_MISSES - 1:
+        if self._misses_too_often(target):
             self._notices.warn(
                 f"Refreshes on {target} write the prompt cache instead of reading it, so KeepCache "
                 "has stopped there until afclaude restarts. To turn it off:"

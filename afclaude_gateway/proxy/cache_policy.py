@@ -10,7 +10,7 @@ import re
 from typing import NamedTuple
 
 from afclaude_translation import prices
-from afclaude_translation.jsonutil import JSON
+from afclaude_translation.jsonutil import JSON, try_decode
 from afclaude_translation.model import ClientRequest
 from afclaude_translation.usage import Usage
 
@@ -19,9 +19,11 @@ _LIFETIME_SECONDS = 300
 _HOUR_SECONDS = 3600
 # Most pauses that end at all end soon. In real sessions, shares from 0.2 to 0.3 did about equally.
 _SHARE_OF_A_REWRITE = 0.25
+_SHARE_OF_A_HIT = 0.9  # the tools and system prompt alone can be most of a short conversation
 _TYPICAL_MODEL = "claude-sonnet"
 _INTERACTIVE_CLAUDE_CODE = re.compile(r"claude-cli/\S+ \(\w+, (cli|claude-vscode|claude-desktop)\b")
 _SCRIPTED_CODEX = re.compile("exec|sdk|mcp")
+_ASKS_FOR_SUMMARY = "CRITICAL: Respond with TEXT ONLY"  # how Claude Code begins to compact
 
 
 class Pause(NamedTuple):
@@ -31,7 +33,9 @@ class Pause(NamedTuple):
     was_bridged: bool = False  # by refreshes
 
     def expired_tokens(self, usage: Usage) -> int:
-        """Returns how much the turn had to write again."""
+        """Returns how much the turn had to write again because of the pause."""
+        if self.was_bridged:
+            return 0
         return min(usage.written, max(self.tokens - usage.cached, 0))
 
     def kept_tokens(self, usage: Usage) -> int:
@@ -64,13 +68,24 @@ def is_interactive(request: ClientRequest) -> bool:
     return has_person and request.is_main_thread and "x-openai-subagent" not in headers
 
 
+def is_compaction(request: ClientRequest) -> bool:
+    """Returns whether a request asks for the summary that will replace its conversation."""
+    if request.dialect != "messages":
+        return _kind_of_codex_request(request) == "compaction"
+    messages = _objects_in(request.body.get("messages"))
+    from_user = [each.get("content") for each in messages if each.get("role") == "user"]
+    content = from_user[-1] if from_user else ""
+    texts = [content, *(block.get("text") for block in _objects_in(content))]
+    return any(isinstance(text, str) and text.startswith(_ASKS_FOR_SUMMARY) for text in texts)
+
+
 def is_side_call(request: ClientRequest, last_turn: Outline | None) -> bool:
     """Returns whether a main thread's request is not a turn, such as the one for a title."""
     if request.dialect != "messages":
-        return False
+        return _kind_of_codex_request(request) != "turn"
     messages = _objects_in(request.body.get("messages"))
     follows_answer = len(messages) > 1 and messages[-2].get("role") == "assistant"
-    # A side question, or the one for a summary, caches only the history that it borrows.
+    # A side question, a suggestion or a recap caches only the history that it borrows.
     if follows_answer and _marks_in(messages[-2]) and not _marks_in(messages[-1]):
         return True
     if tools := _objects_in(request.body.get("tools")):
@@ -115,9 +130,14 @@ def refresh_options(body: JSON) -> list[JSON]:
     return [{"max_tokens": 0, "stream": False}, one_token]
 
 
-def has_missed(refresh: Usage, tokens: int) -> bool:
-    """Returns whether a refresh did not find the cache, and so cost as much as it was to save."""
-    return refresh.cached < tokens / 2
+def has_read(usage: Usage, tokens: int) -> bool:
+    """Returns whether a request found a cache of that many tokens."""
+    return usage.cached >= _SHARE_OF_A_HIT * tokens
+
+
+def _kind_of_codex_request(request: ClientRequest) -> object:
+    metadata = try_decode(request.headers.get("x-codex-turn-metadata") or "{}") or {}
+    return metadata.get("request_kind", "turn")
 
 
 def _marks_in(holder: JSON) -> list[JSON]:

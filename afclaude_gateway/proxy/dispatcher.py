@@ -329,6 +329,7 @@ class Dispatcher:
             self.notices.note_ending(target, job.outcome)
             job.reductions = attempts.reductions
             self._status_line.note_answer(job, target)
+            self._cache_keeper.note_use(job, target, ticket.demand, began)
             if attempts.accepted:
                 self._cache_keeper.note_turn(job, target, ticket.demand, attempts.accepted, began)
             if attempts.accepted and web_search.leaves_boundary(

@@ -1,9 +1,12 @@
 """KeepCache: what is refreshed, for how long, and all the reasons to send nothing."""
 
+import argparse
 import asyncio
 import gc
 import json
 import os
+import random
+import re
 import subprocess
 import sys
 import time
@@ -11,15 +14,21 @@ from asyncio import sleep
 from unittest import mock
 
 import pytest
-from desk import Desk, request
+from desk import Desk, messages, request
+from foundry import Text, Turn
 from paused_work import OPUS, claude_code_headers, live, turn_body
+from wire import tool
 
 from afclaude_gateway.azure import tokens
+from afclaude_gateway.commands import status_line, usage
 from afclaude_gateway.config import loader
+from afclaude_gateway.proxy import cache_keeper
 from afclaude_gateway.proxy.deployments import Deployments
 from afclaude_gateway.proxy.pricing import Pricing
 from afclaude_gateway.proxy.refresh import Refresh
 from afclaude_gateway.reports import page, summaries
+from afclaude_gateway.scheduling.scheduler import Action, Decision
+from afclaude_gateway.scheduling.targets import Place
 from afclaude_gateway.storage import sessions
 from afclaude_gateway.storage.usage_log import UsageLog
 from afclaude_translation import limits
@@ -118,6 +127,8 @@ def test_only_an_interactive_main_thread_is_kept(pause, headers):
         (CODEX, True),
         (CODEX | {"originator": "codex_exec"}, False),
         (CODEX | {"x-codex-turn-metadata": '{"thread_source": "subagent"}'}, False),
+        (CODEX | {"x-openai-subagent": "review"}, False),
+        (CODEX | {"originator": "a-framework"}, False),
         ({"session-id": "one"}, False),
     ],
 )
@@ -130,8 +141,8 @@ def test_codex_is_kept_where_a_person_sits_at_it(tmp_path, headers, is_kept):
     assert bool(live(story, tmp_path).refreshes) == is_kept
 
 
-def side_question():
-    body = turn_body([*FIRST, "by the way:50"])
+def side_question(history=FIRST, question="by the way:50"):
+    body = turn_body([*history, question])
     body["messages"][-2]["content"][-1] |= {"cache_control": {"type": "ephemeral"}}
     del body["messages"][-1]["content"][-1]["cache_control"]
     return body
@@ -149,6 +160,140 @@ def side_question():
 def test_a_side_call_does_not_take_the_place_of_the_conversation(pause, side_call):
     work = pause(meanwhile=lambda work: work.send(side_call))
     assert {charge.usage.input for charge in work.refreshes} == {100_000}
+
+
+@pytest.mark.parametrize(
+    "history, system, kept",
+    [
+        (["check:3000"], "rules:2000", 100_000),
+        ([*SECOND, "and on:500"], "changed:5000", 101_000),
+    ],
+)
+def test_without_tools_only_a_shorter_request_with_other_instructions_is_a_side_call(
+    pause, history, system, kept
+):
+    fields = {"tools": [], "thinking": {"type": "adaptive"}}
+    later = turn_body(history, system=[{"type": "text", "text": system}], **fields)
+    work = pause(400, lambda work: work.send(later), fields=fields)
+    assert [charge.usage.input for charge in work.refreshes] == [kept]
+
+
+def test_a_turn_that_was_not_cached_is_not_refreshed(tmp_path):
+    async def story(work):
+        await work.send(json.loads(json.dumps(turn_body(FIRST)).replace("cache_control", "note")))
+        await sleep(HOUR)
+
+    assert not live(story, tmp_path).refreshes
+
+
+def test_a_model_that_is_not_claude_is_not_refreshed(monkeypatch):
+    desk = Desk("responses", Foundry__KeepCache="true")
+    monkeypatch.setattr(cache_keeper, "Refresh", mock.Mock(side_effect=AssertionError))
+    body = messages("Go.", tools=[tool("Read")])
+    turn = Turn(Text("OK"), usage=(100_000, 90_000, 10))
+    assert b"OK" in desk.exchange(request("messages", body, claude_code_headers()), turn)
+
+
+def test_a_conversation_that_a_summary_has_replaced_is_not_kept(pause):
+    summary = side_question(question="CRITICAL: Respond with TEXT ONLY. Sum it up:50")
+    assert not pause(meanwhile=lambda work: work.send(summary)).refreshes
+
+
+@pytest.mark.parametrize("kind, kept", [("compaction", set()), ("another", {100_000})])
+def test_codex_says_which_of_its_requests_are_not_turns(tmp_path, kind, kept):
+    async def story(work):
+        body = {"model": "main", "instructions": "system:5000", "stream": True}
+        await work.send(body | {"input": "task:95000"}, CODEX, dialect="responses")
+        headers = CODEX | {"x-codex-turn-metadata": json.dumps({"request_kind": kind})}
+        await work.send(body | {"input": "other:50000"}, headers, dialect="responses")
+        await sleep(400)
+
+    assert {each.usage.input for each in live(story, tmp_path).refreshes} == kept
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_figures_are_the_differences_between_the_deployments_bills(tmp_path, seed):
+    def run(name, pauses, **variables):
+        async def story(work):
+            chance = random.Random(seed)
+            history = list(FIRST)
+            for number in range(25):
+                history.append(f"{number}:500")
+                await work.send(turn_body(history))
+                await sleep(pauses * chance.choice([20, 200, 400, 900, 3000]))
+                if chance.random() < 0.4:
+                    await work.send(side_question(history))
+                    await sleep(pauses * chance.choice([20, 200, 400]))
+
+        (tmp_path / name).mkdir()
+        work = live(story, tmp_path / name, **variables)
+        figures = re.findall(r"(\w+) \$([\d.]+\d)", report_of(work)[0])
+        bill = sum(charge.usd for charge in work.claude.charges)
+        return bill, {word: float(usd) for word, usd in figures}, work
+
+    unbroken, _, _ = run("unbroken", pauses=False)
+    plain, said, _ = run("plain", pauses=True, Foundry__KeepCache="")
+    assert said["cost"] == pytest.approx(plain - unbroken, abs=0.02)
+    kept, said, work = run("kept", pauses=True)
+    assert said["spent"] == pytest.approx(sum(each.usd for each in work.refreshes), abs=0.01)
+    assert said["saved"] - said["spent"] == pytest.approx(plain - kept, abs=0.02)
+    assert said["cost"] == pytest.approx(kept - said["spent"] - unbroken, abs=0.02)
+
+
+def test_a_side_call_that_writes_the_history_again_ends_the_pause(tmp_path):
+    async def story(work):
+        await work.send(turn_body(FIRST))
+        await sleep(600)
+        await work.send(side_question())
+        await work.send(turn_body(SECOND, output_config={"effort": "low"}))
+
+    assert "cost $0.48" in report_of(live(story, tmp_path, Foundry__KeepCache=""))[0]
+
+
+def test_a_turn_that_breaks_off_does_not_count_its_pause_twice(tmp_path):
+    async def story(work):
+        await work.send(turn_body(FIRST))
+        await sleep(600)
+        whole = work.claude._response
+
+        def broken(*arguments):
+            response = whole(*arguments)
+            response.pieces[1:] = [b'event: error\ndata: {"type": "error", "error": {}}\n\n']
+            return response
+
+        with mock.patch.object(work.claude, "_response", broken), pytest.raises(GatewayError):
+            await work.send(turn_body(SECOND))
+        await work.send(turn_body(SECOND))
+
+    assert "saved $0.48" in report_of(live(story, tmp_path))[0]
+
+
+@pytest.mark.parametrize(
+    "is_on, turn, headers",
+    [
+        ("true", turn_body(SECOND, output_config={"effort": "low"}), None),
+        ("", turn_body(["another:95000"]), None),
+        ("", turn_body(SECOND), claude_code_headers() | {"x-claude-code-agent-id": "a"}),
+    ],
+)
+def test_a_write_with_another_cause_is_not_blamed_on_the_pause(tmp_path, is_on, turn, headers):
+    async def story(work):
+        await work.send(turn_body(FIRST))
+        await sleep(600)
+        await work.send(turn, headers)
+
+    assert "expired" not in report_of(live(story, tmp_path, Foundry__KeepCache=is_on))[0]
+
+
+def test_a_refresh_that_reads_only_the_system_prompt_has_missed(tmp_path):
+    async def story(work):
+        for name in "ab":
+            await work.send(turn_body([f"{name}:3000"]), claude_code_headers(name))
+        system, *_ = work.claude.entries.items()
+        work.claude.entries = dict([system])
+        await sleep(HOUR)
+
+    assert "KeepCache has stopped" in live(story, tmp_path).dispatcher.notices.warnings[0]
 
 
 def test_the_lifetime_that_the_client_chose_stands(pause):
@@ -203,6 +348,64 @@ def test_refreshes_that_write_stop_for_the_deployment_and_the_user_is_told(tmp_p
     assert "KeepCache has stopped" in work.dispatcher.notices.warnings[0]
 
 
+def test_slow_refreshes_that_miss_are_paid_for_twice_at_most(tmp_path):
+    async def story(work):
+        for name in "abcde":
+            await work.send(turn_body([f"{name}:95000"]), claude_code_headers(name))
+        work.claude.entries.clear()
+        work.claude.seconds = 2
+        await sleep(HOUR)
+
+    assert len(live(story, tmp_path).refreshes) == 2
+    assert "KeepCache has stopped" in sessions.read(tmp_path, "b")["warning"]
+
+
+@pytest.mark.parametrize("pauses_between, has_stopped", [(1, True), (5, False)])
+def test_a_rare_miss_is_forgiven(tmp_path, pauses_between, has_stopped):
+    async def story(work):
+        for is_evicted in [True, *[False] * pauses_between, True]:
+            await work.send(turn_body(FIRST))
+            if is_evicted:
+                work.claude.entries.clear()
+            await sleep(HOUR)
+
+    assert bool(live(story, tmp_path).dispatcher.notices.warnings) == has_stopped
+
+
+def test_a_refresh_on_its_way_is_recorded_when_the_next_turn_comes(tmp_path):
+    async def story(work):
+        await work.send(turn_body(FIRST))
+        work.claude.seconds = 4
+        await sleep(286)
+        work.claude.seconds = 0.001
+        await work.send(turn_body(SECOND))
+        await sleep(10)
+
+    work = live(story, tmp_path)
+    assert "on 1 refresh" in report_of(work)[0]
+    billed = sum(charge.usd for charge in work.claude.charges)
+    assert sessions.read(tmp_path, "one")["usd"] == pytest.approx(billed)
+
+
+def test_a_clock_that_is_set_back_does_not_make_a_refresh_late(tmp_path):
+    async def story(work):
+        await work.send(turn_body(FIRST))
+        with mock.patch.object(time, "time", lambda real=time.time: real() - 1000):
+            await sleep(290)
+
+    assert len(live(story, tmp_path).refreshes) == 1
+
+
+def test_a_short_sleep_does_not_make_a_refresh_late(tmp_path):
+    async def story(work):
+        await work.send(turn_body(FIRST))
+        await sleep(10)
+        with mock.patch.object(time, "time", lambda awake=time.time: awake() + 100):
+            await sleep(190)
+
+    assert [each.usage.cached for each in live(story, tmp_path).refreshes] == [100_000]
+
+
 def test_nothing_is_sent_after_a_sleep_that_outlasts_the_cache(tmp_path):
     async def story(work):
         await work.send(turn_body(FIRST))
@@ -224,8 +427,9 @@ def test_nothing_is_sent_if_the_token_comes_after_the_expiry(pause, monkeypatch)
     assert not pause(meanwhile=slow_down).refreshes
 
 
-def test_refreshes_count_against_the_budget_and_end_with_it(pause):
+def test_refreshes_count_against_the_budget_and_end_with_it(pause, caplog):
     assert len(pause(AFClaude__Budget__DailyUsd="0.53").refreshes) == 2
+    assert "was not kept" in caplog.text
 
 
 def test_turning_it_off_ends_the_refreshes_with_no_request_in_between(pause):
@@ -233,7 +437,25 @@ def test_turning_it_off_ends_the_refreshes_with_no_request_in_between(pause):
         await sleep(400)
         work.edited = work.settings(Foundry__KeepCache="false")
 
-    assert len(pause(meanwhile=turn_off).refreshes) == 1
+    work = pause(meanwhile=turn_off)
+    assert len(work.refreshes) == 1
+    assert work.dispatcher.accounting.totals.requests == 2  # nor was another begun
+
+
+def test_a_turn_that_began_before_it_was_turned_off_is_not_kept(tmp_path):
+    async def story(work):
+        work.claude.seconds = 10
+        turn = asyncio.create_task(work.send(turn_body(FIRST)))
+        await sleep(5)
+        work.dispatcher.replace_settings(work.settings(Foundry__KeepCache="false"))
+        await turn
+        await sleep(HOUR)
+
+    assert not live(story, tmp_path).refreshes
+
+
+def test_a_gateway_that_has_ended_sends_nothing(pause):
+    assert not pause(meanwhile=lambda work: work.dispatcher.__exit__()).refreshes
 
 
 def test_a_refresh_yields_while_the_target_throttles_real_requests(pause):
@@ -244,6 +466,34 @@ def test_a_refresh_yields_while_the_target_throttles_real_requests(pause):
             await work.send(turn_body(["other:100"]), {})
 
     assert not pause(meanwhile=throttle).refreshes
+
+
+@pytest.mark.parametrize("trouble", ["throttled_until", "failing_until", "queue"])
+@pytest.mark.parametrize("until, count", [(290, 1), (600, 0)])
+def test_a_refresh_waits_for_real_requests_as_long_as_the_cache_lasts(pause, trouble, until, count):
+    async def begin_trouble(work):
+        now = time.monotonic()
+        (candidate,) = work.dispatcher.deployments.candidates_for(work.dispatcher.settings.targets)
+        state = work.dispatcher.scheduler.state_of(candidate, now)
+        if trouble == "queue":
+            state.queue["real"] = Place(0, 100, held_until=now + until)
+        else:
+            setattr(state, trouble, now + until)
+        await sleep(289)
+        assert not work.refreshes
+
+    assert len(pause(100, begin_trouble).refreshes) == count
+
+
+def test_a_refresh_does_not_wait_for_quota_or_keep_a_place(pause):
+    def hold_back(work):
+        scheduler = work.dispatcher.scheduler
+        scheduler.decide = lambda ticket, now: Decision(Action.WAIT)
+        scheduler.close = mock.Mock(wraps=scheduler.close)
+
+    work = pause(meanwhile=hold_back)
+    assert not work.refreshes
+    assert work.dispatcher.scheduler.close.call_count == 1
 
 
 def test_kept_requests_stay_under_their_limit_and_the_newest_stay(tmp_path, monkeypatch):
@@ -270,6 +520,24 @@ def test_a_session_whose_client_has_gone_gets_nothing_more(pause, tmp_path, endi
     assert len(pause().refreshes) == count
 
 
+def test_the_status_line_tells_which_process_has_a_session(tmp_path, monkeypatch):
+    monkeypatch.setenv("AFClaude__Home", str(tmp_path))
+    monkeypatch.setenv("CLAUDE_CODE_SESSION_ID", "one")
+    monkeypatch.setenv("CLAUDE_PID", "123")
+    monkeypatch.setattr(sys, "stdin", None)
+    status_line.print_line()
+    assert sessions.process_of(tmp_path, "one") == 123
+
+
+def test_the_usage_command_says_what_refreshes_cost(pause, capsys):
+    work = pause()
+    options = argparse.Namespace(by="deployment", html=None, json=False, csv=False)
+    options.since = options.until = options.config = None
+    with mock.patch.object(loader, "load", return_value=work.dispatcher.settings):
+        asyncio.run(usage.run(options))
+    assert "KeepCache spent $0.12" in capsys.readouterr().out
+
+
 def test_a_projects_file_cannot_turn_it_on(tmp_path, monkeypatch):
     settings = {"Endpoint": "mine", "Deployment": "main", "KeepCache": True}
     (tmp_path / "afclaude.config.json").write_text(json.dumps(settings))
@@ -290,6 +558,20 @@ def test_the_conversation_stays_with_its_kept_cache(tmp_path):
         assert (await work.send(turn_body(SECOND))).cached == 100_000
 
     live(story, tmp_path, Foundry__Endpoint="", Foundry__Deployment="")
+
+
+def test_a_failover_is_not_blamed_on_the_pause(tmp_path):
+    chain = [{"Endpoint": f"https://{name}.test", "Deployment": "main"} for name in ("a", "b")]
+    (tmp_path / "config.json").write_text(json.dumps({"Models": {"main": chain}}))
+
+    async def story(work):
+        await work.send(turn_body(FIRST))
+        await sleep(2 * HOUR)
+        work.claude.status_for = lambda body, host: 503 if host == "a.test" else 200
+        await work.send(turn_body(SECOND))
+
+    work = live(story, tmp_path, Foundry__Endpoint="", Foundry__Deployment="")
+    assert "expired" not in report_of(work)[0]
 
 
 @pytest.mark.parametrize(
