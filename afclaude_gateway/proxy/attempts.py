@@ -75,7 +75,8 @@ class Attempts(Procedure):
         self._quota = quota
         self._known = known
         self._now = now
-        self._lessons = LessonUse(self, known, now)
+        # Not `self`: a cycle would keep each large request in memory until a full collection.
+        self._lessons = LessonUse(Procedure(request, target, budget), known, now)
         self._experiments = known.resume_experiments(request.raw)
         self._refused_addresses: list[Address] = []
         self._served_addresses: list[Address] = []  # where a minimal request has just succeeded

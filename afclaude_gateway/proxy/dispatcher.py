@@ -92,6 +92,7 @@ class Dispatcher:
         self._session_places = SessionPlaces(self.notices)
         self._typed_words = TypedWords()
         self._probed_in_background: set[str] = set()
+        self._running_requests = 0
         self._tell_of_settings()
 
     def __enter__(self) -> Dispatcher:
@@ -99,6 +100,7 @@ class Dispatcher:
 
     def __exit__(self, *_: object) -> None:
         self._cache_keeper.stop()
+        self._status_line.save()
         self.client.close()
 
     @property
@@ -158,6 +160,7 @@ class Dispatcher:
         """
         trace = Trace(self.settings.app.trace_dir)
         trace.add("1-in.json", request.raw)
+        self._running_requests += 1
         try:
             last_bytes = await self._serve_model(request, sink, trace, only)
             trace.add("4-out.txt", last_bytes)
@@ -168,6 +171,9 @@ class Dispatcher:
             trace.add("4-out.txt", encode(render_error(error, dialect)))
             raise
         finally:
+            self._running_requests -= 1
+            if not self._running_requests:
+                self._status_line.save()
             asyncio.get_running_loop().call_soon(trace.save)
 
     def _choose_model(self, request: ClientRequest, settings: Settings) -> str:

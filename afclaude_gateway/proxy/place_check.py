@@ -28,7 +28,8 @@ def obstacle_for(owner: Target, target: Target, purpose: Purpose) -> Obstacle | 
         )
     if purpose == "judge":  # the user named it, but not for this conversation
         source = owner.place._replace(is_on_azure=owner.place.is_on_azure is not False)
-        return places.obstacle(source, target.place, must_be_sure=source.is_narrow)
+        is_projects = owner.users_billing is not None and source.resource != target.place.resource
+        return places.obstacle(source, target.place, must_be_sure=source.is_narrow or is_projects)
     if not (owner.is_from_old_setup and target.is_from_old_setup):
         return None  # the user listed it
     found = places.obstacle(owner.place, target.place, must_be_sure=False)

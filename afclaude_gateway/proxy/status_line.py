@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 
 from afclaude_translation.errors import GatewayError
@@ -20,6 +21,7 @@ from .job import Job
 _SESSION_HEADER = "x-claude-code-session-id"
 _MAX_MODELS_IN_SESSION = 16
 _WARNING_SECONDS = 600
+_SAVE_SECONDS = 0.1
 
 
 class StatusLine:
@@ -29,29 +31,43 @@ class StatusLine:
         self._deployments = deployments
         self._accounting = accounting
         self._home = files.home_folder()  # the status line reads no settings file
+        self._unsaved: dict[str, sessions.Session] = {}
+        self._saving: asyncio.TimerHandle | None = None
+
+    def save(self) -> None:
+        """Writes the changes now. Otherwise they wait a moment, to share a write with others."""
+        if self._saving:
+            self._saving.cancel()
+        self._saving = None
+        while self._unsaved:
+            sessions.write(self._home, *self._unsaved.popitem())
+
+    def _edit(self, request: ClientRequest) -> sessions.Session:
+        if request.session not in self._unsaved:
+            self._unsaved[request.session] = sessions.read(self._home, request.session)
+        if self._saving is None:
+            self._saving = asyncio.get_running_loop().call_later(_SAVE_SECONDS, self.save)
+        return self._unsaved[request.session]
 
     def note_wait(self, request: ClientRequest, seconds: float) -> None:
         """Shows that a request waits for quota."""
         if _SESSION_HEADER in request.headers:
-            session = sessions.read(self._home, request.session)
+            session = self._edit(request)
             session["waiting_until"] = time.time() + seconds
-            sessions.write(self._home, request.session, session)
 
     def warn(self, request: ClientRequest, warning: str) -> None:
         """Shows a warning for some minutes, once in a session."""
         if _SESSION_HEADER in request.headers:
-            session = sessions.read(self._home, request.session)
+            session = self._edit(request)
             if session["warning"] != warning:
                 session["warning"] = warning
                 session["warning_until"] = time.time() + _WARNING_SECONDS
-                sessions.write(self._home, request.session, session)
 
     def note_problem(self, request: ClientRequest, error: GatewayError) -> None:
         """Shows what stops every request, until one is answered."""
         if _SESSION_HEADER in request.headers and error_hints.needs_the_user(error):
-            session = sessions.read(self._home, request.session)
+            session = self._edit(request)
             session["problem"] = secrets.mask(error_hints.in_one_line(error))
-            sessions.write(self._home, request.session, session)
 
     def note_answer(self, job: Job, target: Target) -> None:
         """Adds what a target's answer has used, and shows who gave it."""
@@ -60,7 +76,7 @@ class StatusLine:
         if _SESSION_HEADER not in request.headers or not usage.input:
             return
         budget = self._accounting.budget
-        session = sessions.read(self._home, request.session)
+        session = self._edit(request)
         session["usd"] += job.cost.usd
         session["unpriced_requests"] += bool(job.cost.unpriced)
         session["is_guess"] |= bool(job.cost.guessed)
@@ -80,7 +96,6 @@ class StatusLine:
                 "reduced": ", ".join(job.reductions),
             }
             remember(session["answers"], request.model[:100], answer, _MAX_MODELS_IN_SESSION)
-        sessions.write(self._home, request.session, session)
 
 
 def _place_of(target: Target) -> str:

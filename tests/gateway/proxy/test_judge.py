@@ -10,7 +10,8 @@ from lab import said
 from wire import assistant, events_in, result, tool, use, user
 
 from afclaude_gateway.commands import judge_check
-from afclaude_gateway.proxy import judge_prompt
+from afclaude_gateway.config import loader
+from afclaude_gateway.proxy import judge_prompt, place_check
 from afclaude_gateway.proxy.judge import HoldingSink
 from afclaude_gateway.proxy.sink import ResponseSink
 from afclaude_gateway.proxy.streamed_reply import ToolCall
@@ -434,3 +435,22 @@ def test_the_real_claude_code_obeys(lab, foundry, judgement):
     lab.save_settings(Roles={"Judge": "main"})
     said(lab.run("launch", "-p", prompt, "--permission-mode", "auto"))
     assert (lab.work / "made.txt").exists() == (judgement is ALLOW)
+
+
+@pytest.mark.parametrize("resource, may_go", [("mine", True), ("theirs", False)])
+def test_a_projects_work_goes_to_a_judge_on_another_resource_only_if_that_is_known_to_be_near(
+    tmp_path, monkeypatch, resource, may_go
+):
+    own = {
+        "Endpoint": "mine.services.ai.azure.com",
+        "Tenant": "ours",
+        "Models": {"a": "a"},
+        "Roles": {"Judge": "a"},
+    }
+    (tmp_path / "config.json").write_text(json.dumps(own))
+    project = {"Endpoint": f"{resource}.services.ai.azure.com", "Deployment": "b"}
+    (tmp_path / "afclaude.config.json").write_text(json.dumps(project))
+    monkeypatch.chdir(tmp_path)
+    settings = loader.load(None, {"AFClaude__Home": str(tmp_path)})
+    obstacle = place_check.obstacle_for(settings.models["b"][0], settings.judge[0], "judge")
+    assert (obstacle is None) == may_go
