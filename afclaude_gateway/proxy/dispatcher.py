@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import logging
 import os
 import time
@@ -39,13 +40,13 @@ from .projects import ProjectFinder
 from .session_places import SessionPlaces
 from .sink import ResponseSink
 from .status_line import StatusLine
-from .typed_words import TypedWords
 from .upstream import ResponseListener
 
 if TYPE_CHECKING:
     from afclaude_translation.shapes import Route
 
     from .judge import Judge
+    from .typed_words import TypedWords
 
 # Returns the settings for one request, given the user's own.
 SettingsChooser = Callable[[ClientRequest, Settings], Awaitable[Settings]]
@@ -90,7 +91,6 @@ class Dispatcher:
         self._settings_for = settings_for
         self._reasoning_cache = ReasoningCache()
         self._session_places = SessionPlaces(self.notices)
-        self._typed_words = TypedWords()
         self._probed_in_background: set[str] = set()
         self._running_requests = 0
         self._tell_of_settings()
@@ -211,6 +211,12 @@ class Dispatcher:
             judge = self.judge_for(settings, targets[0], request)
             return await judge.serve(request, sink, self._typed_words, answer)
         return await answer(sink)
+
+    @functools.cached_property
+    def _typed_words(self) -> TypedWords:
+        from .typed_words import TypedWords  # like the judge, only for those who have one
+
+        return TypedWords()
 
     def judge_for(self, settings: Settings, owner: Target, judged: ClientRequest) -> Judge:
         """Returns the judge for the reply to a request. `owner` is its model's first target."""
