@@ -162,6 +162,11 @@ def get_objects(source: JSON, key: str) -> list[JSON]:
     return _get_list(source, key, dict)
 
 
+def objects_in(value: object) -> list[JSON]:
+    """Returns the objects of a list, or none. Unlike `get_objects`, it refuses no shape."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
 def get_strings(source: JSON, key: str) -> list[str]:
     """Returns a field that is a list of strings, or an empty list if it is absent."""
     return _get_list(source, key, str)

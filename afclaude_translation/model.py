@@ -86,8 +86,12 @@ class ClientRequest(NamedTuple):
         """
         if not self.session or self.headers.get("x-claude-code-agent-id"):
             return False
-        metadata = try_decode(self.headers.get("x-codex-turn-metadata") or "{}") or {}
-        return metadata.get("thread_source") in (None, "user")
+        return self.codex_metadata.get("thread_source") in (None, "user")
+
+    @property
+    def codex_metadata(self) -> JSON:
+        """What Codex says about the request in a header. It is empty for other clients."""
+        return try_decode(self.headers.get("x-codex-turn-metadata") or "{}") or {}
 
 
 def is_claude_code(headers: Mapping[str, str]) -> bool:

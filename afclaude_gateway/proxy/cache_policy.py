@@ -10,7 +10,7 @@ import re
 from typing import NamedTuple
 
 from afclaude_translation import prices
-from afclaude_translation.jsonutil import JSON, try_decode
+from afclaude_translation.jsonutil import JSON, objects_in
 from afclaude_translation.model import ClientRequest
 from afclaude_translation.usage import Usage
 
@@ -52,7 +52,7 @@ class Outline(NamedTuple):
     @classmethod
     def of(cls, request: ClientRequest) -> Outline:
         """Returns a request's outline."""
-        texts = [str(block.get("text")) for block in _objects_in(request.body.get("system"))]
+        texts = [str(block.get("text")) for block in objects_in(request.body.get("system"))]
         return cls(hash(tuple(texts)), len(request.raw))
 
 
@@ -72,10 +72,10 @@ def is_compaction(request: ClientRequest) -> bool:
     """Returns whether a request asks for the summary that will replace its conversation."""
     if request.dialect != "messages":
         return _kind_of_codex_request(request) == "compaction"
-    messages = _objects_in(request.body.get("messages"))
+    messages = objects_in(request.body.get("messages"))
     from_user = [each.get("content") for each in messages if each.get("role") == "user"]
     content = from_user[-1] if from_user else ""
-    texts = [content, *(block.get("text") for block in _objects_in(content))]
+    texts = [content, *(block.get("text") for block in objects_in(content))]
     return any(isinstance(text, str) and text.startswith(_ASKS_FOR_SUMMARY) for text in texts)
 
 
@@ -83,12 +83,12 @@ def is_side_call(request: ClientRequest, last_turn: Outline | None) -> bool:
     """Returns whether a main thread's request is not a turn, such as the one for a title."""
     if request.dialect != "messages":
         return _kind_of_codex_request(request) != "turn"
-    messages = _objects_in(request.body.get("messages"))
+    messages = objects_in(request.body.get("messages"))
     follows_answer = len(messages) > 1 and messages[-2].get("role") == "assistant"
     # A side question, a suggestion or a recap caches only the history that it borrows.
     if follows_answer and _marks_in(messages[-2]) and not _marks_in(messages[-1]):
         return True
-    if tools := _objects_in(request.body.get("tools")):
+    if tools := objects_in(request.body.get("tools")):
         return not any("input_schema" in tool for tool in tools)  # a web search
     if len(messages) == 1 and request.body.get("thinking") in (None, {"type": "disabled"}):
         return True
@@ -98,7 +98,7 @@ def is_side_call(request: ClientRequest, last_turn: Outline | None) -> bool:
 
 def lifetime_of(body: JSON) -> int:
     """Returns the seconds for which Claude caches the whole of a request's cached prefix."""
-    for holder in [body, *reversed(_objects_in(body.get("messages")))]:
+    for holder in [body, *reversed(objects_in(body.get("messages")))]:
         if marks := _marks_in(holder):
             return _seconds_of(marks[-1])
     marks = _marks_in({"content": body.get("system")})
@@ -136,19 +136,14 @@ def has_read(usage: Usage, tokens: int) -> bool:
 
 
 def _kind_of_codex_request(request: ClientRequest) -> object:
-    metadata = try_decode(request.headers.get("x-codex-turn-metadata") or "{}") or {}
-    return metadata.get("request_kind", "turn")
+    return request.codex_metadata.get("request_kind", "turn")
 
 
 def _marks_in(holder: JSON) -> list[JSON]:
     """Returns the cache breakpoints of an object, and of the blocks of its content."""
-    blocks = [*_objects_in(holder.get("content")), holder]
-    return _objects_in([block.get("cache_control") for block in blocks])
+    blocks = [*objects_in(holder.get("content")), holder]
+    return objects_in([block.get("cache_control") for block in blocks])
 
 
 def _seconds_of(mark: JSON) -> int:
     return _HOUR_SECONDS if mark.get("ttl") == "1h" else _LIFETIME_SECONDS
-
-
-def _objects_in(value: object) -> list[JSON]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

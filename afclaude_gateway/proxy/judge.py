@@ -81,8 +81,10 @@ class HoldingSink(ResponseSink):
             for frame in self._splitter.feed(data):
                 event = decode(sse.data_of(frame) or b"{}")
                 self.reply.read_event(event)
-                is_held = bool(self.pieces) or event.get("type") == "message_delta"
-                (self.pieces if is_held else passed).append(frame)
+                if self.pieces or event.get("type") == "message_delta":
+                    self.pieces.append(frame)
+                else:
+                    passed.append(frame)
         except MalformedJSONError as problem:
             raise bad_upstream_error(problem) from None
         return b"".join(passed)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from afclaude_translation.adjustments.fields import OUTPUT_LIMITS
 from afclaude_translation.apis import APIS
+from afclaude_translation.jsonutil import objects_in
 from afclaude_translation.model import ClientRequest
 from afclaude_translation.responses import references
 from afclaude_translation.usage import estimate_prompt
@@ -35,8 +36,9 @@ def measure(as_sent: ClientRequest, model: str) -> Demand:
     request = references.written_out(as_sent)
     needs = references.needs_of(as_sent, request)
     history = request.body.get("messages") or request.body.get("input")
-    items = history if isinstance(history, list) else [{"role": "user", "content": history}]
-    items = [item for item in items if isinstance(item, dict)]
+    if not isinstance(history, list):
+        history = [{"role": "user", "content": history}]
+    items = objects_in(history)
     opening = hash((model, *_opening_texts(items)))
     previous_id = request.body.get("previous_response_id")
     uses_quota = APIS[request.dialect].is_billed

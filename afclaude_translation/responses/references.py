@@ -25,6 +25,7 @@ from ..jsonutil import (
     encode,
     get_objects,
     get_string,
+    objects_in,
 )
 from ..model import ClientRequest
 from ..signatures import is_own_signature
@@ -197,8 +198,7 @@ def refuse_unknown(body: JSON) -> None:
 
 
 def _input_items(body: JSON) -> list[JSON]:
-    given = body.get("input")
-    return [item for item in given if isinstance(item, dict)] if isinstance(given, list) else []
+    return objects_in(body.get("input"))
 
 
 def _is_held_reasoning(item: JSON) -> bool:
