@@ -17,9 +17,12 @@ from typing import TYPE_CHECKING
 from afclaude_translation import planner
 from afclaude_translation.adjustments.actions import Adjustment
 from afclaude_translation.apis import APIS
-from afclaude_translation.error_parsing import parse_error_response
-from afclaude_translation.error_rendering import render_error
-from afclaude_translation.errors import GatewayError, bad_request_error
+from afclaude_translation.errors import (
+    GatewayError,
+    bad_request_error,
+    parse_error_response,
+    render_error,
+)
 from afclaude_translation.jsonutil import JSON, MalformedJSONError, digest, encode
 from afclaude_translation.model import DIALECTS, ClientRequest, UpstreamRequest
 from afclaude_translation.planner import Destination, Plan

@@ -11,11 +11,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from .chat import passthrough as chat_passthrough
-from .embeddings import PassthroughEmbeddings
 from .jsonutil import JSON, Output
 from .messages import passthrough as messages_passthrough
 from .model import BuildOptions, ClientRequest, NormalizedRequest, ResponseParser, ResponseWriter
-from .pipeline import ResponsePipeline
+from .pipeline import PassthroughEmbeddings, ResponsePipeline
 from .responses import passthrough as responses_passthrough
 from .sequencer import Sequencer
 

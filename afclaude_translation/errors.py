@@ -1,15 +1,20 @@
-"""The one error type, and the errors that translation itself raises.
+"""The one error type: how it is made, read from a deployment, and written for a client.
 
-`error_parsing` reads an error from a deployment, and `error_rendering` writes one for a client.
+Azure has half a dozen envelopes for an error.
 """
 
 from __future__ import annotations
 
+import json
 import math
 import re
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from .jsonutil import JSON, MalformedJSONError, to_text
+from .jsonutil import JSON, MalformedJSONError, Output, to_text, try_decode
+
+if TYPE_CHECKING:
+    from .shapes import Dialect
 
 BAD_UPSTREAM = "no_api_reply"  # the code of a response that is not one of the API's
 BAD_ANSWER = "invalid_model_output"  # the code of an answer that the model got wrong
@@ -35,6 +40,33 @@ _NOT_STORED = re.compile(
 _JSON_WEB_TOKEN = re.compile(r"(?<![\w-])eyJ[\w-]+\.[\w-]+\.[\w-]*")
 _NUMBER = r"(\d{1,9}(?:\.\d+)?)"
 _WAIT_IN_MESSAGE = re.compile(rf"(?:retry after|wait|try again in) {_NUMBER} ?s", re.IGNORECASE)
+_MAX_MESSAGE_LENGTH = 4000
+_MAX_PLAIN_TEXT_LENGTH = 300
+# An error inside a stream has no status, so its code or type supplies one.
+_STATUS_BY_KIND = (
+    (r"too_many_requests|rate_?limit|no_capacity|^429", 429),
+    (r"overloaded", 529),
+    (r"invalid_|context_length|safety|exceed_context|^400", 400),
+    (r"timeout", 408),
+)
+_ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    529: "overloaded_error",
+}
+_OVERFLOW_FIGURES = (
+    r"(?:limit of|length is) (?P<limit>\d+) .{0,80}?"
+    r"(?:resulted in|requested|has|contains) (?P<used>\d+)",
+    r"\((?P<used>\d+) tokens\) exceeds the available context size \((?P<limit>\d+)",
+)
+_IMAGE_REFUSED = re.compile(
+    r"image(_url|s| inputs?)?'? (is |are )?(not|only) supported"
+    r"|not support (image|vision)|invalid image|unsupported image",
+    re.IGNORECASE,
+)
 
 
 class GatewayError(Exception):
@@ -183,3 +215,177 @@ def unsupported_error(
     """Returns the error for something that the deployment's dialect has no form for."""
     message = f"{what} is not supported by this deployment."
     return GatewayError(message, hint, code="unsupported_parameter", param=param)
+
+
+def parse_error_response(status: int, data: bytes) -> GatewayError:
+    """Returns the error in a response whose status is not 200."""
+    text = redact(data.decode(errors="replace"))
+    body = _leading_object(text)
+    if body is not None:
+        return parse_error_body(body, status)
+    without_tags = re.sub(r"<[^<>]*>", " ", text[:_MAX_MESSAGE_LENGTH])
+    reason = " ".join(without_tags.split())[:_MAX_PLAIN_TEXT_LENGTH]
+    return GatewayError(f"HTTP {status}: {reason or 'no reason was given'}", status=status)
+
+
+def parse_error_body(body: JSON, status: int | None = None) -> GatewayError:
+    """Returns the error in a JSON body or in an event of a stream."""
+    choice = _filtered_choice(body)
+    if choice is not None:
+        reason = _message_in(choice.get("content_filter_results"))[:_MAX_MESSAGE_LENGTH]
+        hint = explain_filter(choice)
+        return GatewayError(reason or "The response was blocked.", hint, code="content_filter")
+
+    details = body["error"] if isinstance(body.get("error"), dict) else body
+    code = str(details.get("code") or "")
+    if status is None:
+        is_filtered = _filtered_categories(details) or mentions_filter(to_text(details))
+        status = 400 if is_filtered else _status_for(f"{code} {details.get('type')}".lower())
+    message = _message_in(details)[:_MAX_MESSAGE_LENGTH] or code
+    message = message or f"The deployment failed (status {status}) and gave no reason."
+    error = GatewayError(message, status=status, code=code, param=str(details.get("param") or ""))
+    if _filtered_categories(details):
+        error.hint = explain_filter(details)
+    if error.message == message:  # or else it held a token
+        error.original = body
+    return error
+
+
+def explain_filter(report: object) -> str:
+    """Returns a message that names the categories in a content filter's report."""
+    categories = ", ".join(_filtered_categories(report)) or "no category was given"
+    return (
+        f"Azure's content filter stopped this ({categories}). "
+        "The deployment's owner can change its filter."
+    )
+
+
+def _leading_object(text: str) -> JSON | None:
+    """Returns the JSON object at the start of a text. Azure may put help text after it."""
+    text = text.lstrip("\ufeff \t\r\n")
+    try:
+        _, end = json.JSONDecoder().raw_decode(text)
+    except (ValueError, RecursionError):
+        return None
+    return try_decode(text[:end])
+
+
+def _filtered_choice(body: JSON) -> JSON | None:
+    """Partner models report a filtered response with status 400 and a completion."""
+    choices = body.get("choices")
+    if not isinstance(choices, list):
+        return None
+    for choice in choices:
+        if isinstance(choice, dict) and choice.get("finish_reason") == "content_filter":
+            return choice
+    return None
+
+
+def _status_for(kind: str) -> int:
+    for pattern, status in _STATUS_BY_KIND:
+        if re.search(pattern, kind):
+            return status
+    return 500
+
+
+def _message_in(node: object) -> str:
+    if isinstance(node, list):
+        return "; ".join(_message_in(item) for item in node)
+    if isinstance(node, str):
+        nested = _leading_object(node)
+        return _message_in(nested) if nested else node
+    if not isinstance(node, dict):
+        return ""
+    if isinstance(node.get("loc"), list):
+        # Pydantic's form, reworded as Claude words the same complaint.
+        path = ".".join(str(step) for step in node["loc"] if step != "body")
+        return f"{path}: {node.get('msg')}"
+    summary = _message_in(node.get("message") or node.get("detail") or node.get("error"))
+    details = _message_in(node.get("details"))  # often the only place that has the cause
+    if details in summary:
+        return summary
+    return f"{summary}: {details}".removeprefix(": ")
+
+
+def _filtered_categories(node: object) -> list[str]:
+    """Azure spells the keys around a filter's results in several ways, so look at every level."""
+    if isinstance(node, list):
+        node = dict(enumerate(node))
+    if not isinstance(node, dict):
+        return []
+    categories = []
+    for key, value in node.items():
+        if isinstance(value, dict) and value.get("filtered") is True:
+            categories.append(str(key))
+        else:
+            categories += _filtered_categories(value)
+    return list(dict.fromkeys(categories))
+
+
+def status_of(error: GatewayError) -> int:
+    """Returns the HTTP status for the client."""
+    return 400 if error.overflow else error.status
+
+
+def status_for_claude_code(error: GatewayError, has_key_helper: bool) -> int:
+    """Returns a status with which Claude Code shows an error at once, as it is worded.
+
+    It has words of its own for a 404. With an `apiKeyHelper`, it retries a 403 for minutes.
+    """
+    status = status_of(error)
+    return 400 if status == 404 or (status == 403 and has_key_helper) else status
+
+
+def render_error(error: GatewayError, dialect: Dialect) -> Output:
+    """Returns the body of an error response."""
+    if dialect == "messages":
+        return _render_for_anthropic(error)
+    details = {
+        **_original_details(error),
+        "message": str(error),
+        "type": _type_of(error),
+        "param": error.param or None,
+        "code": openai_code(error),
+    }
+    return {"error": details}
+
+
+def openai_code(error: GatewayError) -> str | None:
+    """Returns the code by which OpenAI's clients recognize an error."""
+    if error.overflow:
+        return "context_length_exceeded"
+    if error.status == 429 and not error.code:
+        return "rate_limit_exceeded"
+    return error.code or None
+
+
+def _type_of(error: GatewayError) -> str:
+    fallback = "invalid_request_error" if error.status < 500 else "api_error"
+    return _ERROR_TYPES.get(status_of(error), fallback)
+
+
+def _original_details(error: GatewayError) -> JSON:
+    details = error.original.get("error")
+    return details if isinstance(details, dict) else {}
+
+
+def _render_for_anthropic(error: GatewayError) -> Output:
+    details = {"type": _type_of(error), "message": _message_for_claude_code(error)}
+    original = error.original
+    is_from_claude = original.get("type") == "error" and "sequence_number" not in original
+    if is_from_claude and details.items() <= _original_details(error).items():
+        return original
+    return {"type": "error", "error": details}
+
+
+def _message_for_claude_code(error: GatewayError) -> str:
+    """Claude Code recovers by itself, but only from the wordings that it knows."""
+    if error.overflow and "prompt is too long" not in error.message:
+        for pattern in _OVERFLOW_FIGURES:
+            if match := re.search(pattern, error.message):
+                figures = f"{match['used']} tokens > {match['limit']} maximum"
+                return f"prompt is too long: {figures} ({error})"
+        return f"prompt is too long ({error})"
+    if error.status in (400, 422) and _IMAGE_REFUSED.search(error.message):
+        return f"Could not process image: {error}"
+    return str(error)

@@ -6,17 +6,25 @@ Nothing comes out before the first real output, so an early failure can still be
 from __future__ import annotations
 
 import contextlib
+import re
 
-from . import limits, sse
+from . import limits, sse, usage
 from .delta_template import DeltaTemplate, template_of
-from .error_parsing import parse_error_body
-from .errors import BAD_UPSTREAM, GatewayError, bad_upstream_error, truncated_stream_error
-from .jsonutil import JSON, MalformedJSONError, decode, encode, get_string, require
+from .errors import (
+    BAD_UPSTREAM,
+    GatewayError,
+    bad_upstream_error,
+    parse_error_body,
+    truncated_stream_error,
+)
+from .jsonutil import JSON, MalformedJSONError, decode, encode, get_string, require, try_decode
 from .model import ClientRequest, ResponseParser, ResponseWriter
 from .sequencer import Sequencer
 from .usage import Report, Usage, report_of_openai
 
 _MAX_HELD_BYTES = 1 * limits.MB  # of a stream that has had no real output yet
+_MAX_PARSED_BYTES = 1 * limits.MB
+_USAGE = re.compile(rb'"usage"\s*:\s*(\{[^{}]*\})')
 
 
 class ResponsePipeline:
@@ -257,3 +265,15 @@ class PassthroughPipeline(ResponsePipeline):
 
     def _bill_in(self, body: JSON) -> Report:
         return report_of_openai(body, self.report)
+
+
+class PassthroughEmbeddings(ResponsePipeline):
+    """Reads only the usage of a large batch, whose numbers would take seconds to parse."""
+
+    def whole(self, data: bytes) -> bytes:
+        if len(data) <= _MAX_PARSED_BYTES or not data.startswith(b"{"):
+            return super().whole(data)
+        if match := _USAGE.search(data, max(data.rfind(b'"usage"'), 0)):
+            self.report = usage.report_of_openai({"usage": try_decode(match[1])}, self.report)
+        self.has_output = True
+        return data

@@ -14,7 +14,7 @@ from . import catalog, history
 from .adjustments import actions, candidates, fields, rejections, tool_edits
 from .adjustments.actions import Adjustment, Edit
 from .adjustments.experiment import Candidate
-from .adjustments.handlers import Rejection
+from .adjustments.rejections import Rejection
 from .apis import APIS, translator_for
 from .catalog import ModelLimits
 from .errors import GatewayError, bad_request_error, unsupported_error

@@ -17,7 +17,7 @@ from wire import user
 import afclaude_bridge as bridge
 from afclaude_gateway.config import loader
 from afclaude_gateway.proxy.dispatcher import Dispatcher
-from afclaude_gateway.proxy.sink import ResponseSink
+from afclaude_gateway.state.job import ResponseSink
 from afclaude_translation.model import ClientRequest
 from afclaude_translation.signatures import ReasoningCache
 

@@ -21,13 +21,11 @@ with atheris.instrument_imports(
     include=["afclaude_bridge", "afclaude_translation", "afclaude_gateway"]
 ):
     import afclaude_bridge as bridge
-    from afclaude_gateway.mcp.protocol import Session
+    from afclaude_gateway.mcp.stdio import Session
     from afclaude_gateway.mcp.tool import Tool
     from afclaude_gateway.net.http11 import Parser
     from afclaude_translation import sse
-    from afclaude_translation.error_parsing import parse_error_response
-    from afclaude_translation.error_rendering import render_error
-    from afclaude_translation.errors import GatewayError
+    from afclaude_translation.errors import GatewayError, parse_error_response, render_error
     from afclaude_translation.jsonutil import MalformedJSONError
 
 from desk import DIALECTS, frames, request, through

@@ -18,7 +18,7 @@ from simulation import clock
 
 from afclaude_gateway.config import loader
 from afclaude_gateway.proxy.dispatcher import Dispatcher
-from afclaude_gateway.proxy.sink import ResponseSink
+from afclaude_gateway.state.job import ResponseSink
 from afclaude_gateway.system import tasks
 from afclaude_translation import prices
 from afclaude_translation.usage import Usage

@@ -24,10 +24,10 @@ from afclaude_dialects.replies import Reply
 from afclaude_dialects.signatures import Recall
 from afclaude_dialects.usage import Usage
 from afclaude_gateway.config import loader
-from afclaude_gateway.proxy import retry_policy
+from afclaude_gateway.recovery import retry_policy
+from afclaude_gateway.recovery.capabilities import CapabilityCache
 from afclaude_gateway.service import control
-from afclaude_gateway.storage import sessions
-from afclaude_gateway.storage.capabilities import CapabilityCache
+from afclaude_gateway.sessions import session_files
 
 RELEASED = ROOT / "tests" / "released"
 TRANSCRIPT = json.loads((RELEASED / "transcript.json").read_bytes())
@@ -192,7 +192,7 @@ def test_the_sessions_of_947aa70_give_the_same_status_line(lab):
     paths = sorted(SECOND.glob("home/sessions/*"))
     assert len(paths) == 2
     for path in paths:
-        session = sessions.read(SECOND / "home", path.stem.removeprefix("session-"))
+        session = session_files.read(SECOND / "home", path.stem.removeprefix("session-"))
         assert cut_to(stored(path), session) == stored(path)
 
     asked = json.dumps({"session_id": "7d3e9a10-later", "model": {"id": "cedar"}})

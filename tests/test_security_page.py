@@ -42,7 +42,7 @@ def test_it_only_posts_to_deployments_and_reads_from_resource_manager():
         for module, node in calls_of("send")
         if ast.unparse(node.func).endswith("client.send")
     ]
-    assert sends == [("azure/resource_manager.py", "GET"), ("proxy/upstream.py", "POST")]
+    assert sends == [("azure/resource_manager.py", "GET"), ("sending/upstream.py", "POST")]
 
 
 def test_programs_are_run_only_where_the_page_says():
@@ -58,9 +58,9 @@ def test_programs_are_run_only_where_the_page_says():
     assert modules <= {
         "azure/az.py",
         "azure/token_providers.py",
-        "clients/confined_claude.py",
+        "doctor/confined_claude.py",
         "commands/child_gateway.py",
-        "commands/client_checks.py",
+        "doctor/client_checks.py",
         "server/codex_catalog.py",
         "service/control.py",
         "system/processes.py",

@@ -6,8 +6,7 @@ import asyncio
 import re
 from urllib.parse import quote, urlsplit
 
-from afclaude_translation.error_parsing import parse_error_response
-from afclaude_translation.errors import GatewayError
+from afclaude_translation.errors import GatewayError, parse_error_response
 from afclaude_translation.jsonutil import JSON, decode, get_objects, get_string
 
 from ..net.client import Client

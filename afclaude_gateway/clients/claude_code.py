@@ -13,7 +13,7 @@ from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import JSON, Output
 
 from ..config import tree
-from ..proxy.deployments import Deployments
+from ..state.deployments import Deployments
 from ..system import processes, repository, terminal
 
 # Each of these sends requests somewhere else, or with other credentials.

@@ -10,8 +10,8 @@ from typing import Union
 from afclaude_translation import limits
 from afclaude_translation.errors import GatewayError
 
+from ..config.json_document import JsonDocument
 from ..system import files
-from .json_document import JsonDocument
 from .toml_document import TomlDocument
 
 Document = Union[JsonDocument, TomlDocument]

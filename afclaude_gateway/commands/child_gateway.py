@@ -20,13 +20,14 @@ from afclaude_translation.jsonutil import without
 
 from ..azure.tokens import credential_for
 from ..config.settings import Settings
+from ..money.accounting import Accounting
 from ..net.failures import UNREACHABLE
-from ..proxy import internal_requests, retry_policy
-from ..proxy.accounting import Accounting
+from ..proxy import internal_requests
 from ..proxy.dispatcher import Dispatcher
-from ..proxy.pricing import Cost
+from ..recovery import retry_policy
 from ..server.access import AccessPolicy
 from ..server.gateway import Gateway
+from ..state.job import Cost
 from ..system import invocation, processes, repository, secrets, signals, terminal
 from ..system.log import LogHandler, start_logging
 

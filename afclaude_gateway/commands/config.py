@@ -12,9 +12,9 @@ from pathlib import Path
 from afclaude_translation.errors import GatewayError
 
 from ..clients import client_files, connections
-from ..clients.settings_document import SettingsDocument
 from ..config import keys, loader, names, sources, tree
 from ..config.names import Steps
+from ..config.settings_document import SettingsDocument
 from ..service import control
 from ..system import files, terminal
 from . import connect

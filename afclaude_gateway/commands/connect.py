@@ -15,10 +15,10 @@ from ..clients.claude_code import as_object
 from ..clients.connections import Change, Connection, Key
 from ..config import loader
 from ..config.settings import Settings
-from ..proxy import web_search
-from ..proxy.deployments import Deployments
 from ..proxy.dispatcher import Dispatcher
+from ..sending import web_search
 from ..service import state
+from ..state.deployments import Deployments
 from ..system import processes, terminal
 from ..system.log import start_logging
 from . import child_gateway, setup

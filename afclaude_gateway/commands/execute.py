@@ -13,7 +13,7 @@ from ..config.settings import Settings
 from ..net.server import listen
 from ..server import codex_catalog
 from ..server.gateway import Gateway
-from ..storage import sessions
+from ..sessions import session_files
 from ..system import processes, terminal
 from . import child_gateway, launch
 
@@ -58,7 +58,7 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
         environment = _build_environment(gateway, model, copilot_model)
         code = await child_gateway.run_child(command, environment, gateway)
     session = gateway.dispatcher.accounting.last_session
-    if kind == "codex" and sessions.is_plain_id(session):
+    if kind == "codex" and session_files.is_plain_id(session):
         model_option = ["-m", asked] if asked else []
         child_gateway.tell_how_to_resume(options, ["exec", name, "resume", *model_option, session])
     elif kind == "codex" and code == 0 and arguments[:1] == ["resume"]:  # and nothing was asked

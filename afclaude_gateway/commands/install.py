@@ -9,8 +9,8 @@ from pathlib import Path
 
 from ..clients import client_files, own_command
 from ..clients.claude_code import as_object
-from ..clients.json_document import JsonDocument
 from ..config import loader, sources, tree, variables
+from ..config.json_document import JsonDocument
 from ..config.settings import Settings, not_configured_error
 from ..system import files, invocation, secrets, terminal
 

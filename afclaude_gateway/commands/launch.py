@@ -18,7 +18,7 @@ from ..clients.claude_code import as_object
 from ..config.settings import Settings
 from ..net.server import listen
 from ..server.gateway import Gateway
-from ..storage import sessions
+from ..sessions import session_files
 from ..system import files, invocation, processes
 from . import child_gateway
 
@@ -69,7 +69,7 @@ async def run_claude(
     if code == 0 and not _has_option(arguments, "-p", "--print"):
         session = gateway.dispatcher.accounting.last_session
         model_option = ["--model", asked_model] if asked_model else []
-        if sessions.is_plain_id(session):
+        if session_files.is_plain_id(session):
             child_gateway.tell_how_to_resume(
                 options, ["launch", *model_option, "--resume", session]
             )

@@ -9,7 +9,7 @@ from afclaude_translation.jsonutil import Output
 
 from ..config import loader
 from ..config.settings import Settings, Target, crossing_targets, not_configured_error
-from ..proxy.deployments import Deployments
+from ..state.deployments import Deployments
 from ..system import terminal
 
 

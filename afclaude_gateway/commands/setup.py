@@ -21,8 +21,9 @@ from ..clients import connections
 from ..config import loader, sources
 from ..config.settings import Settings
 from ..net.client import Client
-from ..proxy import internal_requests, web_search
+from ..proxy import internal_requests
 from ..proxy.dispatcher import Dispatcher
+from ..sending import web_search
 from ..setup import generate, picker, suggestion
 from ..setup.offers import offers_in
 from ..setup.saving import SettingsDraft

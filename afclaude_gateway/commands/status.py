@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from afclaude_translation.jsonutil import JSON, without
 
-from ..storage import registry
+from ..status import registry
 from ..system import files, terminal
 from . import status_line
 

@@ -9,7 +9,7 @@ import os
 import sys
 import time
 
-from ..storage import sessions
+from ..sessions import session_files
 from ..system import files
 
 _MAX_INPUT_BYTES = 2**20
@@ -27,13 +27,13 @@ def print_line() -> None:
             session_id = str(given["session_id"])
             asked_model = str(given["model"]["id"]).removesuffix("[1m]")
     home = files.home_folder()
-    if process := sessions.parse_process(os.environ.get("CLAUDE_PID", "")):
-        sessions.note_process(home, session_id, process)  # a cache is not kept after its end
-    line = format_line(sessions.read(home, session_id), asked_model, time.time())
+    if process := session_files.parse_process(os.environ.get("CLAUDE_PID", "")):
+        session_files.note_process(home, session_id, process)  # a cache is not kept after its end
+    line = format_line(session_files.read(home, session_id), asked_model, time.time())
     sys.stdout.buffer.write(line.encode(errors="replace") + b"\n")
 
 
-def format_line(session: sessions.Session, asked_model: str, now: float) -> str:
+def format_line(session: session_files.Session, asked_model: str, now: float) -> str:
     """Returns the line."""
     answers = session["answers"]
     answer = answers.get(asked_model)
@@ -65,7 +65,7 @@ def format_line(session: sessions.Session, asked_model: str, now: float) -> str:
     return " | ".join(parts)
 
 
-def _format_cost(session: sessions.Session) -> str:
+def _format_cost(session: session_files.Session) -> str:
     amount = f"${session['usd']:.2f}"
     if session["is_guess"]:
         amount += " (a guess)"

@@ -10,11 +10,11 @@ from afclaude_translation.errors import GatewayError
 
 from ..config import loader
 from ..config.settings import Settings
-from ..proxy.deployments import Deployments
-from ..proxy.pricing import Pricing
-from ..reports import page, saving, summaries, tables
-from ..storage.usage_log import UsageLog
-from ..system import terminal
+from ..money import page, summaries, tables
+from ..money.pricing import Pricing
+from ..money.usage_log import UsageLog
+from ..state.deployments import Deployments
+from ..system import saving, terminal
 
 
 async def run(options: argparse.Namespace) -> int:

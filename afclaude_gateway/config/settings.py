@@ -11,9 +11,8 @@ from afclaude_translation.errors import GatewayError
 from afclaude_translation.prices import Price
 
 from ..azure import places
-from ..azure.boundaries import Boundary
 from ..azure.endpoint import Endpoint
-from ..azure.places import Obstacle, Place
+from ..azure.places import Boundary, Obstacle, Place
 from ..azure.sign_in import SignIn
 
 if TYPE_CHECKING:

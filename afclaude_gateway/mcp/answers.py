@@ -1,23 +1,26 @@
-"""Gets the answer to one question, from one model or from several side by side."""
+"""Gets the answer to one question, from one model or from several side by side.
+
+A question may belong to a thread: a named conversation, in memory and within bounds.
+"""
 
 from __future__ import annotations
 
 import asyncio
 from typing import TYPE_CHECKING, NamedTuple
 
-from afclaude_translation import blocks
+from afclaude_translation import blocks, limits
 from afclaude_translation.errors import GatewayError
-from afclaude_translation.jsonutil import Output
+from afclaude_translation.jsonutil import Output, encode
 
 from ..proxy import internal_requests
 from ..proxy.dispatcher import Dispatcher
 from ..system.log import unexpected_error
+from ..system.tables import remember
 from . import attachments
 from .definition import Question, tool_result
-from .threads import Threads
 
 if TYPE_CHECKING:
-    from afclaude_translation.shapes import Message
+    from afclaude_translation.shapes import ContentBlock, Message
 
 _MAX_TOKENS = 32000
 _CUT_OFF_BY = {
@@ -106,3 +109,39 @@ def _build_request(model: str, question: Question, messages: list[Message]) -> O
         body["thinking"] = {"type": "adaptive"}
         body["output_config"] = {"effort": question.effort.replace("minimal", "low")}
     return body
+
+
+class _Exchange(NamedTuple):
+    question: list[ContentBlock]
+    answers: dict[str, str]  # by model
+    size: int
+
+    def answer_for(self, model: str) -> str:
+        """A model is shown its own answer. If it gave none, it is shown the others', with names."""
+        if model in self.answers:
+            return self.answers[model]
+        return "\n\n".join(f"({other} answered:)\n{text}" for other, text in self.answers.items())
+
+
+class Threads:
+    """The threads of one server. The oldest exchanges and the longest unused threads go first."""
+
+    def __init__(self) -> None:
+        self._threads: dict[str, list[_Exchange]] = {}
+
+    def history(self, name: str, model: str) -> list[Message]:
+        """Returns a thread's messages, as one model should see them."""
+        messages = []
+        for exchange in self._threads.get(name, []):
+            messages.append(blocks.message("user", exchange.question))
+            messages.append(blocks.message("assistant", [blocks.text(exchange.answer_for(model))]))
+        return messages
+
+    def add(self, name: str, question: list[ContentBlock], answers: dict[str, str]) -> None:
+        """Adds an exchange to a thread."""
+        exchanges = self._threads.get(name, [])
+        exchanges.append(_Exchange(question, answers, len(encode([question, answers]))))
+        del exchanges[: -limits.MCP_THREAD_EXCHANGES]
+        while len(exchanges) > 1 and sum(each.size for each in exchanges) > limits.MCP_THREAD_BYTES:
+            del exchanges[0]
+        remember(self._threads, name, exchanges, limits.MCP_THREADS)

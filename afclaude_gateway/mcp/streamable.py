@@ -12,8 +12,7 @@ from mcp.server.transport_security import TransportSecuritySettings
 from mcp.shared.exceptions import MCPError
 
 from afclaude_translation import limits
-from afclaude_translation.error_rendering import render_error
-from afclaude_translation.errors import GatewayError
+from afclaude_translation.errors import GatewayError, render_error
 from afclaude_translation.jsonutil import encode
 
 from .. import __version__

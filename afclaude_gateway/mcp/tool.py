@@ -15,11 +15,11 @@ from afclaude_translation.jsonutil import JSON, MalformedJSONError, Output
 from ..config import loader
 from ..config.settings import not_configured_error
 from ..proxy.dispatcher import Dispatcher
-from ..proxy.projects import ProjectFinder
+from ..sessions.projects import ProjectFinder
 from ..system import repository
 from . import answers
+from .answers import Threads
 from .definition import Question, describe_tool, parse_arguments, tool_result
-from .threads import Threads
 
 ReportProgress = Callable[[float, str], Awaitable[None]]  # takes seconds so far, and a message
 

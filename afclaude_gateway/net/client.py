@@ -1,4 +1,7 @@
-"""An HTTP client. It follows no redirect, so a token goes only where it was sent."""
+"""An HTTP client with a pool of idle connections.
+
+It follows no redirect, so a token goes only where it was sent.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,6 @@ from .connect import connect
 from .connection import Connection
 from .http11 import Head, encode_head
 from .origin import Origin
-from .pool import ConnectionPool
 
 # A pooled connection that fails later than this had taken the request, which may be billed.
 _STALE_WITHIN_SECONDS = 5
@@ -231,3 +233,44 @@ def _exchange_error(origin: Origin, error: Exception) -> GatewayError:
     if isinstance(error, GatewayError):
         return error if error.status == 413 else bad_upstream_error(error.message.rstrip("."))
     return GatewayError(f"{origin} closed the connection before it answered.", "Try again.", 502)
+
+
+class ConnectionPool:
+    """Holds idle connections, and forgets those that the peer closes."""
+
+    def __init__(self) -> None:
+        # Since when each has been idle, by the wall clock, which goes on while a laptop sleeps.
+        self._idle: dict[Origin, dict[Connection, float]] = {}
+
+    def add(self, origin: Origin, connection: Connection) -> None:
+        """Takes a connection that has no exchange in progress."""
+        idle = self._idle.setdefault(origin, {})
+        if connection.is_ended or len(idle) >= limits.IDLE_SOCKETS_PER_HOST:
+            connection.transport.abort()
+            return
+
+        def forget() -> None:
+            idle.pop(connection, None)
+            connection.transport.abort()
+
+        idle[connection] = time.time()
+        connection.set_timeout(2 * limits.KEEP_ALIVE_SECONDS)
+        connection.on_end = forget
+
+    def take(self, origin: Origin) -> Connection | None:
+        """Returns the most recently used connection, if it is fresh enough."""
+        idle = self._idle.get(origin)
+        while idle:
+            connection, idle_since = idle.popitem()
+            connection.on_end = None
+            if time.time() - idle_since < limits.KEEP_ALIVE_SECONDS:
+                return connection
+            connection.transport.abort()
+        return None
+
+    def close(self) -> None:
+        """Closes every idle connection."""
+        for idle in self._idle.values():
+            while idle:
+                connection, _ = idle.popitem()
+                connection.transport.abort()

@@ -10,8 +10,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
 
 from afclaude_translation import limits
-from afclaude_translation.error_rendering import render_error
-from afclaude_translation.errors import GatewayError
+from afclaude_translation.errors import GatewayError, render_error
 from afclaude_translation.jsonutil import encode
 
 from ..system import resources

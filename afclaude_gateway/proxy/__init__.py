@@ -1,1 +1,1 @@
-"""Gets a request answered: chooses a target, retries, adjusts and fails over."""
+"""Chooses the model and the target for a request."""

@@ -12,41 +12,39 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING
 
 from afclaude_translation import apis, limits
-from afclaude_translation.error_rendering import render_error
-from afclaude_translation.errors import GatewayError, quote
+from afclaude_translation.errors import GatewayError, quote, render_error
 from afclaude_translation.jsonutil import JSON, Output, encode
 from afclaude_translation.model import ClientRequest
 from afclaude_translation.responses import references
 from afclaude_translation.signatures import ReasoningCache
 
+from ..cache.cache_keeper import CacheKeeper, Moment
 from ..config.settings import Settings, Target
+from ..money.accounting import Accounting
+from ..money.usage_rows import WAIT_ONLY
 from ..net.client import Client
+from ..recovery.attempts import Attempts
 from ..scheduling import demand
 from ..scheduling.choice import LONGEST_CLIENT_WAIT_SECONDS
 from ..scheduling.failover import WRONG_PLACE
 from ..scheduling.outcome import Outcome
 from ..scheduling.scheduler import Action, Decision, Scheduler, Ticket
-from ..storage.trace import Trace
-from ..storage.usage_rows import WAIT_ONLY
-from . import embedding_models, kept_history, web_search
-from .accounting import Accounting
-from .attempt_loop import AttemptListener, AttemptLoop
-from .attempts import Attempts
-from .cache_keeper import CacheKeeper, Moment
-from .deployments import Deployments
-from .job import Job
-from .notices import Notices
-from .projects import ProjectFinder
-from .session_places import SessionPlaces
-from .sink import ResponseSink
-from .status_line import StatusLine
-from .upstream import ResponseListener
+from ..sending import kept_history, web_search
+from ..sending.attempt_loop import AttemptListener, AttemptLoop
+from ..sending.session_places import SessionPlaces
+from ..sending.upstream import ResponseListener
+from ..sessions.projects import ProjectFinder
+from ..state.deployments import Deployments
+from ..state.job import Job, ResponseSink
+from ..state.trace import Trace
+from ..status.notices import Notices
+from ..status.status_line import StatusLine
 
 if TYPE_CHECKING:
     from afclaude_translation.shapes import Route
 
-    from .judge import Judge
-    from .typed_words import TypedWords
+    from ..judge.judge import Judge
+    from ..judge.typed_words import TypedWords
 
 # Returns the settings for one request, given the user's own.
 SettingsChooser = Callable[[ClientRequest, Settings], Awaitable[Settings]]
@@ -75,7 +73,7 @@ class Dispatcher:
         self.notices = Notices()
         self.accounting = Accounting(self.deployments, self.notices, projects or ProjectFinder())
         self.scheduler = Scheduler()
-        self._status_line = StatusLine(self.deployments, self.accounting)
+        self._status_line = StatusLine(self.deployments)
         self._attempt_loop = AttemptLoop(
             self.client, self.deployments, self.notices, self.accounting, on_attempt, on_response
         )
@@ -181,7 +179,7 @@ class Dispatcher:
             return found
         model = settings.fallback_model(request.model)
         if request.dialect == "embeddings":
-            embedding_models.check_fallback(request.model, model, settings)
+            check_fallback(request.model, model, settings)
         if settings.file != self.settings.file:
             self.notices.warn(f"Work in its repository goes to {model}, as {settings.file} says.")
         elif request.model:
@@ -214,13 +212,13 @@ class Dispatcher:
 
     @functools.cached_property
     def _typed_words(self) -> TypedWords:
-        from .typed_words import TypedWords  # like the judge, only for those who have one
+        from ..judge.typed_words import TypedWords  # like the judge, only for those who have one
 
         return TypedWords()
 
     def judge_for(self, settings: Settings, owner: Target, judged: ClientRequest) -> Judge:
         """Returns the judge for the reply to a request. `owner` is its model's first target."""
-        from .judge import Judge
+        from ..judge.judge import Judge
 
         chain = list(settings.judge)
         # The session's cost includes the judge's, which has a cache of its own.
@@ -350,3 +348,19 @@ class Dispatcher:
                 self.notices.warn(web_search.bing_warning(target.deployment))
                 self._status_line.warn(job.request, "web search goes to Bing, outside the boundary")
             self._on_change(job.outcome.error is not None or had_problem)
+
+
+def check_fallback(asked: str, fallback: str, settings: Settings) -> None:
+    """Raises GatewayError if a chat model would stand in for an unknown embedding model.
+
+    No other embedding model is chosen either, since its vectors would not fit the client's index.
+    """
+    names = [name for name in settings.models if name not in settings.chat_models]
+    if names and fallback not in names:
+        raise GatewayError(
+            f"No embedding model is named {quote(asked)}.",
+            f"Ask for {' or '.join(map(quote, names))}.",
+            404,
+            code="model_not_found",
+            param="model",
+        )

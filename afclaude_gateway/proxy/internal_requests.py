@@ -19,8 +19,8 @@ from afclaude_translation.model import ClientRequest
 from afclaude_translation.responses import compaction
 
 from ..config.settings import Target
+from ..state.job import ResponseSink
 from .dispatcher import Dispatcher
-from .sink import ResponseSink
 
 
 class Answer(NamedTuple):

@@ -8,13 +8,12 @@ from collections.abc import Mapping
 
 from afclaude_translation import limits, sse
 from afclaude_translation.apis import APIS
-from afclaude_translation.error_rendering import render_error
-from afclaude_translation.errors import GatewayError
+from afclaude_translation.errors import GatewayError, render_error
 from afclaude_translation.model import ClientRequest
 from afclaude_translation.responses.envelope import render_failure
 
 from ..net.server import Exchange
-from ..proxy.sink import ResponseSink
+from ..state.job import ResponseSink
 
 _TIMER_SLACK_SECONDS = 0.1
 

@@ -13,8 +13,8 @@ from afclaude_translation import catalog
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import JSON, MalformedJSONError, decode, get_objects
 
-from ..proxy.deployments import Deployments
 from ..proxy.dispatcher import Dispatcher
+from ..state.deployments import Deployments
 from ..system import processes, secrets
 
 _WAIT_SECONDS = 3  # Codex waits for the list while it starts

@@ -13,8 +13,8 @@ from afclaude_translation.jsonutil import Output
 from ..config.settings import Settings, Target
 from ..net.server import Exchange, Server
 from ..proxy.dispatcher import Dispatcher, SettingsChooser
-from ..proxy.projects import ProjectFinder
-from ..storage.registry import Registration
+from ..sessions.projects import ProjectFinder
+from ..status.registry import Registration
 from ..system import files
 from .access import AccessPolicy
 from .routes import HttpEndpoint, Router

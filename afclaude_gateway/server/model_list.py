@@ -6,8 +6,8 @@ from afclaude_translation.errors import GatewayError, quote
 from afclaude_translation.jsonutil import Output, encode
 
 from ..net.server import Exchange
-from ..proxy.deployments import Deployments
 from ..proxy.dispatcher import Dispatcher
+from ..state.deployments import Deployments
 from . import codex_catalog
 
 _TIERS = ("Opus", "Sonnet", "Haiku")

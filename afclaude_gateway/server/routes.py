@@ -10,8 +10,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote
 
 from afclaude_translation.apis import APIS
-from afclaude_translation.error_rendering import render_error, status_for_claude_code, status_of
-from afclaude_translation.errors import GatewayError
+from afclaude_translation.errors import (
+    GatewayError,
+    render_error,
+    status_for_claude_code,
+    status_of,
+)
 from afclaude_translation.jsonutil import encode
 from afclaude_translation.model import is_claude_code
 

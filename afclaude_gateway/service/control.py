@@ -25,7 +25,7 @@ from afclaude_translation.jsonutil import (
 from ..config import loader, variables
 from ..config.settings import Settings, not_configured_error
 from ..net.http11 import encode_head
-from ..storage import registry
+from ..status import registry
 from ..system import files, invocation, locks, processes, terminal
 from . import state
 from .state import Running

@@ -16,7 +16,7 @@ from afclaude_translation.model import ClientRequest
 from ..azure import places
 from ..config import loader, sources
 from ..config.settings import Settings, Target
-from ..proxy.projects import stated_folder
+from ..sessions.projects import stated_folder
 from ..system import files
 from ..system.tables import remember
 

@@ -7,10 +7,9 @@ from typing import NamedTuple
 from afclaude_translation import catalog
 from afclaude_translation.jsonutil import JSON, drop_none
 
-from ..azure import boundaries, places
-from ..azure.boundaries import Boundary
+from ..azure import places
 from ..azure.discovery import Deployment, Resource
-from ..azure.places import Place
+from ..azure.places import Boundary, Place
 
 # One request of a coding agent is about this large, so a smaller quota is for tests.
 _MIN_USEFUL_QUOTA = 30_000
@@ -37,7 +36,7 @@ class Offer(NamedTuple):
         """Where it may process data. An unknown SKU is comparable only with its like."""
         sku = self.deployment.sku
         region = self.resource.location
-        return boundaries.boundary_of(sku, region) or Boundary(f"unknown ({sku or '?'}, {region})")
+        return places.boundary_of(sku, region) or Boundary(f"unknown ({sku or '?'}, {region})")
 
     @property
     def place(self) -> Place:
@@ -56,7 +55,7 @@ class Offer(NamedTuple):
     @property
     def is_provisioned(self) -> bool:
         """Whether its capacity is paid for already."""
-        return boundaries.is_provisioned(self.deployment.sku)
+        return places.is_provisioned(self.deployment.sku)
 
     @property
     def merit(self) -> tuple[bool, int]:
@@ -113,6 +112,6 @@ def offers_in(resources: list[Resource]) -> list[Offer]:
         for deployment in sorted(resource.deployments, key=lambda deployment: deployment.sku):
             offer = Offer(resource, deployment)
             is_printable = (deployment.name + deployment.model + deployment.sku).isprintable()
-            if offer.api and is_printable and not boundaries.is_batch(deployment.sku):
+            if offer.api and is_printable and not places.is_batch(deployment.sku):
                 offers[offer.key] = offer
     return list(offers.values())

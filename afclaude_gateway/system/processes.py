@@ -24,6 +24,8 @@ _WINDOWS_ENDINGS = (".exe", ".com", ".cmd", ".bat")  # never the bare name: npm 
 _NPM_SHIM = re.compile(r'"%(?:dp0%|~dp0)\\?([^"%]+)"\s+%\*')
 
 Command = Union[list[str], str]  # arguments to run directly, or one line for cmd.exe
+_SYNCHRONIZE = 0x100000
+_NO_SUCH_PROCESS = 87  # ERROR_INVALID_PARAMETER
 
 
 def find_program(name: str, extra_folders: Iterable[str] = ()) -> str | None:
@@ -190,3 +192,22 @@ async def _kill_with_children(process: Process) -> None:
         else:
             os.killpg(pid, signal.SIGKILL)
             await asyncio.wait_for(process.exited.wait(), 1)
+
+
+def is_running(pid: int) -> bool:
+    """Returns False only if the process is known to have ended."""
+    if sys.platform == "win32":  # where signal 0 is Ctrl+C
+        import ctypes
+
+        kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+        handle = kernel.OpenProcess(_SYNCHRONIZE, False, pid)
+        if not handle:
+            return ctypes.get_last_error() != _NO_SUCH_PROCESS
+        has_ended = kernel.WaitForSingleObject(handle, 0) == 0
+        kernel.CloseHandle(handle)
+        return not has_ended
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ..jsonutil import JSON
 from ..model import EFFORTS, UpstreamRequest
 from ..responses import references
-from . import attachments, fields, history_edits, parameter_edits, paths, strictness, tool_edits
+from . import attachments, fields, history_edits, parameter_edits, paths, tool_edits
 
 if TYPE_CHECKING:
     from ..shapes import Action
@@ -124,7 +124,7 @@ def is_valid(adjustment: Adjustment) -> bool:
         return isinstance(value, tuple) and bool(value) and all(item in EFFORTS for item in value)
     if adjustment.action == "attachments" and adjustment.subject not in attachments.KINDS:
         return False
-    if adjustment.action == "enforce_within" and adjustment.subject not in strictness.COUNTERS:
+    if adjustment.action == "enforce_within" and adjustment.subject not in tool_edits.COUNTERS:
         return False
     if adjustment.action == "bad_image" and adjustment.subject not in ("", *attachments.KINDS):
         return False
@@ -212,7 +212,7 @@ _ACTIONS: dict[Action, _Action] = {
         "asked for the output format in words, since it cannot be enforced",
     ),
     "enforce_within": _Action(
-        strictness.enforce_within,
+        tool_edits.enforce_within,
         "did not enforce the schemas past its limit of {value} {subject}",
         _NUMBER,
     ),

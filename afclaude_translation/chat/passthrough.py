@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 
 from .. import sse, usage
-from ..error_parsing import parse_error_body
-from ..errors import truncated_stream_error
+from ..errors import parse_error_body, truncated_stream_error
 from ..jsonutil import JSON, Output, encode, get_object, get_objects, get_string, without
 from ..model import ClientRequest
 from ..pipeline import PassthroughPipeline

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .. import blocks, openai_common, tools, usage
-from ..error_parsing import explain_filter, parse_error_body
-from ..errors import truncated_stream_error, unsupported_error
+from ..errors import explain_filter, parse_error_body, truncated_stream_error, unsupported_error
 from ..jsonutil import (
     JSON,
     MalformedJSONError,
@@ -21,9 +20,8 @@ from ..jsonutil import (
     try_decode,
 )
 from ..model import BuildOptions, NormalizedRequest, TextDelta, assert_never
-from ..sequencer import PendingBlock, Sequencer
+from ..sequencer import PendingBlock, Sequencer, ThinkTagSplitter
 from ..signatures import decode_signature, encode_signature
-from ..think_tags import ThinkTagSplitter
 
 if TYPE_CHECKING:
     from ..shapes import (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from .. import blocks, tools, usage
-from ..error_parsing import parse_error_body
+from ..errors import parse_error_body
 from ..jsonutil import JSON, drop_none, encode, get_object, get_objects, get_string
 from ..model import ClientRequest
 from ..pipeline import PassthroughPipeline

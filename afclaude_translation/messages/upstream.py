@@ -1,14 +1,16 @@
-"""Faces a Claude deployment for an OpenAI client: builds its request and parses the response."""
+"""Faces a Claude deployment for an OpenAI client: builds its request and parses the response.
+
+A JSON answer loses its Markdown fence, which a model may add where no schema is enforced.
+"""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from .. import blocks, history, schemas, tools, usage
-from ..code_fence import FenceRemover
-from ..error_parsing import parse_error_body
-from ..errors import bad_answer_error, truncated_stream_error, unsupported_error
+from ..errors import bad_answer_error, parse_error_body, truncated_stream_error, unsupported_error
 from ..jsonutil import (
     JSON,
     MalformedJSONError,
@@ -34,6 +36,10 @@ _STOP_REASONS: dict[str, StopReason] = {
     "model_context_window_exceeded": "max_tokens",
     "refusal": "refusal",
 }
+_OPENING = re.compile(r"\s*```(?:json)?\s*(?=[{\[])", re.IGNORECASE)
+_START_OF_OPENING = re.compile(r"\s*(?:`{0,2}|```[json]{0,4}\s*)", re.IGNORECASE)
+_CLOSING_CHARACTERS = "` \t\r\n"
+_MAX_HELD_LENGTH = 64
 
 
 def build_request(request: NormalizedRequest, options: BuildOptions, notes: list[str]) -> Output:
@@ -325,3 +331,32 @@ class ResponseParser:
             category = get_string(details, "category") or "no reason was given"
             explanation = get_string(details, "explanation") or f"Claude declined ({category})."
         self._sequencer.finish(self._stop_reason(), self.report, stop_sequence, explanation)
+
+
+class FenceRemover:
+    """Takes a text piece by piece. What it still holds after a fenced answer is the fence's end."""
+
+    def __init__(self) -> None:
+        self._held = ""
+        self._is_fenced: bool | None = None  # None until the start of the text shows it
+
+    def take(self, piece: str) -> str:
+        """Returns what can be passed on."""
+        text = self._held + piece
+        self._held = ""
+        if self._is_fenced is None:
+            if len(text) <= _MAX_HELD_LENGTH and _START_OF_OPENING.fullmatch(text):
+                self._held = text
+                return ""
+            opening = _OPENING.match(text)
+            self._is_fenced = opening is not None
+            text = text[opening.end() :] if opening else text
+        if not self._is_fenced:
+            return text
+        end = max(len(text.rstrip(_CLOSING_CHARACTERS)), len(text) - _MAX_HELD_LENGTH)
+        self._held = text[end:]
+        return text[:end]
+
+    def close(self) -> str:
+        """Returns the rest."""
+        return "" if self._is_fenced else self._held

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from .. import tools
 from ..jsonutil import to_text, try_decode
-from . import formats
+from . import markup
 from .markup import decode_exactly
 
 if TYPE_CHECKING:
@@ -29,8 +29,8 @@ _DECISIVE_KEY = re.compile(r"dir|cwd|root|dry|check|reverse", re.IGNORECASE)
 def plain_name(name: str, offered: Sequence[Tool]) -> str:
     """Returns a name without gpt-oss's prefix and suffix, if only that makes it an offered one."""
     names = {tool["name"] for tool in offered}
-    without_suffix = formats.NAME_SUFFIX.sub("", name)
-    for candidate in (name, without_suffix, without_suffix.removeprefix(formats.NAME_PREFIX)):
+    without_suffix = markup.NAME_SUFFIX.sub("", name)
+    for candidate in (name, without_suffix, without_suffix.removeprefix(markup.NAME_PREFIX)):
         original = tools.original_name(candidate, offered)
         if original in names:
             return original

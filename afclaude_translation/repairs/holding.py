@@ -6,10 +6,10 @@ import re
 from collections.abc import Callable
 from typing import Optional
 
-from . import formats
-from .quoting import QuoteTracker
+from . import markup
+from .markup import QuoteTracker
 
-_SECTIONS = {section.opening: section for section in formats.SECTIONS}
+_SECTIONS = {section.opening: section for section in markup.SECTIONS}
 _OPENING = re.compile("|".join(map(re.escape, _SECTIONS)))
 _PARTIAL_OPENINGS = {opening[:end] for opening in _SECTIONS for end in range(1, len(opening))}
 _NOT_SPACE = re.compile(r"\S")
@@ -29,7 +29,7 @@ class Holder:
         self._shown: list[str] = []
         self._held: list[str] = []
         self._partial_token = ""
-        self._section = formats.SECTIONS[0]  # the one that is held
+        self._section = markup.SECTIONS[0]  # the one that is held
         self._read: _State = Holder._read_text
 
     @property

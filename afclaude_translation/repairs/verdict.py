@@ -1,13 +1,31 @@
-"""Decides what a reply means that has ended normally and has no call."""
+"""Decides what a reply means that has ended normally and has no call.
+
+Its markup is checked against the request: whether it may be an echo, and whether a call is allowed.
+"""
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
-from typing import NamedTuple
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
+from .. import blocks, schemas, tools
+from ..jsonutil import JSON, decode, to_text
 from ..model import NormalizedRequest
-from . import checking, formats, markup
+from . import markup
+from .markup import Call
+
+_TYPES = {
+    "string": (str,),
+    "integer": (int,),
+    "number": (int, float),
+    "boolean": (bool,),
+    "array": (list,),
+    "object": (dict,),
+    "null": (type(None),),
+}
+_STEPS_PER_CHARACTER = 100  # of the arguments; a schema may refer to itself without end
 
 
 class Said(NamedTuple):
@@ -39,14 +57,14 @@ def judge(
     text = "".join(block.text for block in said if block.is_text == has_text)
     ending = markup.find_ending(text)
     if ending and _is_in_last_block(said, has_text):
-        if checking.may_be_echo(ending.families, request):
+        if may_be_echo(ending.families, request):
             return None
-        if ending.calls and all(checking.is_allowed(call, request) for call in ending.calls):
+        if ending.calls and all(is_allowed(call, request) for call in ending.calls):
             return Recovery(ending.calls, len(text) - ending.start)
         return Fault.UNREADABLE_CALL
     # A host also announces a call when it mistakes quoted or echoed markup for one.
     is_announced = announced_call and not markup.has_markup(text)
-    if is_announced and not checking.may_be_echo(formats.FAMILIES, request):
+    if is_announced and not may_be_echo(markup.FAMILIES, request):
         return Fault.UNREADABLE_CALL
     return None if has_text else Fault.SILENCE
 
@@ -55,3 +73,90 @@ def _is_in_last_block(said: Sequence[Said], has_text: bool) -> bool:
     """Clients show each block apart, so a quotation may also begin with the block."""
     last = said[-1]
     return last.is_text == has_text and markup.find_ending(last.text) is not None
+
+
+def may_be_echo(families: Iterable[str], request: NormalizedRequest) -> bool:
+    """Returns whether the model was shown an opening token of one of these families of markup."""
+    trace = re.compile("|".join(markup.FAMILIES[name].trace for name in families))
+    return any(map(trace.search, _texts_of_others(request)))
+
+
+def _texts_of_others(request: NormalizedRequest) -> Iterator[str]:
+    yield from request.system
+    yield to_text(request.tools)  # an MCP server writes its own descriptions
+    for message in request.messages:
+        if message["role"] == "assistant":
+            continue
+        yield blocks.join_text(message["content"])
+        for block in message["content"]:
+            if block["type"] == "tool_result":
+                yield blocks.join_text(block["content"])
+
+
+def is_allowed(call: Call, request: NormalizedRequest) -> bool:
+    """Returns whether a request offers the tool, and its schema takes the arguments as they are."""
+    name = tools.original_name(call.name, request.tools)
+    if request.tool_choice == "tool" and name != request.forced_tool:
+        return False
+    for tool in request.tools:
+        if tool["name"] == name:
+            return _conforms(call.arguments, tool["input_schema"])
+    return False
+
+
+def _conforms(arguments: str, schema: JSON) -> bool:
+    check = _SchemaCheck(schema, steps=_STEPS_PER_CHARACTER * len(arguments))
+    try:
+        return check.accepts(schema, decode(arguments))
+    except (TypeError, AttributeError, ValueError, RecursionError):
+        return False  # the schema itself is malformed, or has no end
+
+
+class _SchemaCheck:
+    """Checks the shape of a value. Ranges and patterns are left to the client, as for any call."""
+
+    def __init__(self, root: JSON, steps: int) -> None:
+        self._root = root
+        self._steps_left = steps
+
+    def accepts(self, schema: Any, value: object) -> bool:
+        self._steps_left -= 1
+        if self._steps_left < 0:
+            raise ValueError("the schema takes too long to check")
+        if isinstance(schema, bool):
+            return schema
+        return (
+            _has_type(schema, value)
+            and value in schema.get("enum", [value])
+            and value == schema.get("const", value)
+            and self._accepts_members(schema, value)
+            and self._accepts_branches(schema, value)
+        )
+
+    def _accepts_members(self, schema: JSON, value: object) -> bool:
+        if isinstance(value, list):
+            return all(self.accepts(schema.get("items", True), item) for item in value)
+        if not isinstance(value, dict):
+            return True
+        if any(name not in value for name in schema.get("required") or []):
+            return False
+        properties = schema.get("properties") or {}
+        others = schema.get("additionalProperties", True)
+        return all(self.accepts(properties.get(name, others), value[name]) for name in value)
+
+    def _accepts_branches(self, schema: JSON, value: object) -> bool:
+        if "$ref" in schema:
+            referenced = schemas.resolve(schema, self._root)
+            if not referenced or not self.accepts(referenced, value):
+                return False
+        for keyword in ("anyOf", "oneOf"):
+            if not any(self.accepts(branch, value) for branch in schema.get(keyword, [True])):
+                return False
+        return all(self.accepts(branch, value) for branch in schema.get("allOf", []))
+
+
+def _has_type(schema: JSON, value: object) -> bool:
+    names = schema.get("type", list(_TYPES))
+    if isinstance(names, str):
+        names = [names]
+    return any(type(value) in _TYPES.get(name, ()) for name in names)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 
 from .. import sse
-from ..error_rendering import openai_code, render_error
-from ..errors import GatewayError
+from ..errors import GatewayError, openai_code, render_error
 from ..jsonutil import JSON, MalformedJSONError, Output, decode, get_count, get_object, get_objects
 from ..model import ClientRequest
 from . import items

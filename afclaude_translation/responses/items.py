@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from ..error_parsing import explain_filter, parse_error_body
-from ..errors import GatewayError
+from ..errors import GatewayError, explain_filter, parse_error_body
 from ..jsonutil import JSON, get_object, get_objects, get_parts, get_string, without
 
 # Codex repeats a failed or incomplete response five times, unless its error has this code.

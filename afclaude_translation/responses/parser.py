@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from .. import usage
-from ..error_parsing import explain_filter
-from ..errors import truncated_stream_error
+from ..errors import explain_filter, truncated_stream_error
 from ..jsonutil import (
     JSON,
     Output,
@@ -20,9 +19,8 @@ from ..jsonutil import (
     to_text,
 )
 from ..model import NormalizedRequest, TextDelta
-from ..sequencer import PendingBlock, Sequencer
+from ..sequencer import PendingBlock, Sequencer, ThinkTagSplitter
 from ..signatures import encode_signature
-from ..think_tags import ThinkTagSplitter
 from . import items
 
 if TYPE_CHECKING:

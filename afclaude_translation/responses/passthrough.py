@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from .. import usage
-from ..error_parsing import explain_filter
+from ..errors import explain_filter
 from ..jsonutil import JSON, get_object, get_objects, get_string
 from ..pipeline import PassthroughPipeline
 from ..signatures import is_own_signature, read_reminder

@@ -18,8 +18,8 @@ from afclaude_gateway.azure import tokens
 from afclaude_gateway.azure.token_providers import Token
 from afclaude_gateway.config import loader
 from afclaude_gateway.proxy.dispatcher import Dispatcher
-from afclaude_gateway.proxy.sink import ResponseSink
 from afclaude_gateway.setup.section import key_of
+from afclaude_gateway.state.job import ResponseSink
 from afclaude_gateway.system import tasks
 from afclaude_translation.errors import GatewayError
 

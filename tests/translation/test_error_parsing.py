@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from afclaude_translation.error_parsing import parse_error_response
+from afclaude_translation.errors import parse_error_response
 
 
 @pytest.mark.parametrize("trailer", ["", "Please check this guide", "\nhttps://example.test/help"])

@@ -9,9 +9,7 @@ from dialects import Talk, written
 from foundry import Call, Search, Seen, Text, Turn, replies
 from wire import THINK, assistant, events_in, fold, of_type, text_of, tool, use
 
-from afclaude_translation.error_parsing import parse_error_response
-from afclaude_translation.error_rendering import render_error
-from afclaude_translation.errors import GatewayError
+from afclaude_translation.errors import GatewayError, parse_error_response, render_error
 
 all_pairs = pytest.mark.parametrize("client, route", list(itertools.product(DIALECTS, DIALECTS)))
 bridges = pytest.mark.parametrize("route", ["chat", "responses"])

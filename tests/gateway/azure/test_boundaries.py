@@ -2,7 +2,7 @@
 
 import pytest
 
-from afclaude_gateway.azure.boundaries import boundary_of
+from afclaude_gateway.azure.places import boundary_of
 
 EU = ("DataZoneStandard", "swedencentral")
 SWEDEN = ("Standard", "Sweden Central")

@@ -11,8 +11,8 @@ from lab import PYTHON, said, wait_for
 
 from afclaude_gateway.commands import status
 from afclaude_gateway.commands.status_line import format_line
-from afclaude_gateway.storage import sessions
-from afclaude_gateway.storage.usage_rows import local_day
+from afclaude_gateway.sessions import session_files
+from afclaude_gateway.system.local_time import local_day
 
 NOW = 1798000000
 ANSWER = {
@@ -96,18 +96,18 @@ def test_a_stored_state_is_brought_up_to_now(age, state, tokens_left):
     ],
 )
 def test_the_line(tmp_path, stored, ending):
-    session = sessions.read(tmp_path, "new") | {"answers": {"main": ANSWER}} | stored
+    session = session_files.read(tmp_path, "new") | {"answers": {"main": ANSWER}} | stored
     assert format_line(session, "main", NOW) == f"gpt-5 (eastus2) | {ending}"
 
 
 def test_after_a_change_of_model_the_old_answer_is_not_shown(tmp_path):
-    session = sessions.read(tmp_path, "new") | {"answers": {"main": ANSWER}}
+    session = session_files.read(tmp_path, "new") | {"answers": {"main": ANSWER}}
     assert format_line(session, "other", NOW) == "other | $0.00"
 
 
 def test_a_name_cannot_control_the_terminal(tmp_path):
     hostile = dict.fromkeys(["model", "place", "failed_over_from"], "\x1b[2J\n" * 100)
-    session = sessions.read(tmp_path, "new") | {"answers": {"main": ANSWER | hostile}}
+    session = session_files.read(tmp_path, "new") | {"answers": {"main": ANSWER | hostile}}
     line = format_line(session, "main", time.time())
     assert line.isprintable()
     assert len(line) < 200

@@ -11,8 +11,9 @@ import pytest
 from foundry import Text, Turn
 from lab import ROOT, posix_only, said, wait_for
 
-from afclaude_gateway.storage.usage_log import UsageLog
-from afclaude_gateway.storage.usage_rows import Record, local_day
+from afclaude_gateway.money.usage_log import UsageLog
+from afclaude_gateway.money.usage_rows import Record
+from afclaude_gateway.system.local_time import local_day
 from afclaude_translation import prices
 from afclaude_translation.usage import Usage
 

@@ -6,8 +6,8 @@ import os
 from lab import wait_for
 
 from afclaude_gateway.config import loader
-from afclaude_gateway.proxy.deployments import Deployments
 from afclaude_gateway.server import codex_catalog
+from afclaude_gateway.state.deployments import Deployments
 
 MODELS = {
     "sonnet": {"Deployment": "amber", "Model": "claude-sonnet-5-5"},

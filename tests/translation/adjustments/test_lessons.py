@@ -10,7 +10,7 @@ from foundry.rules import claude_error, openai_error
 from wire import IMAGE, PDF, THINK, assistant, tool, user
 
 from afclaude_gateway.commands.status_line import format_line
-from afclaude_gateway.storage import sessions
+from afclaude_gateway.sessions import session_files
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import digest
 
@@ -165,7 +165,7 @@ def test_the_status_line_says_what_is_reduced_and_for_how_long(tmp_path, wait):
 
     def line():
         desk.ask("hi", headers={"x-claude-code-session-id": "one"}, **AGENT)
-        return format_line(sessions.read(tmp_path, "one"), "asked", time.time())
+        return format_line(session_files.read(tmp_path, "one"), "asked", time.time())
 
     assert "reduced effort" in line() and "output limit" in line()
     desk.deployment = Desk("responses").deployment

@@ -9,8 +9,7 @@ from wire import THINK, assistant, result, tool, use, user
 import afclaude_bridge as bridge
 from afclaude_translation.adjustments import actions
 from afclaude_translation.adjustments.actions import Adjustment
-from afclaude_translation.error_parsing import parse_error_response
-from afclaude_translation.errors import GatewayError
+from afclaude_translation.errors import GatewayError, parse_error_response
 from afclaude_translation.model import UpstreamRequest
 
 GONE = object()  # marks a field that the repair removes

@@ -7,7 +7,7 @@ from desk import Desk, request
 from foundry import Text, Turn
 from foundry.claude_rules import claude_error
 
-from afclaude_translation.code_fence import FenceRemover
+from afclaude_translation.messages.upstream import FenceRemover
 
 NULLABLE = {"anyOf": [{"type": "string"}, {"type": "null"}]}
 TOO_MANY_TOOLS = "Too many strict tools (24). The maximum number of strict tools supported is 20."

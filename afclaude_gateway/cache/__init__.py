@@ -1,0 +1,1 @@
+"""KeepCache: follows each session's prompt cache, and refreshes it during a pause."""

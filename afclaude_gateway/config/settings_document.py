@@ -1,0 +1,114 @@
+"""Sets and removes one setting in the text of afclaude's own file, wherever it is written. Pure."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from . import tree
+from .json_document import JsonDocument
+from .names import Steps
+
+Key = tuple[str, ...]
+
+
+class SettingsDocument(JsonDocument):
+    """A settings file. A setting may stand at the top, in its section, or under a flat name."""
+
+    def __init__(self, text: str, is_shared: bool) -> None:
+        """In a file that `is_shared` with another program, only the two sections are afclaude's."""
+        super().__init__(text)
+        self._is_shared = is_shared
+
+    def set_setting(self, steps: Steps, value: object) -> None:
+        """Sets a value, in the deepest object on its way that exists."""
+        for wanted in self._for_each_target(steps):
+            places = [place for place in self._places() if _starts_with(wanted, place[1])]
+            key, found = max(reversed(places), key=lambda place: len(place[1]), default=((), []))
+            missing = wanted[len(found) :]
+            if not found and wanted[0] == "Foundry" and not self._is_shared:
+                missing = missing[1:]
+            if missing and key and not (self.get(key) or "").startswith(("{", "[")):
+                self.set(key, "{}")
+            for name in missing:
+                key = (*key, name)
+                self.set(key, "{}")
+            self.set(key, json.dumps(value, ensure_ascii=False))
+
+    def remove_setting(self, steps: Steps) -> bool:
+        """Removes a setting with all that is inside it. Returns whether it was there."""
+        was_there = False
+        for wanted in self._for_each_target(steps):
+            for key, found in reversed(list(self._places())):
+                goes_with_its_parent = len(found) > len(wanted) and len(key) > 1
+                if _starts_with(found, wanted) and not goes_with_its_parent:
+                    self.remove(key)
+                    was_there = True
+        return was_there
+
+    def move_deployment_to_models(self, foundry: tree.Tree) -> None:
+        """A top-level `Deployment` is always the default. As one of the models, it need not be."""
+        if "deployment" not in foundry or not foundry["deployment"].value:
+            return
+        own = [foundry[key] for key in ("deployment", "model", "modelversion") if key in foundry]
+        name = str(foundry["deployment"].value)
+        if "models" not in foundry or name.lower() not in tree.as_tree(foundry["models"]):
+            self.set_setting(["Foundry", "Models", name], {each.name: each.value for each in own})
+        for entry in own:
+            self.remove_setting(["Foundry", entry.name])
+
+    def _for_each_target(self, steps: Steps) -> list[Steps]:
+        """A key of a model is a key of each of its targets. Their short forms are written out."""
+        if len(steps) < 4 or steps[1] != "Models":
+            return [steps]
+        model = steps[:3]
+        keys = [
+            key for key, found in self._places() if len(found) == 3 and _starts_with(model, found)
+        ]
+        if not keys:
+            return [steps]
+        written = _plain(self.get(keys[-1]))
+        if not isinstance(written, list):
+            self._write_out(keys[-1])
+            is_numbered = isinstance(written, dict) and "0" in written
+            return [[*model, *steps[4:]] if steps[3] == "0" and not is_numbered else steps]
+        is_for_one = steps[3].isdecimal()
+        numbers = [steps[3]] if is_for_one else list(map(str, range(len(written))))
+        rest = steps[4:] if is_for_one else steps[3:]
+        for number in numbers if rest else []:
+            self._write_out((*keys[-1], number))
+        return [[*model, number, *rest] for number in numbers]
+
+    def _write_out(self, key: Key) -> None:
+        text = self.get(key) or ""
+        if text.startswith('"'):
+            self.set(key, f'{{"Deployment": {text}}}')
+
+    def _places(self) -> Iterator[tuple[Key, Steps]]:
+        """Yields each value's key in the file, and the steps of the setting that it is."""
+        for name, value in _plain(self.text).items():
+            is_foundrys = not self._is_shared and name.strip().lower() not in tree.SECTIONS
+            steps = tree.path_of(name) or (["Foundry", name] if is_foundrys else [name])
+            yield from _places_in(value, (name,), steps)
+
+
+def _places_in(value: object, key: Key, steps: Steps) -> Iterator[tuple[Key, Steps]]:
+    yield key, steps
+    if isinstance(value, list):
+        value = {str(number): item for number, item in enumerate(value)}
+    if isinstance(value, dict):
+        for name, child in value.items():
+            yield from _places_in(child, (*key, name), [*steps, name])
+
+
+def _starts_with(steps: Steps, start: Steps) -> bool:
+    return list(map(_simplify, steps[: len(start)])) == list(map(_simplify, start))
+
+
+def _simplify(step: str) -> str:
+    return step.strip().lower()
+
+
+def _plain(text: str | None) -> Any:
+    return json.loads(tree.blank_out_comments(text or "null"))

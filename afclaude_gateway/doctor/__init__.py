@@ -1,0 +1,1 @@
+"""The checks of `afclaude doctor`, and the file that it writes for a bug report."""

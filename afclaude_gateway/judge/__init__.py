@@ -1,0 +1,1 @@
+"""The judge of Claude Code's auto mode."""

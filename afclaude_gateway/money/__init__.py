@@ -1,0 +1,1 @@
+"""The books, the budget, and the reports of what was spent."""

@@ -1,0 +1,1 @@
+"""What to send to a deployment, and what follows a refusal."""

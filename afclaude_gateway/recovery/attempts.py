@@ -1,0 +1,378 @@
+"""A client's request on one target: what to send, and what to do about each refusal. Pure.
+
+After a refusal, the first of these that applies is done:
+
+1. What the refusal names is adjusted.
+2. If the route is in doubt and refuses a minimal request too, another address is tried.
+3. The request is sent again as it is, and then with the changes that helped others like it, or
+   else without the fields that the refusal mentions.
+4. A minimal request is sent. If no address takes that, the target is at fault, and not the request.
+5. If there are earlier attachments, a minimal request shows whether it takes their kind at all.
+6. An experiment searches for what is refused. Last, each earlier attachment is tried by itself.
+
+What the attempts show is kept only if the request succeeds.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING
+
+from afclaude_translation import planner
+from afclaude_translation.adjustments import actions, attachments, candidates, fields, lessons
+from afclaude_translation.adjustments.actions import Adjustment, Edit
+from afclaude_translation.adjustments.experiment import (
+    REFUSALS_TO_CONFIRM,
+    Candidate,
+    Experiment,
+    Suspect,
+)
+from afclaude_translation.errors import GatewayError
+from afclaude_translation.jsonutil import MalformedJSONError
+from afclaude_translation.model import DIALECTS, ClientRequest, UpstreamRequest
+from afclaude_translation.planner import Plan
+from afclaude_translation.usage import estimate_tokens
+
+from ..azure import endpoint
+from ..config.settings import Target
+from . import error_hints, retry_policy
+from .capabilities import Capabilities
+from .lesson_use import LessonUse
+from .probe import RouteProbe
+from .retry_policy import Address
+from .steps import Attempt, AttemptBudget, Procedure, Steps
+
+if TYPE_CHECKING:
+    from afclaude_translation.shapes import Route
+
+_FAR_PAST_WINDOW = 1.5  # the estimate of a prompt's size errs high, but not by this factor
+_ROUTES_BY_QUALITY: list[Route] = ["messages", "responses", "chat"]
+
+
+class Attempts(Procedure):
+    """The attempts for a client's request."""
+
+    def __init__(
+        self,
+        request: ClientRequest,
+        target: Target,
+        known: Capabilities,
+        budget: AttemptBudget,
+        now: float,
+        quota: int | None = None,
+    ) -> None:
+        """`quota` is the deployment's tokens per minute, if the request may exceed them."""
+        super().__init__(request, target, budget)
+        self.reductions: list[str] = []  # of reasoning, effort, caching or the output limit
+        self.accepted: Attempt | None = None
+        self._quota = quota
+        self._known = known
+        self._now = now
+        # Not `self`: a cycle would keep each large request in memory until a full collection.
+        self._lessons = LessonUse(Procedure(request, target, budget), known, now)
+        self._experiments = known.resume_experiments(request.raw)
+        self._refused_addresses: list[Address] = []
+        self._served_addresses: list[Address] = []  # where a minimal request has just succeeded
+        self._first_refusals: dict[Address, GatewayError] = {}
+        self._sampled: set[Adjustment] = set()
+        self._missing_role: GatewayError | None = None
+        self._is_targets_fault = False
+
+    def steps(self) -> Steps[None]:
+        """Yields no attempt at all for a token count that the deployment cannot give."""
+        yield from self._retest_better_routes()
+        while self._choose_address():
+            plan, edits = self._plan()
+            if (yield from self._lessons.settle(edits, self._address.base)):
+                continue
+            error = yield Attempt(self._address.base, plan)
+            if error is None:
+                self._succeed(plan, edits)
+                return
+            try:
+                if (yield from self._recover(error, plan)):
+                    continue
+            except GatewayError as probes_error:
+                error = probes_error
+            raise self._final_error(error, plan)
+
+    # What to send.
+
+    def _retest_better_routes(self) -> Steps[None]:
+        """A route that was given up may have been refused by chance, and it may keep more."""
+        known = self._known
+        if not known.unsupported_routes or not known.route_evidence.is_due(self._now):
+            return
+        addresses = self._open_addresses()
+        for route in _ROUTES_BY_QUALITY:
+            if route in known.served_routes:
+                break
+            found = [address for address in addresses if address.route == route]
+            if found and route in known.unsupported_routes:
+                yield RouteProbe(found[:1], self.target, known, self.budget)
+        known.route_evidence = known.route_evidence.refused(lessons.EVERY_REQUEST, self._now)
+
+    def _choose_address(self) -> bool:
+        # These are fixed here, since other requests add to what is known while this one waits.
+        self._addresses = self._open_addresses()
+        if not self._addresses:
+            hint = "Choose another model; `afclaude models` lists them."
+            raise GatewayError(f"{self.target} makes embeddings and cannot chat.", hint)
+        self._address = self._addresses[0]
+        self._route = self._address.route
+        if self.request.dialect == "count_tokens":
+            self._route = "count_tokens"
+            return self._address.route == "messages"
+        return True
+
+    def _open_addresses(self) -> list[Address]:
+        routes = retry_policy.order_routes(
+            self.request.dialect, self.target.api, self._known, self._prefers_chat()
+        )
+        addresses = retry_policy.list_addresses(self.target, self._known, routes)
+        return [address for address in addresses if address not in self._refused_addresses]
+
+    def _prefers_chat(self) -> bool:
+        """Returns whether Chat Completions keeps more of this request than Responses would."""
+        on_chat = self._lessons.certain_on("chat")
+        if self.request.dialect == "chat":
+            return not planner.prefers_responses(self.request, on_chat)
+        can_reason = self.target.limits(self._known.model).reasons is not False
+        if self.request.dialect not in DIALECTS or not can_reason:
+            return False
+        return planner.prefers_chat(self.request, self._lessons.certain_on("responses"), on_chat)
+
+    def _plan(self) -> tuple[Plan, list[Edit]]:
+        self._destination = retry_policy.destination_of(self.target, self._route)
+        self._applied = self._lessons.adjustments_for(self._route)
+        if self._quota and fields.is_openai(self._route):
+            self._applied.append(Adjustment("quota", value=self._quota))
+        if self._route in self._experiments:
+            self._applied += self._experiments[self._route].adjustments
+        model = retry_policy.underlying_model(self.target, self._known)
+        try:
+            return planner.plan_with_edits(
+                self.request, self._destination, self._applied, model, self.target.keeps_cache
+            )
+        except GatewayError as error:  # it may come only of a change that afclaude has made
+            raise self._real_refusal() or error from None
+
+    # What to do about a refusal. Each of these returns whether there is another attempt.
+
+    def _recover(self, error: GatewayError, plan: Plan) -> Steps[bool]:
+        if self.budget.is_spent:
+            return False
+        if found := planner.find_adjustments(error, plan.draft, self._destination, self._applied):
+            yield from self._adjust(found, plan.draft)
+            return True
+        if error.lacks_stored_item:  # another resource may have it
+            return False
+        if retry_policy.lacks_role(error):
+            return self._after_missing_role(error)
+        is_unexplained = retry_policy.is_unexplained(error)
+        is_unsupported = retry_policy.says_route_is_unsupported(error)
+        if is_unexplained and self._is_past_window(plan, _FAR_PAST_WINDOW):
+            return False
+        if is_unexplained and not is_unsupported:
+            self._first_refusals.setdefault(self._address, error)
+        has_never_worked = self._address.route not in self._known.served_routes
+        doubts_route = is_unsupported or (is_unexplained and has_never_worked)
+        if doubts_route and len(self._addresses) > 1 and not (yield from self._is_served()):
+            return (yield from self._leave_address(is_sure=is_unsupported and has_never_worked))
+        return is_unexplained and (yield from self._experiment(error, plan.draft))
+
+    def _adjust(self, found: list[Adjustment], refused: UpstreamRequest) -> Steps[None]:
+        for adjustment in found:
+            edit = Edit(adjustment, refused, actions.apply(adjustment, refused))
+            is_sweeping = attachments.refuses_all(adjustment.action, adjustment.value)
+            if is_sweeping and adjustment.lasting and not (yield from self._refuses_sample(edit)):
+                edit = edit._replace(adjustment=adjustment._replace(lasting=False))
+            self._lessons.add(edit, was_named=True)
+
+    def _after_missing_role(self, error: GatewayError) -> bool:
+        """A role on a project covers only the project's paths, and one on the resource the rest."""
+        self._missing_role = self._missing_role or error
+        was_on_project = endpoint.is_project(self._address.base)
+        refused = [
+            address
+            for address in self._addresses
+            if endpoint.is_project(address.base) == was_on_project
+        ]
+        if len(refused) == len(self._addresses):
+            return False
+        self._refused_addresses += refused
+        return True
+
+    def _experiment(self, error: GatewayError, refused: UpstreamRequest) -> Steps[bool]:
+        if self._route not in self._experiments:
+            self._experiments[self._route] = Experiment(self._suspects_for(error, refused))
+        experiment = self._experiments[self._route]
+        if experiment.narrow():
+            return True
+        # A probe that fails shows nothing, and under a small quota it might fail every time.
+        with contextlib.suppress(GatewayError):
+            if not (yield from self._is_served()):
+                return (yield from self._leave_address(is_sure=False))
+        kinds = [Adjustment("attachments", kind, 0) for kind in attachments.KINDS]
+        if (yield from self._blame_attachment(kinds, refused)):
+            return True
+        if not self.budget.is_spent and experiment.widen(self._candidates_for(error, refused)):
+            return True
+        singles = []
+        for kind in attachments.KINDS:
+            for each in reversed(attachments.find(refused.body, kind)):
+                singles.append(Adjustment("bad_image", kind, attachments.fingerprint(each)))
+        return (yield from self._blame_attachment(singles, refused))
+
+    def _suspects_for(self, error: GatewayError, refused: UpstreamRequest) -> list[Suspect]:
+        """A lesson that was withheld needs one more refusal. Version 2 kept suspects by route."""
+        withheld = self._lessons.withheld_on(self._route)
+        stored = self._known.suspects
+        suspects = [Suspect(((each,),), REFUSALS_TO_CONFIRM - 1) for each in withheld]
+        suspects = stored.get(self._kind) or suspects or stored.get(self._route, [])
+        try:
+            relevant = [each for each in suspects if actions.changes(each.options[-1], refused)]
+        except MalformedJSONError:
+            return []
+        found = self._candidates_for(error, refused)
+        mentioned = [each.suspect for each in found if each.stage == candidates.MENTIONED]
+        suspected = {each.options[-1][0].subject for each in relevant}
+        is_news = all(each.options[-1][0].subject not in suspected for each in mentioned)
+        return mentioned if mentioned and is_news else relevant
+
+    def _candidates_for(self, error: GatewayError, refused: UpstreamRequest) -> list[Candidate]:
+        limits = self.target.limits(self._known.model)
+        found = planner.experiment_candidates(refused, self._destination, self._applied, limits)
+        return candidates.with_mentioned_first(error.message, found)
+
+    @property
+    def _kind(self) -> str:
+        return f"{self._route} {lessons.options_of(self.request)}"
+
+    def _blame_attachment(self, options: list[Adjustment], refused: UpstreamRequest) -> Steps[bool]:
+        for adjustment in options:
+            if self.budget.is_spent or not planner.is_allowed(adjustment, self._destination):
+                return False
+            edit = Edit(adjustment, refused, actions.apply(adjustment, refused))
+            is_untested = adjustment not in self._sampled and edit.changed_fields
+            if is_untested and (yield from self._refuses_sample(edit)):
+                self._lessons.add(edit, was_named=True)
+                self._experiments[self._route] = Experiment([])  # its changes were needless
+                return True
+        return False
+
+    def _refuses_sample(self, edit: Edit) -> Steps[bool]:
+        self._sampled.add(edit.adjustment)
+        sample = lessons.sample_for(edit)
+        if sample is None:
+            return False
+        return bool(
+            (yield from self._lessons.is_refused(sample, edit.adjustment, self._address.base))
+        )
+
+    def _is_served(self) -> Steps[bool]:
+        """Returns whether the address takes a minimal request."""
+        if self._address in self._served_addresses or self.budget.is_spent:
+            return True
+        if (yield from self._first_served([self._address])) is None:
+            return False
+        self._served_addresses.append(self._address)
+        return True
+
+    def _first_served(self, addresses: list[Address]) -> Steps[Address | None]:
+        if not addresses or self.budget.is_spent:
+            return None
+        probe = RouteProbe(addresses, self.target, self._known, self.budget)
+        error = yield probe
+        if error is None:
+            return probe.address
+        if error.code == error_hints.MISSING_ROLE or retry_policy.may_be_wrong_route(error):
+            return None
+        raise error
+
+    def _leave_address(self, is_sure: bool) -> Steps[bool]:
+        """The deployment's name may have been given to another kind of model."""
+        others = self._addresses[1:]
+        if is_sure:
+            self._refused_addresses.append(self._address)
+            return True
+        served = yield from self._first_served(others)
+        self._experiments.pop(self._route, None)
+        # For a moment every request may have been refused, and that moment be over now.
+        if not self.budget.is_spent and (yield from self._is_served()):
+            return not self.budget.is_spent
+        if served is None:
+            self._is_targets_fault = True
+            return False
+        self._served_addresses.append(served)
+        self._refused_addresses += self._addresses[: self._addresses.index(served)]
+        return not self.budget.is_spent
+
+    # How it ends.
+
+    def _real_refusal(self) -> GatewayError | None:
+        """Returns the first refusal at an address that is known to be served."""
+        for address, refusal in self._first_refusals.items():
+            if address in self._served_addresses or address.route in self._known.served_routes:
+                return refusal
+        return None
+
+    def _final_error(self, error: GatewayError, plan: Plan) -> GatewayError:
+        is_unsupported = retry_policy.says_route_is_unsupported(error)
+        if error.transient:
+            # No evidence either way. The client's retry goes on from here, or a small quota
+            # could be spent on the same refused attempts for ever.
+            self._known.suspend_experiments(self.request.raw, self._experiments)
+        elif self._missing_role and is_unsupported:
+            error = self._missing_role
+        elif is_unsupported or retry_policy.is_unexplained(error):
+            error = self._real_refusal() or next(iter(self._first_refusals.values()), error)
+        if retry_policy.is_unexplained(error) and self._is_past_window(plan, 1):
+            hint = "The prompt is larger than the model's window."
+            return GatewayError(error.message, hint, code="context_length_exceeded")
+        error = error_hints.add_hint(error, self.target, self._route)
+        if self._is_targets_fault and not error.blocks_target:
+            error.hint = f"{self.target} refuses even a minimal request. Run `afclaude doctor`."
+            error.for_every_request()
+        if error.status in (403, 404):
+            self._known.is_accessible = False
+        return error
+
+    def _succeed(self, plan: Plan, edits: list[Edit]) -> None:
+        known = self._known
+        self.accepted = Attempt(self._address.base, plan)
+        self.notes = plan.notes
+        self.reductions = sorted({edit.reduction for edit in edits} - {""})
+        if experiment := self._experiments.get(self._route):
+            findings = experiment.conclude()
+            known.replace_suspects(self._kind, findings.tested, findings.remaining)
+            for edit in edits:
+                if edit.adjustment in findings.confirmed:
+                    self._lessons.add(edit, was_named=False)
+            self.notes = _summarize_experiment(experiment, findings.confirmed, plan.notes)
+        refused = self._refused_addresses
+        retry_policy.note_success(known, self._address, refused, self.target, plan.reply.model)
+        self._lessons.keep(self._route, self._applied)
+        known.is_accessible = True
+
+    def _is_past_window(self, plan: Plan, factor: float) -> bool:
+        window = self.target.limits(self._known.model).window
+        if window is None or plan.draft.route not in DIALECTS:
+            return False
+        return estimate_tokens(plan.draft.body) > factor * window
+
+
+def _summarize_experiment(
+    experiment: Experiment, confirmed: list[Adjustment], notes: list[str]
+) -> list[str]:
+    """Tells a search's changes in one note, since most of them will be undone."""
+    unconfirmed = [str(each) for each in experiment.adjustments if each not in confirmed]
+    certain = [note for note in notes if note not in unconfirmed]
+    if not experiment.has_searched:
+        return certain
+    changes = "; ".join(note for note in notes if note in unconfirmed)
+    summary = (
+        f"a request was refused for no clear reason, and went through after this: {changes}. "
+        "The next requests find out which of that is needed"
+    )
+    return [*certain, summary]

@@ -1,0 +1,30 @@
+"""Keeps a history that afclaude holds for a client within the place of its model. Pure."""
+
+from __future__ import annotations
+
+from afclaude_translation.model import ClientRequest
+from afclaude_translation.responses import references
+from afclaude_translation.signatures import ReasoningCache
+
+from ..azure import places
+from ..azure.places import Obstacle
+from ..config.settings import Settings, Target
+from ..state.deployments import Deployments
+
+
+def for_targets(
+    request: ClientRequest, targets: list[Target], settings: Settings, deployments: Deployments
+) -> ClientRequest:
+    """Returns the request, cut off from its kept history if that may not go to every target."""
+    for asked in references.earlier_models(request):
+        model = settings.find_model(asked, deployments.model_of) or settings.fallback_model(asked)
+        for target in targets:
+            if not any(_may_go(source, target) for source in settings.models[model]):
+                return request._replace(recall=ReasoningCache())
+    return request
+
+
+def _may_go(source: Target, target: Target) -> bool:
+    """The client chose the other model, so only a known crossing counts."""
+    obstacle = places.obstacle(source.place, target.place, must_be_sure=False)
+    return obstacle not in (Obstacle.TENANT, Obstacle.BOUNDARY)

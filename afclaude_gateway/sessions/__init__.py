@@ -1,0 +1,1 @@
+"""What is known about a conversation, across its requests and across restarts."""

@@ -1,1 +1,0 @@
-"""What afclaude keeps on disk while it serves requests."""

@@ -1,0 +1,128 @@
+"""afclaude doctor."""
+
+import asyncio
+import base64
+import json
+import re
+import zlib
+
+import pytest
+from foundry import Call, Text, Thought, Turn
+from foundry.server import front_door
+from lab import said
+
+from afclaude_gateway.clients import claude_code, connections
+from afclaude_gateway.doctor import client_checks
+from afclaude_gateway.system import processes
+from afclaude_translation.errors import GatewayError
+
+
+def test_doctor_walks_the_chain_and_gives_the_command_for_a_missing_role(lab, foundry):
+    lab.stand_in("claude", "")
+    env = lab.azure() | {
+        "Foundry__Endpoint": "sim.services.ai.azure.com",
+        "Foundry__Deployment": "cedar",
+    }
+    healthy = lab.run("doctor", "--json", **env)
+    said(healthy)
+    links = [
+        "settings",
+        "az",
+        "sign-in",
+        "tenant",
+        "proxy",
+        "DNS",
+        "TLS",
+        "deployment cedar",
+        "claude",
+        "Claude Code's settings",
+        "Codex's settings",
+    ]
+    assert [check["check"] for check in json.loads(healthy.stdout)] == links
+
+    no_role = "Principal does not have access to API/Operation."
+    foundry.denial = front_door(401, "PermissionDenied", no_role)
+    command = (
+        "az role assignment create --assignee 44444444-4444-4444-8444-444444444444 "
+        f'--role "Cognitive Services User" --scope "{foundry.inventory.resource_id}"'
+    )
+    assert command in said(lab.run("doctor", **env), 1)
+
+
+def test_doctor_warns_of_a_hand_written_chain_that_leaves_its_boundary(lab, foundry):
+    cedar = {"cedar": foundry.deployments["cedar"]}
+    foundry.inventory.add("eu", cedar, skus={"cedar": "DataZoneStandard"})
+    foundry.inventory.add("india", cedar, location="southindia", skus={"cedar": "Standard"})
+    chain = [{"Endpoint": f"{name}.openai.azure.com"} for name in ("eu", "india")]
+    config = lab.configured({"Models": {"cedar": chain}})
+    done = lab.run(*config, "doctor", "--json", **lab.azure())
+    said(done)
+    (warning,) = [check for check in json.loads(done.stdout) if check["warning"]]
+    assert "EU data zone" in warning["detail"]
+    assert "southindia" in warning["detail"]
+
+
+def test_claude_codes_managed_settings_fail_only_its_users(tmp_path, monkeypatch):
+    managed = tmp_path / "managed-settings.json"
+    managed.write_text('{"env": {"CLAUDE_CODE_USE_BEDROCK": "1"}}')
+    monkeypatch.setattr(claude_code, "managed_files", lambda: [managed])
+    monkeypatch.setattr(connections, "connected_clients", lambda: ["codex"])
+    monkeypatch.setattr(claude_code, "find", lambda: None)
+    assert "Not installed" in asyncio.run(client_checks.find_claude())
+    assert "not installed" in asyncio.run(client_checks.check_claude_settings())
+
+    monkeypatch.setattr(claude_code, "find", lambda: "claude")
+    with pytest.raises(GatewayError, match="CLAUDE_CODE_USE_BEDROCK"):
+        asyncio.run(client_checks.check_claude_settings())
+
+
+def colour_of(image):
+    """Names the colour of the first pixel in doctor's PNG."""
+    png = base64.b64decode(image["image_url"].partition(",")[2])
+    pixel = zlib.decompress(png[41:-16])[1:4]
+    red, green, _ = pixel
+    if red and green:
+        return "yellow"
+    strongest = pixel.index(max(pixel))
+    return ["red", "green", "blue"][strongest]
+
+
+def able_model(seen):
+    if seen.images:
+        return Turn(Text(colour_of(seen.images[0])))
+    key = re.search(r"key (k\w+)", seen.flat)[1]
+    if seen.results:
+        return Turn(Text(seen.results[0]))
+    return Turn(Thought("hmm"), Call("lookup", {"key": key}))
+
+
+@pytest.mark.parametrize(
+    "model, passes",
+    [(able_model, True), (Turn(Text("The value is v123.")), False)],
+    ids=["able", "bluffing"],
+)
+def test_doctor_deep_tells_a_model_that_drives_tools_from_one_that_bluffs(
+    lab, foundry, model, passes
+):
+    foundry.scripts |= {"lookup tool": [model], "Which colour": [model]}
+    checks = json.loads(lab.run("doctor", "--deep", "--json", deployment="cedar").stdout)
+    deep = {check["check"]: check["ok"] for check in checks if " on " in check["check"]}
+    assert deep == {
+        "tools on cedar": passes,
+        "image on cedar": passes,
+        "reasoning on cedar": passes,
+    }
+
+
+def test_a_managed_login_organization_is_named(tmp_path):
+    (tmp_path / "managed.json").write_text('{"forceLoginOrgUUID": "any"}')
+    assert claude_code.conflicting_settings(tmp_path / "managed.json") == ["forceLoginOrgUUID"]
+
+
+def test_codexs_managed_file_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("CODEX_HOME", str(tmp_path))
+    monkeypatch.setattr(processes, "WINDOWS", True)  # where it lies in that folder
+    assert "registry" in asyncio.run(client_checks.check_codex_settings())
+    (tmp_path / "managed_config.toml").write_text('model_provider = "openai"')
+    with pytest.raises(GatewayError, match=r"managed_config\.toml sets model_provider"):
+        asyncio.run(client_checks.check_codex_settings())
