@@ -11,11 +11,10 @@ describes it.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from afclaude_translation import planner
-from afclaude_translation.adjustments.actions import Adjustment
 from afclaude_translation.apis import APIS
 from afclaude_translation.errors import (
     GatewayError,
@@ -24,29 +23,16 @@ from afclaude_translation.errors import (
     render_error,
 )
 from afclaude_translation.jsonutil import JSON, MalformedJSONError, digest, encode
-from afclaude_translation.model import DIALECTS, ClientRequest, UpstreamRequest
+from afclaude_translation.model import DIALECTS, ClientRequest
 from afclaude_translation.planner import Destination, Plan
 from afclaude_translation.signatures import ReasoningCache
+from afclaude_translation.turns import TurnStore
 from afclaude_translation.usage import Usage
 
 if TYPE_CHECKING:
     from afclaude_translation.shapes import Dialect
 
-__all__ = [
-    "Destination",
-    "GatewayError",
-    "MalformedJSONError",
-    "Plan",
-    "Translation",
-    "Usage",
-    "bad_request",
-    "check",
-    "count_tokens",
-    "plan",
-    "prefers_responses",
-    "repair",
-    "translate",
-]
+__all__ = ["GatewayError", "Translation", "Usage", "translate"]
 
 
 def translate(
@@ -80,7 +66,8 @@ def translate(
         headers={name.lower(): value for name, value in (headers or {}).items()},
         id=request_id or digest(body, 24),
         created=created,
-        recall=ReasoningCache(),
+        reasoning_cache=ReasoningCache(),
+        turn_store=TurnStore(),
     )
     destination = Destination(target, deployment, issuer=digest(deployment, 16))
     return Translation(source, planner.make_plan(request, destination))
@@ -91,9 +78,9 @@ class Translation:
 
     def __init__(self, source: Dialect, planned: Plan) -> None:
         self._source = source
-        self._pipeline = planned.reply
-        self._is_streamed = planned.draft.body.get("stream") is True
-        api = APIS[planned.draft.route]
+        self._pipeline = planned.pipeline
+        self._is_streamed = planned.upstream.body.get("stream") is True
+        api = APIS[planned.upstream.route]
         self.path = f"/{api.vendor}/v1/{api.path}"  # under a Foundry resource's URL
         self.headers = {"content-type": "application/json", **planned.headers}
         self.body = planned.data
@@ -123,27 +110,3 @@ class Translation:
     def render_error(self, error: GatewayError) -> bytes:
         """Returns the body of an error response in the client's dialect."""
         return encode(render_error(error, self._source))
-
-
-# The lower-level functions of version 0.1, with their argument names.
-
-check = planner.validate
-bad_request = bad_request_error
-count_tokens = planner.count_tokens
-
-
-def plan(request: ClientRequest, to: Destination, known: Sequence[Adjustment] = ()) -> Plan:
-    """Returns the attempt that serves a request from a destination, with known adjustments."""
-    return planner.make_plan(request, to, known)
-
-
-def repair(
-    fault: GatewayError, draft: UpstreamRequest, to: Destination, known: Sequence[Adjustment]
-) -> list[Adjustment]:
-    """Returns the new adjustments that the wording of a refusal calls for, or none."""
-    return planner.find_adjustments(fault, draft, to, known)
-
-
-def prefers_responses(request: ClientRequest, chat_lessons: Sequence[Adjustment]) -> bool:
-    """Returns whether Chat would take this Chat request only with less reasoning than it asks."""
-    return planner.prefers_responses(request, chat_lessons)

@@ -80,10 +80,9 @@ class GatewayError(Exception):
         *,
         code: str = "",
         param: str = "",
-        cure: str = "",
     ) -> None:
         self.message = redact(message)
-        self.hint = hint or cure
+        self.hint = hint
         self.status = status
         self.code = code
         self.param = param
@@ -94,15 +93,6 @@ class GatewayError(Exception):
 
     def __str__(self) -> str:
         return f"{self.message} {self.hint}".rstrip()
-
-    @property
-    def cure(self) -> str:
-        """The name of `hint` in version 0.1."""
-        return self.hint
-
-    @cure.setter
-    def cure(self, hint: str) -> None:
-        self.hint = hint
 
     @property
     def transient(self) -> bool:

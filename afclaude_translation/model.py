@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn, Protocol
 
 from .jsonutil import JSON, Output, try_decode
 from .signatures import ReasoningCache
+from .turns import TurnStore
 from .usage import Report, Usage
 
 if TYPE_CHECKING:
@@ -36,7 +37,8 @@ class ClientRequest(NamedTuple):
     headers: Mapping[str, str]  # names in lower case
     id: str
     created: int  # seconds since 1970
-    recall: ReasoningCache
+    reasoning_cache: ReasoningCache
+    turn_store: TurnStore
 
     @property
     def model(self) -> str:

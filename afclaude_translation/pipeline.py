@@ -44,11 +44,6 @@ class ResponsePipeline:
         self.repairs: list[str] = []  # the kind of each repair of a tool call
 
     @property
-    def fault(self) -> GatewayError | None:
-        """The name of `error` in version 0.1."""
-        return self.error
-
-    @property
     def usage(self) -> Usage:
         """The token counts that the client is told."""
         return self.report.usage
@@ -81,16 +76,12 @@ class ResponsePipeline:
             raise self.error
         output = self.feed(b"\n\n")  # some hosts end without the last blank line
         self.frames -= 1
-        # A last event that cannot be parsed was cut short, which `end` reports.
+        # A last event that cannot be parsed was cut short, which `_read_end` reports.
         if self.error and self.error.code != BAD_UPSTREAM:
             raise self.error
-        return output + self.end()
-
-    def end(self) -> bytes:
-        """Returns the last bytes once a stream is over. Raises if the response was not finished."""
         if not self.finished:
             self._read_end()
-        return self._take_output()
+        return output + self._take_output()
 
     def whole(self, data: bytes) -> bytes:
         """Takes a response that was not streamed, and returns the bytes for the client."""

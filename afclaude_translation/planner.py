@@ -65,11 +65,12 @@ class Destination(NamedTuple):
 class Plan(NamedTuple):
     """One attempt."""
 
-    draft: UpstreamRequest  # the request, before it was encoded
+    upstream: UpstreamRequest  # the request, before it was encoded
     data: bytes
     headers: dict[str, str]
-    reply: ResponsePipeline
+    pipeline: ResponsePipeline
     notes: list[str]  # what could not be passed on as the client gave it
+    edits: Sequence[Edit] = ()  # what each adjustment that made a difference did
 
 
 def validate(dialect: Route, body: JSON) -> None:
@@ -82,21 +83,13 @@ def validate(dialect: Route, body: JSON) -> None:
 
 
 def make_plan(
-    request: ClientRequest, destination: Destination, adjustments: Sequence[Adjustment] = ()
-) -> Plan:
-    """Returns the attempt that serves a client's request from a destination."""
-    plan, _ = plan_with_edits(request, destination, adjustments)
-    return plan
-
-
-def plan_with_edits(
     request: ClientRequest,
     destination: Destination,
-    adjustments: Sequence[Adjustment],
+    adjustments: Sequence[Adjustment] = (),
     model: str | None = None,
     keeps_cache: bool = False,
-) -> tuple[Plan, list[Edit]]:
-    """Returns the attempt, and what each adjustment that made a difference did to it.
+) -> Plan:
+    """Returns the attempt that serves a client's request from a destination.
 
     `model` is the underlying model, or "" if that is unknown. With None, nothing is repaired.
     """
@@ -136,7 +129,7 @@ def plan_with_edits(
     is_unchanged = upstream.body is request.body and request.raw.startswith(b"{")
     data = request.raw if is_unchanged else encode(upstream.body)
     headers = _build_headers(request, upstream, destination)
-    return Plan(upstream, data, headers, pipeline, notes), edits
+    return Plan(upstream, data, headers, pipeline, notes, edits)
 
 
 def find_adjustments(

@@ -11,7 +11,6 @@ from collections.abc import Mapping, Sequence
 
 from . import limits
 from .jsonutil import JSON, decode, encode, get_objects, get_string, try_decode
-from .turns import TurnStore
 
 _TAG = "afclaude1."
 _REMINDER_ISSUER = "reminder"
@@ -58,7 +57,6 @@ class ReasoningCache:
     """
 
     def __init__(self) -> None:
-        self.turns = TurnStore()  # whole histories, which have limits of their own
         self._entries: dict[str, bytes] = {}  # the least recently used first
         self._size = 0
 

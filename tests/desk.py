@@ -14,12 +14,13 @@ from foundry.model import standard_deployments
 from foundry.server import ROUTES, front_door
 from wire import user
 
-import afclaude_bridge as bridge
 from afclaude_gateway.config import loader
 from afclaude_gateway.proxy.dispatcher import Dispatcher
 from afclaude_gateway.state.job import ResponseSink
+from afclaude_translation import planner
 from afclaude_translation.model import ClientRequest
 from afclaude_translation.signatures import ReasoningCache
+from afclaude_translation.turns import TurnStore
 
 DIALECTS = ("messages", "chat", "responses")
 USUAL = {"messages": "amber", "chat": "flint", "responses": "cedar"}
@@ -27,15 +28,20 @@ OK = Turn(Text("OK"))
 
 
 def request(
-    dialect: str, body: dict, headers: dict | None = None, recall: ReasoningCache | None = None
+    dialect: str,
+    body: dict,
+    headers: dict | None = None,
+    reasoning_cache: ReasoningCache | None = None,
 ) -> ClientRequest:
     """Returns a client's request. Its model is "asked", unless the body names another."""
     body = {"model": "asked", **body}
     raw = json.dumps(body).encode()
     request_id = "0f" * 12
     created = 1
-    recall = recall or ReasoningCache()
-    return ClientRequest(dialect, body, raw, headers or {}, request_id, created, recall)
+    reasoning_cache = reasoning_cache or ReasoningCache()
+    return ClientRequest(
+        dialect, body, raw, headers or {}, request_id, created, reasoning_cache, TurnStore()
+    )
 
 
 def messages(*turns: object, **fields: object) -> dict:
@@ -46,10 +52,10 @@ def messages(*turns: object, **fields: object) -> dict:
 
 def planned(
     body: dict, route: str, dialect: str = "messages", known: tuple = (), **headers: str
-) -> bridge.Plan:
+) -> planner.Plan:
     """Returns the plan for sending a body in `dialect` to a deployment on `route`."""
-    destination = bridge.Destination(route, "deployed", "issuer")
-    return bridge.plan(request(dialect, body, headers), destination, known)
+    destination = planner.Destination(route, "deployed", "issuer")
+    return planner.make_plan(request(dialect, body, headers), destination, known)
 
 
 def frames(events: list[dict], route: str, newline: str = "\n") -> bytes:
@@ -60,10 +66,10 @@ def frames(events: list[dict], route: str, newline: str = "\n") -> bytes:
     return "".join(f"data: {payload}{newline}{newline}" for payload in payloads).encode()
 
 
-def through(plan: bridge.Plan, *pieces: bytes) -> bytes:
+def through(plan: planner.Plan, *pieces: bytes) -> bytes:
     """Returns what the client gets for the pieces of a stream."""
-    output = [plan.reply.feed(piece) for piece in pieces]
-    output.append(plan.reply.close())
+    output = [plan.pipeline.feed(piece) for piece in pieces]
+    output.append(plan.pipeline.close())
     return b"".join(output)
 
 

@@ -20,11 +20,10 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 with atheris.instrument_imports(
     include=["afclaude_bridge", "afclaude_translation", "afclaude_gateway"]
 ):
-    import afclaude_bridge as bridge
     from afclaude_gateway.mcp.stdio import Session
     from afclaude_gateway.mcp.tool import Tool
     from afclaude_gateway.net.http11 import Parser
-    from afclaude_translation import sse
+    from afclaude_translation import planner, sse
     from afclaude_translation.errors import GatewayError, parse_error_response, render_error
     from afclaude_translation.jsonutil import MalformedJSONError
 
@@ -166,18 +165,18 @@ def stream(data):
     route = source.PickValueInList(list(DIALECTS))
     streamed = source.ConsumeBool()
     body = written(TALK, client, streamed) | OPTIONS[client]
-    plan = bridge.plan(request(client, body), bridge.Destination(route, "d", "i"))
+    plan = planner.make_plan(request(client, body), planner.Destination(route, "d", "i"))
     parts = [Thought("t")]
     if route == "responses":
         parts.append(Search("q", "u"))
     parts += [Text("words", "commentary"), Call("f", {"k": 1}), Call("f", {})]
     build_reply = getattr(replies, route)
-    whole, sent = build_reply(Turn(*parts), Seen(route, "d", {}, plan.draft.body, b""), "sealed")
+    whole, sent = build_reply(Turn(*parts), Seen(route, "d", {}, plan.upstream.body, b""), "sealed")
     try:
-        if plan.draft.body.get("stream"):
+        if plan.upstream.body.get("stream"):
             through(plan, frames_of(damaged(sent, source), route))
         else:
-            plan.reply.whole(json.dumps(damaged(whole, source)).encode())
+            plan.pipeline.whole(json.dumps(damaged(whole, source)).encode())
     except GatewayError as error:
         render_error(error, client)
 
@@ -194,21 +193,21 @@ def translator(data):
     source = atheris.FuzzedDataProvider(data)
     client = source.PickValueInList(list(DIALECTS))
     route = source.PickValueInList(list(DIALECTS))
-    to = bridge.Destination(route, "d", "i")
+    to = planner.Destination(route, "d", "i")
     body = damaged(written(TALK, client, True) | OPTIONS[client], source)
     try:
-        bridge.check(client, body)
+        planner.validate(client, body)
     except MalformedJSONError:
         return
     with contextlib.suppress(GatewayError):
         asked = request(client, body)
-        bridge.count_tokens(asked)
-        draft = bridge.plan(asked, to).draft
+        planner.count_tokens(asked)
+        draft = planner.make_plan(asked, to).upstream
         _, wording, _, _ = source.PickValueInList(WORDINGS)
         refusal = damaged({"error": wording}, source)
         error = parse_error_response(400, json.dumps(refusal).encode())
         render_error(error, client)
-        bridge.plan(asked, to, bridge.repair(error, draft, to, []))
+        planner.make_plan(asked, to, planner.find_adjustments(error, draft, to, []))
 
 
 def rpc(data):

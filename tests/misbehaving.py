@@ -83,14 +83,14 @@ def codex_plan(*history, route="responses", model="grok-4.6", headers=CODEX, **f
 
 
 def _plan(asked, route, model):
-    plan, _ = planner.plan_with_edits(asked, planner.Destination(route, "d", "i"), [], model)
+    plan = planner.make_plan(asked, planner.Destination(route, "d", "i"), [], model)
     return plan
 
 
 def stream_of(plan, turn: Turn, named: str = "") -> list[bytes]:
     """Returns the frames in which a plan's deployment sends a turn, as the model `named`."""
-    route = plan.draft.route
-    seen = Seen(route, "d", {}, plan.draft.body, plan.data, named)
+    route = plan.upstream.route
+    seen = Seen(route, "d", {}, plan.upstream.body, plan.data, named)
     _, events = getattr(replies, route)(turn, seen, "seal")
     return [frame + b"\n\n" for frame in frames(events, route).split(b"\n\n")[:-1]]
 

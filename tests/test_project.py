@@ -18,7 +18,7 @@ from afclaude_translation import limits
 
 # A module may import from its own package, and from the lines below its own.
 LAYERS = [
-    ["afclaude", "afclaude_dialects"],
+    ["afclaude"],
     ["afclaude_gateway.commands"],
     ["afclaude_gateway.doctor"],
     [f"afclaude_gateway.{name}" for name in ("mcp", "service", "clients", "setup")],

@@ -10,24 +10,16 @@ import shutil
 import time
 
 import pytest
-from desk import frames, messages, request
+from desk import messages, request
 from lab import PYTHON, ROOT, said
 from wire import THINK, assistant, result, tool, user
 
-import afclaude
-import afclaude_bridge as bridge
-from afclaude_dialects.data import Malformed
-from afclaude_dialects.errors import Fault
-from afclaude_dialects.hub import Request
-from afclaude_dialects.lessons import Draft, Lesson
-from afclaude_dialects.replies import Reply
-from afclaude_dialects.signatures import Recall
-from afclaude_dialects.usage import Usage
 from afclaude_gateway.config import loader
 from afclaude_gateway.recovery import retry_policy
 from afclaude_gateway.recovery.capabilities import CapabilityCache
 from afclaude_gateway.service import control
 from afclaude_gateway.sessions import session_files
+from afclaude_translation import planner
 
 RELEASED = ROOT / "tests" / "released"
 TRANSCRIPT = json.loads((RELEASED / "transcript.json").read_bytes())
@@ -42,47 +34,6 @@ def stored(path):
 
 def released_target(name):
     return loader.load(str(RELEASED / "config.json"), {}).models[name][0]
-
-
-def test_the_importable_names():
-    body = messages("hi", model="m", stream=True, temperature=0.5, prompt_cache_key="talk")
-    asked = Request(
-        dialect="messages", body=body, raw=b"", headers={}, id="1", created=1, recall=Recall()
-    )
-    assert (asked.model, asked.stream, asked.conversation) == ("m", True, "talk")
-    to = bridge.Destination(
-        route="chat", deployment="d", issuer="i", beta_policy="auto", body_policy="auto"
-    )
-    assert not to.claude
-
-    draft, _, _, reply, _ = bridge.plan(request=asked, to=to, known=[])
-    assert isinstance(draft, Draft)
-    assert isinstance(reply, Reply)
-    fault = Fault(message="Unsupported parameter: 'temperature'.", cure="Fix it.", status=400)
-    lessons = bridge.repair(fault=fault, draft=draft, to=to, known=[])
-    assert lessons == [Lesson(action="drop", subject="temperature", value=None, lasting=True)]
-    assert not bridge.prefers_responses(request=asked, chat_lessons=lessons)
-    assert json.loads(bridge.count_tokens(request=asked))["input_tokens"] > 0
-
-    last = {"model": "gpt", "choices": [{"delta": {"content": "a"}, "finish_reason": "stop"}]}
-    last["usage"] = {"prompt_tokens": 3, "completion_tokens": 1}
-    assert b"message_stop" in reply.feed(frames([last], "chat")) + reply.end()
-    assert (reply.fault, reply.finished, reply.decided, reply.model) == (None, True, True, "gpt")
-    assert reply.usage == Usage(input=3, cached=0, written=0, output=1, reasoning=0)
-
-    fault.take_headers({"retry-after": "3"})
-    assert (fault.cure, fault.wait, fault.transient, fault.overflow) == ("Fix it.", 3, False, False)
-    with pytest.raises(Malformed) as problem:
-        bridge.check(dialect="chat", body={})
-    assert bridge.bad_request(error=problem.value).status == 400
-    assert callable(afclaude.main)
-
-
-def test_the_fields_of_records_keep_their_order():
-    assert bridge.Plan._fields == ("draft", "data", "headers", "reply", "notes")
-    assert Draft._fields == ("route", "body", "betas", "needs_search", "translated")
-    assert Request._fields == ("dialect", "body", "raw", "headers", "id", "created", "recall")
-    assert Usage._fields == ("input", "cached", "written", "output", "reasoning")
 
 
 def test_a_settings_file_gives_the_same_models(lab):
@@ -120,7 +71,7 @@ def test_reasoning_in_a_messages_transcript_returns_to_its_issuer(name, route, r
     content = TRANSCRIPT["replies"][name]
     history = ["go", assistant(*content), user(result(content[-1]["id"]))]
     asked = request("messages", messages(*history, tools=[tool()], **THINK))
-    plan = bridge.plan(asked, retry_policy.destination_of(released_target(name), route))
+    plan = planner.make_plan(asked, retry_policy.destination_of(released_target(name), route))
     assert returned in plan.data.decode()
 
 
@@ -128,7 +79,9 @@ def test_reasoning_in_a_chat_transcript_returns_to_claude():
     message = TRANSCRIPT["replies"]["amber"]
     answer = {"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": "found"}
     asked = request("chat", {"messages": [user("go"), message, answer]})
-    plan = bridge.plan(asked, retry_policy.destination_of(released_target("amber"), "messages"))
+    plan = planner.make_plan(
+        asked, retry_policy.destination_of(released_target("amber"), "messages")
+    )
     assert TRANSCRIPT["seal"] in plan.data.decode()
 
 

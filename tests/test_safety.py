@@ -146,7 +146,7 @@ def test_a_request_that_may_have_been_processed_is_not_sent_again(lab, monkeypat
 
 def test_a_cut_off_call_is_held_back_until_the_stop_reason_comes():
     call = {"type": "function_call", "id": "fc", "call_id": "c", "name": "lookup", "arguments": ""}
-    reply = planned(messages("a", tools=[tool()], stream=True), "responses").reply
+    reply = planned(messages("a", tools=[tool()], stream=True), "responses").pipeline
     early = reply.feed(frames([{"type": "response.output_item.done", "item": call}], "responses"))
     ending = {"type": "response.incomplete", "response": {"status": "incomplete"}}
     late = reply.feed(frames([ending], "responses"))

@@ -140,9 +140,13 @@ class CacheKeeper:
             self._caches.pop(request.session).stop_keeping()
         usage = job.outcome.bill.usage
         plan = accepted.plan
-        if is_compaction or plan.draft.route != "messages" or not (usage.cached or usage.written):
+        if (
+            is_compaction
+            or plan.upstream.route != "messages"
+            or not (usage.cached or usage.written)
+        ):
             return
-        cache = _Cache(job, target, demand, began, cache_policy.lifetime_of(plan.draft.body))
+        cache = _Cache(job, target, demand, began, cache_policy.lifetime_of(plan.upstream.body))
         remember(self._caches, request.session, cache)
         if not target.keeps_cache or began.steady < self._stopped_at:  # under older settings
             return

@@ -98,9 +98,9 @@ def _add_client_commands(commands: Commands) -> None:
     connect = add(
         "connect", "put a client on Foundry everywhere, until `disconnect`", _CONNECT_HELP
     )
-    connect.add_argument("client", type=_client, choices=("claude-code", "codex", "claude-desktop"))
+    connect.add_argument("client", choices=("claude-code", "codex", "claude-desktop"))
     disconnect = add("disconnect", "put a client's settings back", "Your later edits are kept.")
-    disconnect.add_argument("client", type=_client, choices=("claude-code", "codex"))
+    disconnect.add_argument("client", choices=("claude-code", "codex"))
     service = add("service", "start or stop the gateway that connected clients use")
     service.add_argument("action", choices=("start", "stop", "run"), metavar="{start,stop}")
     add("token", "print the service's token, and start it if need be", "It is never Azure's.")
@@ -161,7 +161,7 @@ def _add_mcp_command(commands: Commands) -> None:
         ("uninstall", "remove the server from a client"),
     ):
         action = _add_command(actions, name, help_text)
-        action.add_argument("client", type=_client, choices=("claude-code", "claude-desktop"))
+        action.add_argument("client", choices=("claude-code", "claude-desktop"))
 
 
 def _add_address_options(parser: argparse.ArgumentParser, default: object) -> None:
@@ -174,10 +174,6 @@ def _add_address_options(parser: argparse.ArgumentParser, default: object) -> No
 
 def _add_flag(parser: argparse._ActionsContainer, *names: str, help: str) -> None:
     parser.add_argument(*names, action="store_true", help=help)
-
-
-def _client(name: str) -> str:
-    return "claude-code" if name == "claude" else name
 
 
 def _parse_key(text: str) -> str:

@@ -57,13 +57,13 @@ class BugReport:
     def note_attempt(self, target: Target, plan: Plan, error: GatewayError | None) -> None:
         """Takes one request to a deployment, and how it ended."""
         attempt: Output = {
-            "route": plan.draft.route,
-            "fields": sorted(plan.draft.body),
+            "route": plan.upstream.route,
+            "fields": sorted(plan.upstream.body),
             "status": error.status if error else 200,
         }
         if error:
-            attempt["code"] = self._scrub(without_prompts(error.code, plan.draft.body))
-            attempt["message"] = self._scrub(without_prompts(error.message, plan.draft.body))
+            attempt["code"] = self._scrub(without_prompts(error.code, plan.upstream.body))
+            attempt["message"] = self._scrub(without_prompts(error.message, plan.upstream.body))
         self._attempts.setdefault(target.key, []).append(attempt)
 
     def note_response(self, target: Target, headers: Mapping[str, str], stream: bytes) -> None:

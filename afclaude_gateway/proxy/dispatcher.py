@@ -17,6 +17,7 @@ from afclaude_translation.jsonutil import JSON, Output, encode
 from afclaude_translation.model import ClientRequest
 from afclaude_translation.responses import references
 from afclaude_translation.signatures import ReasoningCache
+from afclaude_translation.turns import TurnStore
 
 from ..cache.cache_keeper import CacheKeeper, Moment
 from ..config.settings import Settings, Target
@@ -88,6 +89,7 @@ class Dispatcher:
         self._on_change = on_change
         self._settings_for = settings_for
         self._reasoning_cache = ReasoningCache()
+        self._turn_store = TurnStore()
         self._session_places = SessionPlaces(self.notices)
         self._probed_in_background: set[str] = set()
         self._running_requests = 0
@@ -146,7 +148,8 @@ class Dispatcher:
             headers=headers or {},
             id=os.urandom(12).hex(),
             created=int(time.time()),
-            recall=self._reasoning_cache,
+            reasoning_cache=self._reasoning_cache,
+            turn_store=self._turn_store,
         )
 
     async def serve(
@@ -343,7 +346,7 @@ class Dispatcher:
             if attempts.accepted:
                 self._cache_keeper.note_turn(job, target, ticket.demand, attempts.accepted, began)
             if attempts.accepted and web_search.leaves_boundary(
-                target, attempts.accepted.plan.draft
+                target, attempts.accepted.plan.upstream
             ):
                 self.notices.warn(web_search.bing_warning(target.deployment))
                 self._status_line.warn(job.request, "web search goes to Bing, outside the boundary")

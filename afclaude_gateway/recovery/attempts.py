@@ -82,12 +82,12 @@ class Attempts(Procedure):
         """Yields no attempt at all for a token count that the deployment cannot give."""
         yield from self._retest_better_routes()
         while self._choose_address():
-            plan, edits = self._plan()
-            if (yield from self._lessons.settle(edits, self._address.base)):
+            plan = self._plan()
+            if (yield from self._lessons.settle(plan.edits, self._address.base)):
                 continue
             error = yield Attempt(self._address.base, plan)
             if error is None:
-                self._succeed(plan, edits)
+                self._succeed(plan)
                 return
             try:
                 if (yield from self._recover(error, plan)):
@@ -142,7 +142,7 @@ class Attempts(Procedure):
             return False
         return planner.prefers_chat(self.request, self._lessons.certain_on("responses"), on_chat)
 
-    def _plan(self) -> tuple[Plan, list[Edit]]:
+    def _plan(self) -> Plan:
         self._destination = retry_policy.destination_of(self.target, self._route)
         self._applied = self._lessons.adjustments_for(self._route)
         if self._quota and fields.is_openai(self._route):
@@ -151,7 +151,7 @@ class Attempts(Procedure):
             self._applied += self._experiments[self._route].adjustments
         model = retry_policy.underlying_model(self.target, self._known)
         try:
-            return planner.plan_with_edits(
+            return planner.make_plan(
                 self.request, self._destination, self._applied, model, self.target.keeps_cache
             )
         except GatewayError as error:  # it may come only of a change that afclaude has made
@@ -162,8 +162,10 @@ class Attempts(Procedure):
     def _recover(self, error: GatewayError, plan: Plan) -> Steps[bool]:
         if self.budget.is_spent:
             return False
-        if found := planner.find_adjustments(error, plan.draft, self._destination, self._applied):
-            yield from self._adjust(found, plan.draft)
+        if found := planner.find_adjustments(
+            error, plan.upstream, self._destination, self._applied
+        ):
+            yield from self._adjust(found, plan.upstream)
             return True
         if error.lacks_stored_item:  # another resource may have it
             return False
@@ -179,7 +181,7 @@ class Attempts(Procedure):
         doubts_route = is_unsupported or (is_unexplained and has_never_worked)
         if doubts_route and len(self._addresses) > 1 and not (yield from self._is_served()):
             return (yield from self._leave_address(is_sure=is_unsupported and has_never_worked))
-        return is_unexplained and (yield from self._experiment(error, plan.draft))
+        return is_unexplained and (yield from self._experiment(error, plan.upstream))
 
     def _adjust(self, found: list[Adjustment], refused: UpstreamRequest) -> Steps[None]:
         for adjustment in found:
@@ -338,28 +340,28 @@ class Attempts(Procedure):
             self._known.is_accessible = False
         return error
 
-    def _succeed(self, plan: Plan, edits: list[Edit]) -> None:
+    def _succeed(self, plan: Plan) -> None:
         known = self._known
         self.accepted = Attempt(self._address.base, plan)
         self.notes = plan.notes
-        self.reductions = sorted({edit.reduction for edit in edits} - {""})
+        self.reductions = sorted({edit.reduction for edit in plan.edits} - {""})
         if experiment := self._experiments.get(self._route):
             findings = experiment.conclude()
             known.replace_suspects(self._kind, findings.tested, findings.remaining)
-            for edit in edits:
+            for edit in plan.edits:
                 if edit.adjustment in findings.confirmed:
                     self._lessons.add(edit, was_named=False)
             self.notes = _summarize_experiment(experiment, findings.confirmed, plan.notes)
         refused = self._refused_addresses
-        retry_policy.note_success(known, self._address, refused, self.target, plan.reply.model)
+        retry_policy.note_success(known, self._address, refused, self.target, plan.pipeline.model)
         self._lessons.keep(self._route, self._applied)
         known.is_accessible = True
 
     def _is_past_window(self, plan: Plan, factor: float) -> bool:
         window = self.target.limits(self._known.model).window
-        if window is None or plan.draft.route not in DIALECTS:
+        if window is None or plan.upstream.route not in DIALECTS:
             return False
-        return estimate_tokens(plan.draft.body) > factor * window
+        return estimate_tokens(plan.upstream.body) > factor * window
 
 
 def _summarize_experiment(

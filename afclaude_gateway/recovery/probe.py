@@ -16,6 +16,7 @@ from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import JSON, encode
 from afclaude_translation.model import ClientRequest, UpstreamRequest
 from afclaude_translation.signatures import ReasoningCache
+from afclaude_translation.turns import TurnStore
 
 from ..config.settings import Target
 from . import error_hints, retry_policy
@@ -54,7 +55,7 @@ class RouteProbe(Procedure):
             plan = planner.make_plan(_own_request(self.address.route, body), destination)
             error = yield Attempt(self.address.base, plan)
             if error is None:
-                model = plan.reply.model
+                model = plan.pipeline.model
                 retry_policy.note_success(self._known, self.address, refused, self.target, model)
                 return
             if not retry_policy.may_be_wrong_route(error):  # an outage is no evidence
@@ -110,4 +111,5 @@ class FeatureProbe(Procedure):
 
 
 def _own_request(route: Route, body: JSON, headers: dict[str, str] | None = None) -> ClientRequest:
-    return ClientRequest(route, body, encode(body), headers or {}, "probe", 0, ReasoningCache())
+    raw = encode(body)
+    return ClientRequest(route, body, raw, headers or {}, "probe", 0, ReasoningCache(), TurnStore())

@@ -142,13 +142,13 @@ class AttemptLoop:
         target = procedure.target
         open_origins = self._deployments.open_origins
         denials: list[GatewayError] = []
-        for origin in self._deployments.origins_of(target, attempt.plan.draft.route):
+        for origin in self._deployments.origins_of(target, attempt.plan.upstream.route):
             if denials:
                 open_origins[target.endpoint.identity] = origin
             try:
                 return await self._send_to(origin, procedure, attempt, channel)
             except GatewayError as error:
-                self._refusals.add(target.key, procedure.request, attempt.plan.draft, error)
+                self._refusals.add(target.key, procedure.request, attempt.plan.upstream, error)
                 is_no_way_in = bool(denials) and error.code == UNREACHABLE
                 if not is_no_way_in and not retry_policy.is_behind_firewall(error):
                     raise

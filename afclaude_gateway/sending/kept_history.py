@@ -5,6 +5,7 @@ from __future__ import annotations
 from afclaude_translation.model import ClientRequest
 from afclaude_translation.responses import references
 from afclaude_translation.signatures import ReasoningCache
+from afclaude_translation.turns import TurnStore
 
 from ..azure import places
 from ..azure.places import Obstacle
@@ -20,7 +21,7 @@ def for_targets(
         model = settings.find_model(asked, deployments.model_of) or settings.fallback_model(asked)
         for target in targets:
             if not any(_may_go(source, target) for source in settings.models[model]):
-                return request._replace(recall=ReasoningCache())
+                return request._replace(reasoning_cache=ReasoningCache(), turn_store=TurnStore())
     return request
 
 

@@ -68,15 +68,15 @@ class Channel:
         """Sends an attempt, writes its response to the sink, and returns its last bytes."""
         target = attempt.target
         plan = attempt.plan
-        api = APIS[plan.draft.route]
+        api = APIS[plan.upstream.route]
         path = target.endpoint.path_for(attempt.base, api.vendor, api.path, target.deployment)
         headers = {**plan.headers, **target.headers, **_credential_headers(attempt, api.vendor)}
         headers["content-type"] = "application/json"
-        self._pipeline = plan.reply
+        self._pipeline = plan.pipeline
         self._headers = None
         self._is_sent = False
         self._is_arriving = False
-        label = f"{attempt.number:02}-{plan.draft.route}"
+        label = f"{attempt.number:02}-{plan.upstream.route}"
         self._trace.add(f"2-up-{label}.json", plan.data)
         self._trace.tokens.add(attempt.token)
         sending = client.send(
@@ -109,17 +109,17 @@ class Channel:
     def _add_to_bill(self, plan: Plan, was_left: bool) -> None:
         def estimate() -> Usage:
             output = max(pipeline.usage.output, pipeline.frames)  # a delta is about one token
-            if plan.draft.route in DIALECTS:
+            if plan.upstream.route in DIALECTS:
                 output = output or self._whole_bytes // BYTES_PER_TOKEN
-            data, body = plan.data, plan.draft.body
+            data, body = plan.data, plan.upstream.body
             if references.names_earlier_work(body):  # which Azure has, and bills again
                 whole = references.written_out(self._request)
                 data, body = whole.raw or data, whole.body
             return Usage(input=estimate_prompt(data, body), output=output)
 
-        pipeline = plan.reply
+        pipeline = plan.pipeline
         # An answer that is not streamed shows nothing until it is whole.
-        is_awaited = self._is_sent and was_left and not plan.draft.body.get("stream")
+        is_awaited = self._is_sent and was_left and not plan.upstream.body.get("stream")
         has_begun = pipeline.has_begun or is_awaited or self._is_arriving
         self._bill = billed(pipeline.report, has_begun, estimate).plus(self._bill)
 

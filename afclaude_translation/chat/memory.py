@@ -17,7 +17,7 @@ class ReasoningMemory:
     """The part of the gateway's cache that belongs to one request's conversation."""
 
     def __init__(self, request: ClientRequest) -> None:
-        self._cache = request.recall
+        self._cache = request.reasoning_cache
         self._messages = get_objects(request.body, "messages")
         self._history_hash = hashlib.sha256(
             encode([request.conversation, request.body.get("user")])

@@ -54,7 +54,7 @@ def keep(request: ClientRequest, response: JSON, is_relayed: bool = False) -> No
         output = get_objects(response, "output")
         for item in output:
             entry = {"item": item, "model": request.model, "held_in": held_in}
-            request.recall.keep(_key(item), [entry])
+            request.reasoning_cache.keep(_key(item), [entry])
         if response.get("status") not in ("queued", "in_progress"):
             _keep_turn(request, response["id"], output, is_held)
 
@@ -69,7 +69,7 @@ def _keep_turn(request: ClientRequest, response_id: str, output: list[JSON], is_
         turn = parent._replace(model=request.model, is_held=is_held)
     else:
         turn = Turn(_name_of_conversation(given), request.model, is_held)
-    request.recall.turns.keep(response_id, turn, [encode(item) for item in [*given, *output]])
+    request.turn_store.keep(response_id, turn, [encode(item) for item in [*given, *output]])
 
 
 def _name_of_conversation(given: list[JSON]) -> str:
@@ -86,7 +86,7 @@ def _name_of_conversation(given: list[JSON]) -> str:
 def _previous_turn(request: ClientRequest) -> Turn | None:
     """Returns the response that a request follows, if it is kept."""
     response_id = request.body.get(_PREVIOUS)
-    return request.recall.turns.find(response_id) if isinstance(response_id, str) else None
+    return request.turn_store.find(response_id) if isinstance(response_id, str) else None
 
 
 def earlier_models(request: ClientRequest) -> set[str]:
@@ -217,7 +217,7 @@ def _held_in(request: ClientRequest, item: JSON) -> str:
 
 
 def _entry_for(request: ClientRequest, item: JSON) -> JSON:
-    found = request.recall.find(_key(item))
+    found = request.reasoning_cache.find(_key(item))
     return found[0] if found else {}
 
 

@@ -210,9 +210,9 @@ def test_a_call_that_broke_its_strict_schema_is_never_finished():
     strict = {"type": "function", "name": "lookup", "parameters": SCHEMA, "strict": True}
     plan = planned({"input": "hi", "tools": [strict], "stream": True}, "messages", "responses")
     reply = claudes_reply(Turn(Call("lookup", {"a": 1})), stop_reason="schema_enforcement_failed")
-    assert b"output_item.done" not in plan.reply.feed(reply)
+    assert b"output_item.done" not in plan.pipeline.feed(reply)
     with pytest.raises(GatewayError, match="keep to the schema"):
-        plan.reply.close()
+        plan.pipeline.close()
 
 
 def test_claudes_reason_for_a_refusal_reaches_the_client():
@@ -225,11 +225,13 @@ def test_claudes_reason_for_a_refusal_reaches_the_client():
 def test_a_refusal_in_place_of_a_structured_answer_stays_a_refusal():
     refusal = {"type": "message", "content": [{"type": "refusal", "refusal": "No."}]}
     plan = planned(REQUESTS["chat"], "responses", "chat")
-    (choice,) = json.loads(plan.reply.whole(json.dumps({"output": [refusal]}).encode()))["choices"]
+    (choice,) = json.loads(plan.pipeline.whole(json.dumps({"output": [refusal]}).encode()))[
+        "choices"
+    ]
     assert (choice["message"]["refusal"], choice["message"]["content"]) == ("No.", None)
     plan = planned(REQUESTS["responses"], "chat", "responses")
     reply = {"choices": [{"message": {"refusal": "No."}}]}
-    (item,) = json.loads(plan.reply.whole(json.dumps(reply).encode()))["output"]
+    (item,) = json.loads(plan.pipeline.whole(json.dumps(reply).encode()))["output"]
     assert item["content"] == refusal["content"]
 
 

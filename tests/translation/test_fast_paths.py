@@ -35,7 +35,7 @@ def frames_of(turn, route, **style):
 
 def outcome(route, frames):
     """Returns the output after each frame, and the last bytes or the error."""
-    reply = planned(BODY, route).reply
+    reply = planned(BODY, route).pipeline
     outputs = [reply.feed(frame) for frame in frames if reply.error is None]
     try:
         return [*outputs, reply.close()]

@@ -23,7 +23,7 @@ class Conversation:
 
     def get_call(self, thought):
         turn = Turn(Thought(thought), Call("lookup", {}, id="call_0"))
-        data = self.desk.exchange(request("chat", self.body, recall=self.cache), turn)
+        data = self.desk.exchange(request("chat", self.body, reasoning_cache=self.cache), turn)
         calls = json.loads(data)["choices"][0]["message"]["tool_calls"]
         self.body["messages"] += [
             {"role": "assistant", "tool_calls": calls},
@@ -31,7 +31,7 @@ class Conversation:
         ]
 
     def send_result(self):
-        return self.desk.deliver(request("chat", self.body, recall=self.cache)).flat
+        return self.desk.deliver(request("chat", self.body, reasoning_cache=self.cache)).flat
 
 
 @pytest.mark.parametrize(

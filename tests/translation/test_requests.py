@@ -7,8 +7,7 @@ from desk import DIALECTS, Desk, messages, planned, request
 from foundry import Call, Text, Thought, Turn
 from wire import IMAGE, PDF, THINK, assistant, result, tool, use, user
 
-import afclaude_bridge as bridge
-from afclaude_translation import signatures
+from afclaude_translation import planner, signatures
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.signatures import ReasoningCache
 
@@ -25,12 +24,12 @@ THINKS_THEN_CALLS = Turn(
 
 def sent(*args, **options):
     """Returns the body that would go to the deployment. The arguments are those of `planned`."""
-    return planned(*args, **options).draft.body
+    return planned(*args, **options).upstream.body
 
 
 def test_an_unchanged_request_is_forwarded_as_its_own_bytes():
     asked = request("messages", messages("é"))._replace(raw=b'{ "as":  "typed" }')
-    assert bridge.plan(asked, bridge.Destination("messages", "asked", "i")).data == asked.raw
+    assert planner.make_plan(asked, planner.Destination("messages", "asked", "i")).data == asked.raw
 
 
 def test_the_clients_credentials_stay_behind():
@@ -46,9 +45,9 @@ def test_the_clients_credentials_stay_behind():
 )
 def test_fixed_policies(policy, betas):
     asked = request("messages", messages("a", surplus=1), {"anthropic-beta": "theirs"})
-    plan = bridge.plan(asked, bridge.Destination("messages", "d", "i", policy, "strict"))
+    plan = planner.make_plan(asked, planner.Destination("messages", "d", "i", policy, "strict"))
     assert plan.headers.get("anthropic-beta") == betas
-    assert "surplus" not in plan.draft.body
+    assert "surplus" not in plan.upstream.body
 
 
 @pytest.mark.parametrize(
@@ -158,17 +157,21 @@ def test_signatures_of_format_1_stay_readable():
 @pytest.mark.parametrize("echoes, remembers", [(True, False), (False, True), (False, False)])
 def test_claudes_thinking_returns_from_a_chat_client_or_is_turned_off(echoes, remembers):
     desk = Desk("messages")
-    recall = ReasoningCache()
+    reasoning_cache = ReasoningCache()
     body = CHAT | {"tools": [CHAT_TOOL], "reasoning_effort": "high"}
-    reply = json.loads(desk.exchange(request("chat", body, recall=recall), THINKS_THEN_CALLS))
+    reply = json.loads(
+        desk.exchange(request("chat", body, reasoning_cache=reasoning_cache), THINKS_THEN_CALLS)
+    )
     message = reply["choices"][0]["message"]
     if not echoes:
         message = {key: message[key] for key in ("role", "content", "tool_calls")}
     if not remembers:
-        recall = None
+        reasoning_cache = None
     answer = {"role": "tool", "tool_call_id": "call_1", "content": "found"}
     history = [*CHAT["messages"], message, answer]
-    seen = desk.deliver(request("chat", body | {"messages": history}, recall=recall))
+    seen = desk.deliver(
+        request("chat", body | {"messages": history}, reasoning_cache=reasoning_cache)
+    )
     can_return = echoes or remembers
     is_thinking_on = "thinking" in seen.body
     has_the_thought = len(seen.parts("thinking")) == 1
@@ -320,7 +323,7 @@ def test_json_mode_on_responses_is_asked_for_in_the_input():
 def test_the_token_estimate_errs_high_and_counts_tools():
     def counted(**fields):
         asked = request("count_tokens", messages("word " * 1000, **fields))
-        return json.loads(bridge.count_tokens(asked))["input_tokens"]
+        return json.loads(planner.count_tokens(asked))["input_tokens"]
 
     assert 1000 < counted() < counted(tools=[tool()]) < 2000
 
@@ -329,9 +332,9 @@ def test_the_token_estimate_errs_high_and_counts_tools():
     "policy, sent", [("auto", "one,two"), ("strip", None), ("three, four", "three,four")]
 )
 def test_the_setting_for_beta_flags(policy, sent):
-    destination = bridge.Destination("messages", "deployed", "issuer", policy)
+    destination = planner.Destination("messages", "deployed", "issuer", policy)
     asked = request("messages", messages("hi"), {"anthropic-beta": "one, two"})
-    assert bridge.plan(asked, destination).headers.get("anthropic-beta") == sent
+    assert planner.make_plan(asked, destination).headers.get("anthropic-beta") == sent
 
 
 @pytest.mark.parametrize("route", ["messages", "responses"])

@@ -107,7 +107,7 @@ def test_calls_are_told_apart_by_whatever_the_host_gives(fragments):
 def test_claudes_last_call_before_a_limit_cannot_be_run(reason):
     whole = json.dumps({"content": [use("c")], "stop_reason": reason}).encode()
     plan = planned({"input": "a"}, "messages", "responses")
-    response = json.loads(plan.reply.whole(whole))
+    response = json.loads(plan.pipeline.whole(whole))
     assert response["output"] == []
 
 
@@ -152,7 +152,7 @@ def test_reasoning_that_is_encrypted_only_in_the_last_event_is_replayed_in_its_p
     ]
     message = folded("responses", events, **THINK)
     history = messages("a", assistant(*message["content"]), "b")
-    assert planned(history, "responses").draft.body["input"][1]["encrypted_content"] == "late"
+    assert planned(history, "responses").upstream.body["input"][1]["encrypted_content"] == "late"
 
 
 def test_web_search_returns_its_sources():
@@ -188,7 +188,7 @@ def test_a_stream_without_its_finish_signal_is_an_error(client, route):
 @pytest.mark.parametrize("page", [b"<html>Sign in to the proxy</html>", b"{}", b"[]", b""])
 def test_a_200_that_is_not_an_api_response_is_an_error(client, route, page):
     with pytest.raises(GatewayError, match="invalid response") as refusal:
-        planned(written(HELLO, client), route, client).reply.whole(page)
+        planned(written(HELLO, client), route, client).pipeline.whole(page)
     assert refusal.value.status == 502
 
 
@@ -205,7 +205,7 @@ def test_a_200_that_is_not_an_api_response_is_an_error(client, route, page):
     ],
 )
 def test_throttling_inside_a_200_comes_before_any_output(client, events):
-    reply = planned(written(HELLO, client, stream=True), "responses", client).reply
+    reply = planned(written(HELLO, client, stream=True), "responses", client).pipeline
     opening = [{"type": "response.created", "response": {}}, {"type": "keepalive"}]
     assert reply.feed(frames(opening + events, "responses")) == b""
     reply.error.take_headers({})

@@ -131,7 +131,7 @@ def test_no_secret_is_printed(config, monkeypatch):
 
 def test_a_connected_client_follows_and_keeps_the_model_that_was_picked(lab):
     lab.save_settings(Models={"main": "cedar", "other": "amber", "third": "flint"})
-    said(lab.run("connect", "claude"))
+    said(lab.run("connect", "claude-code"))
     path = lab.home / ".claude" / "settings.json"
     assert "ANTHROPIC_MODEL" not in json.loads(path.read_text())["env"]
     path.write_text(json.dumps(json.loads(path.read_text()) | {"model": "other"}))
@@ -144,5 +144,5 @@ def test_a_connected_client_follows_and_keeps_the_model_that_was_picked(lab):
     )
     said(lab.run("config", "set", "Roles.Default", "third"))
     assert json.loads(path.read_text())["model"] == "third"
-    said(lab.run("disconnect", "claude"))
+    said(lab.run("disconnect", "claude-code"))
     assert not path.exists() or json.loads(path.read_text()) == {}

@@ -6,7 +6,7 @@ import pytest
 from desk import Desk, messages, request
 from wire import THINK, assistant, result, tool, use, user
 
-import afclaude_bridge as bridge
+from afclaude_translation import planner
 from afclaude_translation.adjustments import actions
 from afclaude_translation.adjustments.actions import Adjustment
 from afclaude_translation.errors import GatewayError, parse_error_response
@@ -39,7 +39,7 @@ def repaired(route, body, refusal, status=400, betas=(), headers=None):
     error = parse_error_response(status, json.dumps(refusal).encode())
     error.take_headers(headers or {})
     draft = UpstreamRequest(route, body, betas)
-    learned = bridge.repair(error, draft, bridge.Destination(route, "d", "i"), [])
+    learned = planner.find_adjustments(error, draft, planner.Destination(route, "d", "i"), [])
     for adjustment in learned:
         draft = actions.apply(adjustment, draft)
     return draft, learned
@@ -372,7 +372,7 @@ def test_a_schema_that_only_the_other_vendor_enforces_is_asked_for_in_words(tran
     error = GatewayError(
         "output_config.format.schema: 'additionalProperties' must be explicitly set to false"
     )
-    learned = bridge.repair(error, draft, bridge.Destination("messages", "d", "i"), [])
+    learned = planner.find_adjustments(error, draft, planner.Destination("messages", "d", "i"), [])
     if translated:
         assert learned == [Adjustment("format_in_words", lasting=False)]
     else:

@@ -57,9 +57,9 @@ def test_only_where_a_call_is_possible(markup):
 def test_a_lost_connection_gives_no_call():
     plan = claude_code_plan()
     *stream, _, _, _, _ = stream_of(plan, Turn(Text(WHOLE)))
-    assert b"tool_use" not in plan.reply.feed(b"".join(stream))
+    assert b"tool_use" not in plan.pipeline.feed(b"".join(stream))
     with pytest.raises(GatewayError):
-        plan.reply.close()
+        plan.pipeline.close()
 
 
 def test_codex_does_not_ask_again_after_the_output_limit():
@@ -162,7 +162,7 @@ def test_a_patch_at_the_output_limit_is_not_repaired():
     plan = codex_plan()
     call = Call("apply_patch", "*** Begin Patch ***\n*** End Patch ***")
     (item,) = events_for(plan, Turn(call, stop="length"))[-1]["response"]["output"]
-    assert (item["status"], plan.reply.repairs) == ("incomplete", [])
+    assert (item["status"], plan.pipeline.repairs) == ("incomplete", [])
 
 
 @pytest.mark.parametrize(
@@ -267,7 +267,7 @@ def test_the_model_that_the_reply_names_decides(model):
 def test_only_what_may_be_a_call_is_held_back(shown, held):
     plan = claude_code_plan()
     *stream, _, _, _, _ = stream_of(plan, Turn(Text(shown + held), piece=1))
-    events = events_in(b"".join(map(plan.reply.feed, stream)).splitlines())
+    events = events_in(b"".join(map(plan.pipeline.feed, stream)).splitlines())
     assert "".join(event.get("delta", {}).get("text", "") for event in events) == shown
 
 
@@ -286,12 +286,12 @@ def test_each_repair_is_reported():
     ):
         plan = codex_plan()
         events_for(plan, Turn(part))
-        (kind,) = plan.reply.repairs
+        (kind,) = plan.pipeline.repairs
         kinds.add(kind)
     assert len(kinds) == 6
     plan = codex_plan()
     events_for(plan, Turn(LIST, Call("apply_patch", {"input": "*** Begin Patch\n*** End Patch\n"})))
-    assert plan.reply.repairs == []
+    assert plan.pipeline.repairs == []
 
 
 # Any stream.

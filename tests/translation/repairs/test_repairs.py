@@ -102,7 +102,7 @@ def test_codex_asks_again_once_with_a_reminder_and_then_fails(turn, failure, rou
     first = response_for(turn, route=route)
     assert first["end_turn"] is False
     again = codex_plan(*first["output"], route=route)
-    last = (again.draft.body.get("input") or again.draft.body["messages"])[-1]
+    last = (again.upstream.body.get("input") or again.upstream.body["messages"])[-1]
     assert last["role"] == "user" and "Your " in json.dumps(last)
     with pytest.raises(GatewayError, match=failure) as raised:
         events_for(again, turn)
@@ -114,7 +114,7 @@ def test_codex_asks_again_once_with_a_reminder_and_then_fails(turn, failure, rou
 
 def test_a_reminder_also_reaches_a_model_whose_requests_are_relayed():
     plan = codex_plan(*response_for(Turn())["output"], model="gpt-5.5")
-    assert "Go on with the task" in plan.draft.body["input"][-1]["content"][0]["text"]
+    assert "Go on with the task" in plan.upstream.body["input"][-1]["content"][0]["text"]
 
 
 def test_silence_is_left_to_claude_code():
@@ -192,8 +192,8 @@ def test_a_name_loses_only_harmonys_prefix_and_channel(sent, received):
 def test_codex_keeps_its_web_search_and_its_reasoning_options():
     search = {"type": "web_search", "external_web_access": False}
     plan = codex_plan(tools=[*CODEX_TOOLS, search], reasoning={"summary": "auto"})
-    assert (plan.draft.body["tools"][-1], plan.notes) == (search, [])
-    assert plan.draft.body["reasoning"] == {"summary": "auto"}
+    assert (plan.upstream.body["tools"][-1], plan.notes) == (search, [])
+    assert plan.upstream.body["reasoning"] == {"summary": "auto"}
     turn = Turn(Search("quince", "https://a.example"), Text("A fruit."))
     found, _ = events_for(plan, turn)[-1]["response"]["output"]
     assert (found["type"], found["action"]["query"]) == ("web_search_call", "quince")
@@ -201,7 +201,7 @@ def test_codex_keeps_its_web_search_and_its_reasoning_options():
 
 def test_a_request_with_no_translation_is_still_relayed():
     plan = codex_plan(previous_response_id="resp_1")
-    assert not plan.draft.translated and "could not check" in plan.notes[0]
+    assert not plan.upstream.translated and "could not check" in plan.notes[0]
 
 
 def test_code_after_think_tags_keeps_its_indent():
