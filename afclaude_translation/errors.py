@@ -5,13 +5,12 @@ Azure has half a dozen envelopes for an error.
 
 from __future__ import annotations
 
-import json
 import math
 import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from .jsonutil import JSON, MalformedJSONError, Output, to_text, try_decode
+from .jsonutil import JSON, MalformedJSONError, Output, to_text, try_decode_start
 
 if TYPE_CHECKING:
     from .shapes import Dialect
@@ -209,8 +208,8 @@ def unsupported_error(
 
 def parse_error_response(status: int, data: bytes) -> GatewayError:
     """Returns the error in a response whose status is not 200."""
-    text = redact(data.decode(errors="replace"))
-    body = _leading_object(text)
+    text = redact(data.decode("utf-8-sig", "replace"))
+    body = try_decode_start(text)  # Azure may put help text after it
     if body is not None:
         return parse_error_body(body, status)
     without_tags = re.sub(r"<[^<>]*>", " ", text[:_MAX_MESSAGE_LENGTH])
@@ -250,16 +249,6 @@ def explain_filter(report: object) -> str:
     )
 
 
-def _leading_object(text: str) -> JSON | None:
-    """Returns the JSON object at the start of a text. Azure may put help text after it."""
-    text = text.lstrip("\ufeff \t\r\n")
-    try:
-        _, end = json.JSONDecoder().raw_decode(text)
-    except (ValueError, RecursionError):
-        return None
-    return try_decode(text[:end])
-
-
 def _filtered_choice(body: JSON) -> JSON | None:
     """Partner models report a filtered response with status 400 and a completion."""
     choices = body.get("choices")
@@ -282,7 +271,7 @@ def _message_in(node: object) -> str:
     if isinstance(node, list):
         return "; ".join(_message_in(item) for item in node)
     if isinstance(node, str):
-        nested = _leading_object(node)
+        nested = try_decode_start(node)
         return _message_in(nested) if nested else node
     if not isinstance(node, dict):
         return ""

@@ -43,7 +43,7 @@ _encode_unescaped = json.JSONEncoder(
 def decode(data: bytes | str) -> JSON:
     """Parses a JSON object, within the limits on its size and nesting."""
     try:
-        text = data if isinstance(data, str) else data.decode().removeprefix("\ufeff")
+        text = data if isinstance(data, str) else data.decode("utf-8-sig")
         if len(text) > 2 * limits.BRACKETS:
             _check_brackets(text)
         value = _decode(text)
@@ -100,6 +100,18 @@ def try_decode(data: bytes | str) -> JSON | None:
         return decode(data)
     except MalformedJSONError:
         return None
+
+
+def try_decode_start(text: str) -> JSON | None:
+    """Returns the JSON object that a text starts with, or None if it starts with anything else."""
+    try:
+        value, _ = json.JSONDecoder().raw_decode(text.lstrip())
+        if isinstance(value, dict):
+            _check_nesting(value)
+            return value
+    except (ValueError, RecursionError, MalformedJSONError):
+        pass
+    return None
 
 
 def encode(value: object) -> bytes:

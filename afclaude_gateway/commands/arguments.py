@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
+import datetime
 import functools
-import re
-import time
 from typing import TYPE_CHECKING
 
 from .. import __version__
@@ -189,8 +187,8 @@ def _parse_port(text: str) -> int:
 
 
 def _parse_date(text: str) -> str:
-    with contextlib.suppress(ValueError):
-        if re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", text.strip()):
-            time.strptime(text.strip(), "%Y-%m-%d")
-            return text.strip()
-    raise argparse.ArgumentTypeError("must be a date as YYYY-MM-DD, such as 2026-03-31")
+    try:
+        return datetime.date.fromisoformat(text.strip()).isoformat()
+    except ValueError:
+        message = "must be a date as YYYY-MM-DD, such as 2026-03-31"
+        raise argparse.ArgumentTypeError(message) from None

@@ -28,8 +28,6 @@ _NO_DATA = (
 _MIN_DAYS = 7
 _MAX_DATE_LABELS = 5
 _BAR_WIDTH = 0.76
-# strftime would follow the locale, and the page is in English.
-_MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()
 _SERIES_COUNT = 6  # the last is for all other models
 
 
@@ -320,7 +318,7 @@ def _table(heading: list[str], lines: list[list[str]], optional: Sequence[str] =
 
 def _short_date(day: datetime.date) -> str:
     """Returns a date such as "3 Dec"."""
-    return f"{day.day} {_MONTHS[day.month - 1]}"
+    return f"{day.day} {day:%b}"
 
 
 def _long_date(day: str) -> str:

@@ -33,29 +33,14 @@ _RETRANSMISSION_OPTIONS = {
 async def connect(origin: Origin, tls_context: Awaitable[ssl.SSLContext]) -> Connection:
     """Returns a new connection to an origin, through the proxy if there is one."""
     proxy = proxy_for(origin)
-    sock = await _open_socket(proxy.origin if proxy else origin, is_proxy=bool(proxy))
-    options: dict[str, Any] = {}
+    plain = await _connect_by_tcp(proxy.origin if proxy else origin, is_proxy=bool(proxy))
     try:
         if proxy:
-            await open_tunnel(sock, proxy, origin)
-        if origin.tls:
-            options["ssl"] = await tls_context
-            options["server_hostname"] = origin.host
-            options["ssl_handshake_timeout"] = limits.CONNECT_SECONDS
+            await open_tunnel(plain, proxy, origin)
+        return await _start_tls(plain, origin, await tls_context) if origin.tls else plain
     except BaseException:
-        sock.close()
+        plain.transport.abort()
         raise
-    try:
-        loop = asyncio.get_running_loop()
-        _, connection = await loop.create_connection(Connection, sock=sock, **options)
-    except ssl.SSLCertVerificationError as error:
-        raise tls.untrusted_error(origin.host, error) from None
-    except OSError as error:
-        raise unreachable_error(
-            f"TLS with {origin} failed: {describe(error)}.",
-            "Check Foundry__Endpoint (a local host needs http://), and any firewall in between.",
-        ) from None
-    return connection
 
 
 async def look_up(origin: Origin, is_proxy: bool) -> Sequence[AddressInfo]:
@@ -68,29 +53,47 @@ async def look_up(origin: Origin, is_proxy: bool) -> Sequence[AddressInfo]:
         raise _cannot_reach(origin, is_proxy, "DNS does not know that name") from None
 
 
-async def _open_socket(origin: Origin, is_proxy: bool) -> socket.socket:
+async def _connect_by_tcp(origin: Origin, is_proxy: bool) -> Connection:
+    """Each address gets a time limit of its own, so that a dead one does not hide the next."""
+    loop = asyncio.get_running_loop()
     reason = ""
-    for address_info in await look_up(origin, is_proxy):
+    for *_, (address, *_) in await look_up(origin, is_proxy):
         try:
-            return await _connect_to(address_info)
+            connecting = loop.create_connection(Connection, address, origin.port)
+            transport, connection = await asyncio.wait_for(connecting, limits.CONNECT_SECONDS)
         except (OSError, *TIMEOUTS) as error:
             resources.check_descriptors(error)
             reason = describe(error)
+        else:
+            _limit_retransmission(transport.get_extra_info("socket"))
+            return connection
     raise _cannot_reach(origin, is_proxy, reason)
 
 
-async def _connect_to(address_info: AddressInfo) -> socket.socket:
-    family, kind, protocol, _, address = address_info
-    sock = socket.socket(family, kind, protocol)
+async def _start_tls(plain: Connection, origin: Origin, context: ssl.SSLContext) -> Connection:
+    """The encrypted side has a parser of its own, which sees nothing from before TLS."""
+    encrypted = Connection()
     try:
-        sock.setblocking(False)
-        _limit_retransmission(sock)
-        connecting = asyncio.get_running_loop().sock_connect(sock, address)
-        await asyncio.wait_for(connecting, limits.CONNECT_SECONDS)
-    except BaseException:
-        sock.close()
-        raise
-    return sock
+        if plain.is_ended:
+            raise ConnectionResetError
+        transport = await asyncio.get_running_loop().start_tls(
+            plain.transport,
+            encrypted,
+            context,
+            server_hostname=origin.host,
+            ssl_handshake_timeout=limits.CONNECT_SECONDS,
+        )
+        if transport is None or transport.is_closing():
+            raise ConnectionResetError
+    except ssl.SSLCertVerificationError as error:
+        raise tls.untrusted_error(origin.host, error) from None
+    except OSError as error:
+        raise unreachable_error(
+            f"TLS with {origin} failed: {describe(error)}.",
+            "Check Foundry__Endpoint (a local host needs http://), and any firewall in between.",
+        ) from None
+    encrypted.connection_made(transport)
+    return encrypted
 
 
 def _limit_retransmission(sock: socket.socket) -> None:

@@ -7,7 +7,6 @@ import base64
 import contextlib
 import os
 import re
-import socket
 import sys
 from types import ModuleType
 from typing import NamedTuple
@@ -16,8 +15,9 @@ from urllib.parse import unquote, urlsplit
 from afclaude_translation import limits
 from afclaude_translation.errors import GatewayError
 
+from .connection import Connection
 from .failures import TIMEOUTS, describe, unreachable_error
-from .http11 import Head, Parser, encode_head
+from .http11 import Head, encode_head
 from .origin import Origin
 
 _URL_HINT = (
@@ -81,15 +81,17 @@ def _parse_url(url: str) -> Proxy:
     raise unreachable_error("The proxy setting is not an http:// address.", _URL_HINT)
 
 
-async def open_tunnel(sock: socket.socket, proxy: Proxy, origin: Origin) -> None:
-    """Asks the proxy at the other end of a socket to connect it to the origin."""
+async def open_tunnel(connection: Connection, proxy: Proxy, origin: Origin) -> None:
+    """Asks the proxy at the other end of a connection to connect it to the origin."""
     headers = {"host": origin.address}
     if proxy.credentials:
         encoded = base64.b64encode(proxy.credentials.encode(errors="replace")).decode()
         headers["proxy-authorization"] = f"Basic {encoded}"
-    request = encode_head(f"CONNECT {origin.address} HTTP/1.1", headers)
+    connection.write(encode_head(f"CONNECT {origin.address} HTTP/1.1", headers))
     try:
-        head = await asyncio.wait_for(_exchange(sock, request), limits.CONNECT_SECONDS)
+        head = await asyncio.wait_for(connection.read_head(), limits.CONNECT_SECONDS)
+        if head is None:
+            raise ConnectionResetError
     except (OSError, GatewayError, *TIMEOUTS) as error:
         message = f"The proxy {proxy.origin} failed: {describe(error)}."
         raise unreachable_error(message, "Check HTTPS_PROXY.") from None
@@ -98,18 +100,6 @@ async def open_tunnel(sock: socket.socket, proxy: Proxy, origin: Origin) -> None
     if not 200 <= head.status < 300:
         message = f"The proxy {proxy.origin} answered {head.status} for {origin}."
         raise unreachable_error(message, "Ask for that host to be allowed, or add it to NO_PROXY.")
-
-
-async def _exchange(sock: socket.socket, request: bytes) -> Head:
-    loop = asyncio.get_running_loop()
-    parser = Parser(reads_requests=False)
-    await loop.sock_sendall(sock, request)
-    while (head := parser.next_head()) is None:
-        data = await loop.sock_recv(sock, 4096)
-        if not data:
-            raise ConnectionResetError
-        parser.feed(data)
-    return head
 
 
 def _authentication_error(proxy: Proxy, head: Head) -> GatewayError:

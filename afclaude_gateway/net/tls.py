@@ -8,7 +8,6 @@ import os
 import ssl
 import sys
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 
 from afclaude_translation.errors import GatewayError
 
@@ -47,7 +46,7 @@ def _extra_bundles() -> dict[str, str]:
     system_bundle = None
     if sys.platform == "darwin":  # python.org's build has no bundle of its own
         system_bundle = "/etc/ssl/cert.pem"
-    elif os.environ.get("SSL_CERT_FILE") and not _has_system_folder():  # it displaces the bundle
+    elif os.environ.get("SSL_CERT_FILE"):  # it displaces the bundle
         system_bundle = ssl.get_default_verify_paths().openssl_cafile
     if system_bundle and os.path.exists(system_bundle):
         bundles[system_bundle] = "The system"
@@ -55,14 +54,6 @@ def _extra_bundles() -> dict[str, str]:
         if os.environ.get(name):
             bundles[os.environ[name].strip('"')] = name
     return bundles
-
-
-def _has_system_folder() -> bool:
-    """Returns whether OpenSSL finds the system's authorities by itself, each when it is needed."""
-    paths = ssl.get_default_verify_paths()
-    if paths.capath != paths.openssl_capath:
-        return False
-    return any(Path(paths.openssl_capath).glob("*.0"))  # they are named after their hash
 
 
 def untrusted_error(host: str, error: ssl.SSLCertVerificationError) -> GatewayError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import re
 from pathlib import Path
 
@@ -14,7 +15,6 @@ from ..system.tables import remember
 # How Claude Code and Codex tell the model where they run. Group 1 is the inside of a JSON string.
 _IN_WORDS = re.compile(rb'orking directory: ((?:[^"\\]|\\[\\u]){1,500})')
 _IN_XML = re.compile(rb'<cwd>((?:[^"\\<]|\\[\\u]){1,500})</cwd>')
-_ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&apos;": "'", "&amp;": "&"}
 _ENVIRONMENT = re.compile(r"\s*(<environment_context>|(<system-reminder>\s*)?# Environment)")
 
 
@@ -62,7 +62,7 @@ def _working_folder(raw: bytes) -> Path | None:
         if match := pattern.search(raw):
             text = str((try_decode(b'{"a":"%s"}' % match[1]) or {}).get("a")).strip()
             if pattern is _IN_XML:
-                text = re.sub("|".join(_ENTITIES), lambda entity: _ENTITIES[entity[0]], text)
+                text = html.unescape(text)
             # On Windows, even looking at another machine's folder would send it credentials.
             is_remote = text.replace("\\", "/").startswith("//")
             if Path(text).is_absolute() and not is_remote and text.isprintable():

@@ -6,10 +6,11 @@ zipimport alone compiles every module twice on every start, which takes longer t
 from __future__ import annotations
 
 import contextlib
+import io
 import marshal
 import os
-import struct
 import sys
+import zipfile
 from importlib.machinery import ModuleSpec
 from importlib.util import MAGIC_NUMBER, source_hash
 from pathlib import Path
@@ -18,8 +19,6 @@ from types import CodeType, ModuleType
 from . import files
 
 _HASH_BYTES = 8
-_MEMBER_SIGNATURE = b"PK\x03\x04"
-_MEMBER_HEADER = struct.Struct("<22xIHH")  # the lengths of the data, the name and the extra field
 
 
 class ArchiveImporter:
@@ -29,12 +28,13 @@ class ArchiveImporter:
         self._archive = archive
         self._cache_folder = files.home_folder() / "bytecode"
         # Read at once, since an upgrade may replace the file under a running gateway.
-        self._sources = _read_members(Path(archive).read_bytes())
+        self._zip = zipfile.ZipFile(io.BytesIO(Path(archive).read_bytes()))
+        self._members = set(self._zip.namelist())
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         base = name.replace(".", "/")
         for member in (f"{base}.py", f"{base}/__init__.py"):
-            if name.startswith("afclaude") and member in self._sources:
+            if name.startswith("afclaude") and member in self._members:
                 origin = os.path.join(self._archive, *member.split("/"))
                 spec = ModuleSpec(name, self, origin=origin, loader_state=member)  # type: ignore[arg-type]
                 spec.has_location = True
@@ -49,23 +49,9 @@ class ArchiveImporter:
     def exec_module(self, module: ModuleType) -> None:
         spec = module.__spec__
         if spec is not None:
-            source = bytes(self._sources[spec.loader_state])
+            source = self._zip.read(spec.loader_state)
             code = load_code(spec.name, source, self._cache_folder)
             exec(code, module.__dict__)  # noqa: S102
-
-
-def _read_members(data: bytes) -> dict[str, memoryview]:
-    """Returns the members of a zip file that is not compressed. `zipfile` is slow to import."""
-    members = {}
-    position = data.find(_MEMBER_SIGNATURE)
-    while data.startswith(_MEMBER_SIGNATURE, position):
-        size, name_length, extra_length = _MEMBER_HEADER.unpack_from(data, position)
-        position += _MEMBER_HEADER.size
-        name = data[position : position + name_length].decode()
-        position += name_length + extra_length
-        members[name] = memoryview(data)[position : position + size]
-        position += size
-    return members
 
 
 def load_code(name: str, source: bytes, cache_folder: Path) -> CodeType:

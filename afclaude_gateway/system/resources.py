@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import socket
 import sys
 
 from afclaude_translation import limits
@@ -28,22 +27,13 @@ def raise_descriptor_limit() -> None:
 
 def check_descriptors(error: Exception) -> None:
     """Raises GatewayError if a lack of descriptors is behind another error."""
-    if getattr(error, "errno", None) in _NO_DESCRIPTORS or not _can_open_socket():
+    if getattr(error, "errno", None) in _NO_DESCRIPTORS:
         raise GatewayError(
             "afclaude has as many open files and connections as the system allows.",
             "Send fewer requests at once, or raise the limit (ulimit -n).",
             503,
             code=OUT_OF_RESOURCES,
         ) from None
-
-
-def _can_open_socket() -> bool:
-    """The resolver says "unknown name" when it cannot open its own files."""
-    try:
-        socket.socket().close()
-    except OSError as error:
-        return error.errno not in _NO_DESCRIPTORS
-    return True
 
 
 def out_of_memory_error() -> GatewayError:

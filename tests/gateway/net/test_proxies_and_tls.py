@@ -70,14 +70,11 @@ def test_the_authority_that_az_or_claude_code_already_trusts(lab, name):
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="its bundle is always loaded")
-@pytest.mark.parametrize("has_hashed_names", [False, True])
-def test_naming_an_authority_keeps_the_systems_own(tmp_path, monkeypatch, has_hashed_names):
+def test_naming_an_authority_keeps_the_systems_own(tmp_path, monkeypatch):
     system_authority = trustme.CA()
     bundle = str(tmp_path / "bundle.pem")
     system_authority.cert_pem.write_to_path(bundle)
     trustme.CA().cert_pem.write_to_path(str(tmp_path / "company.pem"))
-    if has_hashed_names:  # OpenSSL then reads that folder by itself
-        (tmp_path / "0123abcd.0").touch()
     paths = ssl.get_default_verify_paths()._replace(
         openssl_cafile=bundle, capath=str(tmp_path), openssl_capath=str(tmp_path)
     )
@@ -85,7 +82,7 @@ def test_naming_an_authority_keeps_the_systems_own(tmp_path, monkeypatch, has_ha
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "company.pem"))
     loaded = tls.create_context(strict=True).get_ca_certs(binary_form=True)
     certificate = ssl.PEM_cert_to_DER_cert(system_authority.cert_pem.bytes().decode())
-    assert (certificate in loaded) != has_hashed_names
+    assert certificate in loaded
 
 
 def test_verification_stays_on_when_the_strict_check_is_relaxed(lab, foundry):

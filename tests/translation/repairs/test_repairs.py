@@ -107,7 +107,7 @@ def test_codex_asks_again_once_with_a_reminder_and_then_fails(turn, failure, rou
     with pytest.raises(GatewayError, match=failure) as raised:
         events_for(again, turn)
     assert raised.value.code == "invalid_prompt"
-    assert again.reply.report.usage.input == 100
+    assert again.pipeline.report.usage.input == 100
     later = response_for(turn, *first["output"], {"role": "user", "content": "on"}, route=route)
     assert later["end_turn"] is False
 
