@@ -46,7 +46,7 @@ PURE = set(
     "__future__ base64 collections contextlib enum functools hashlib json math re typing".split()
 )
 EXTRAS = {
-    "afclaude_gateway.azure.token_providers": {"azure"},
+    "afclaude_gateway.net.azure_identity": {"azure"},
     "afclaude_gateway.mcp.streamable": {"mcp", "uvicorn"},
 }
 SOURCES = [*ROOT.glob("afclaude*.py"), *ROOT.glob("afclaude_*/**/*.py")]

@@ -2,9 +2,11 @@
 
 import ast
 import json
+import re
 import ssl
 import zipfile
 
+import pytest
 from lab import PYTHON, ROOT, said
 
 from afclaude_gateway.net import tls
@@ -13,6 +15,19 @@ from afclaude_gateway.system import secrets
 GATEWAY = ROOT / "afclaude_gateway"
 KEY = "a-made-up-subscription-key-0123456789"
 AGENTS_TRACES = "OPENAI_AGENTS_TRACE_INCLUDE_SENSITIVE_DATA"
+
+LIBRARIES_WITH_EFFECTS = """
+    socket ssl subprocess ctypes tempfile shutil multiprocessing socketserver http ftplib smtplib
+    webbrowser sqlite3 winreg azure uvicorn
+""".split()
+EFFECT = re.compile(
+    r"urllib\.request.*"
+    r"|os\.(open|replace|rename\w*|remove\w*|truncate|chmod|utime|link|symlink|mk\w+|makedirs"
+    r"|system|popen|fork|exec\w+|spawn\w+|posix_spawn\w*|startfile|kill\w*)"
+    r"|.*\.(write_text|write_bytes|unlink|rmdir|mkdir|touch|rename|chmod|symlink_to|FileHandler"
+    r"|open_connection|create_connection|create_server|start_server|sock_connect"
+    r"|(create_)?subprocess_(exec|shell))"
+)
 
 
 def calls_of(*names):
@@ -46,25 +61,77 @@ def test_it_only_posts_to_deployments_and_reads_from_resource_manager():
 
 
 def test_programs_are_run_only_where_the_page_says():
-    names = (
-        "Popen",
-        "subprocess_exec",
-        "create_subprocess_exec",
-        "run_captured",
-        "start_in_terminal",
-    )
-    modules = {module for module, _ in calls_of(*names)}
-    assert "azure/az.py" in modules
-    assert modules <= {
+    modules = {
+        module for module, _ in calls_of("run_captured", "start_in_terminal", "start_detached")
+    }
+    assert modules == {
         "azure/az.py",
         "azure/token_providers.py",
-        "doctor/confined_claude.py",
         "commands/child_gateway.py",
         "doctor/client_checks.py",
+        "doctor/confined_claude.py",
         "server/codex_catalog.py",
         "service/control.py",
-        "system/processes.py",
     }
+
+
+def reaches_outside(node):
+    """Returns whether a node could open a connection, start a program or change a file."""
+    if isinstance(node, ast.Import):
+        names = [alias.name for alias in node.names]
+        is_listed = any(name.partition(".")[0] in LIBRARIES_WITH_EFFECTS for name in names)
+        return is_listed or any(EFFECT.fullmatch(name) for name in names)
+    if isinstance(node, ast.ImportFrom) and not node.level:
+        names = [f"{node.module}.{alias.name}" for alias in node.names]
+        is_listed = node.module.partition(".")[0] in LIBRARIES_WITH_EFFECTS
+        return is_listed or any(EFFECT.fullmatch(name) for name in names)
+    if isinstance(node, ast.Call) and re.fullmatch(r"(.*\.)?open", ast.unparse(node.func)):
+        given = [*node.args, *(each.value for each in node.keywords if each.arg == "mode")]
+        modes = [each.value for each in given if isinstance(each, ast.Constant)]
+        return any(re.fullmatch("[rbt]*[wax+][bt+]*", str(mode)) for mode in modes)
+    return isinstance(node, ast.Attribute) and bool(EFFECT.fullmatch(ast.unparse(node)))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import socket",
+        "from ctypes import CDLL",
+        "import urllib.request",
+        "from os import remove",
+        "open(path, 'ab')",
+        "path.open(mode='w')",
+        "path.write_text('')",
+        "path.unlink()",
+        "os.replace(one, other)",
+        "asyncio.open_connection(host, 443)",
+        "loop.subprocess_exec(factory, 'az')",
+    ],
+)
+def test_the_check_of_the_small_part_notices(code):
+    assert any(map(reaches_outside, ast.walk(ast.parse(code))))
+
+
+def test_only_net_and_system_open_connections_start_programs_or_change_files():
+    found = set()
+    for path in [*ROOT.glob("afclaude*.py"), *ROOT.glob("afclaude_*/**/*.py")]:
+        is_in_small_part = path.parent in (GATEWAY / "net", GATEWAY / "system")
+        nodes = ast.walk(ast.parse(path.read_bytes()))
+        if not is_in_small_part and any(map(reaches_outside, nodes)):
+            found.add(path.relative_to(ROOT).as_posix())
+    assert found == {"afclaude_gateway/mcp/streamable.py"}
+
+
+def test_the_page_gives_the_size_of_that_part_and_of_the_whole():
+    def lines_in(*patterns):
+        paths = [path for pattern in patterns for path in ROOT.glob(pattern)]
+        return sum(len(path.read_bytes().splitlines()) for path in paths)
+
+    page = (ROOT / "docs" / "security.md").read_text("utf-8")
+    stated = [int(each.replace(",", "")) for each in re.findall(r"about\s([\d,]+)\slines", page)]
+    small = lines_in("afclaude_gateway/net/*.py", "afclaude_gateway/system/*.py")
+    whole = lines_in("afclaude*.py", "afclaude_*/**/*.py")
+    assert stated == pytest.approx([small, whole], rel=0.1)
 
 
 def test_tls_is_at_least_1_2(monkeypatch):

@@ -87,6 +87,11 @@ def may_serve(base: str, vendor: str, path: str) -> bool:
     return base != VERSIONED_BASE or vendor == "openai"
 
 
+def key_of(resource: str, deployment: str) -> str:
+    """Returns the one name of a deployment, given its endpoint's `identity`."""
+    return f"{resource} {deployment}"
+
+
 def is_project(base: str) -> bool:
     """Returns whether a base is a project's path."""
     return _PROJECT_PATH.match(base) is not None

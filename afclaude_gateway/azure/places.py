@@ -29,7 +29,7 @@ class Place(NamedTuple):
     tenant: str
     sku: str
     region: str
-    is_on_azure: bool | None  # its model is hosted there
+    is_on_azure: bool | None  # its model is hosted there, by `hosting_of`
     account: str = ""  # deployments that take the same sign-in are in one tenant
 
     @property

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 from afclaude_translation.jsonutil import JSON, try_decode
 
+from ..net.azure_identity import Identity
 from ..system import processes, secrets, tasks
 from . import az
 from .sign_in import MORE_TIME, SignIn, sign_in_error
@@ -143,7 +144,7 @@ class IdentityProvider:
 
     def __init__(self, sign_in: SignIn) -> None:
         self._sign_in = sign_in
-        self._credential: Any = None
+        self._identity = Identity(sign_in.tenant)
 
     async def fetch(self, scope: str) -> Token:
         try:
@@ -155,21 +156,14 @@ class IdentityProvider:
 
     def _fetch_blocking(self, scope: str) -> Token:
         try:
-            from azure.core.exceptions import AzureError
-            from azure.identity import DefaultAzureCredential
+            return Token(*self._identity.fetch_token(scope))
         except ImportError:
             message = "Foundry__Auth=identity needs the `identity` extra."
             raise sign_in_error(message, "Install it with:\n  pip install azure-identity") from None
-        tenant = self._sign_in.tenant
-        try:
-            if self._credential is None:
-                self._credential = DefaultAzureCredential(additionally_allowed_tenants=[tenant])
-            token = self._credential.get_token(scope, tenant_id=tenant or None)
-        except (AzureError, ValueError) as error:
+        except ValueError as error:
             reason = " ".join(str(error).split())[:600]
             raise sign_in_error(
                 f"azure-identity gave no token: {reason}",
                 "Give this host a managed or workload identity. "
                 "AZURE_CLIENT_ID picks one of several.",
             ) from None
-        return Token(token.token, token.expires_on)

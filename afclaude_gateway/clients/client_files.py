@@ -40,7 +40,7 @@ def write(path: Path, text: str | None, encoding: str = "utf-8") -> None:
     """Replaces a file and keeps its mode. None deletes it."""
     try:
         if text is None:
-            path.resolve().unlink(missing_ok=True)
+            files.delete(path.resolve())
         else:
             files.replace(path, text.encode(encoding), durable=True, keep_mode=True)
     except OSError as error:

@@ -15,6 +15,8 @@ from typing import NamedTuple
 
 from afclaude_translation.jsonutil import try_decode
 
+from .options import option_value
+
 _MAX_LINE_BYTES = 1_000_000  # the first line of a chat holds its instructions
 
 
@@ -50,7 +52,7 @@ def resumed_by(codex_home: Path, arguments: Sequence[str]) -> Iterator[Chat]:
                 yield from newest_first(codex_home, ids_by_name.get(word, word.lower()))
                 return
     takes_any_kind = not {"exec", "e", "--include-non-interactive"}.isdisjoint(arguments)
-    folder = _working_folder(arguments)
+    folder = _plain_path(os.path.realpath(option_value(arguments, "-C", "--cd") or "."))
     for chat in newest_first(codex_home):
         is_here = "--all" in arguments or _plain_path(chat.folder) == folder
         if is_here and (chat.is_interactive or takes_any_kind):
@@ -81,15 +83,6 @@ def _ids_by_name(codex_home: Path) -> dict[str, str]:
             if entry := try_decode(line):
                 ids[str(entry.get("thread_name"))] = str(entry.get("id"))
     return ids
-
-
-def _working_folder(arguments: Sequence[str]) -> str:
-    folder = "."
-    for argument, following in zip(arguments, [*arguments[1:], "."]):
-        name, equals, attached = argument.partition("=")
-        if name in ("-C", "--cd"):
-            folder = attached if equals else following
-    return _plain_path(os.path.realpath(folder))
 
 
 def _plain_path(path: str) -> str:

@@ -149,7 +149,7 @@ def disconnect(client: str) -> Connection | None:
     text = read(connection.path)
     if text is not None:
         write(connection.path, _undo(connection, text))
-    _record_path(client).unlink()
+    files.delete(_record_path(client))
     return connection
 
 

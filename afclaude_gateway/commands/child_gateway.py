@@ -9,7 +9,6 @@ import logging
 import os
 import re
 import signal
-import socket
 import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping
@@ -22,12 +21,12 @@ from ..azure.tokens import credential_for
 from ..config.settings import Settings
 from ..money.accounting import Accounting
 from ..net.failures import UNREACHABLE
+from ..net.server import Listener
 from ..proxy import internal_requests
 from ..proxy.dispatcher import Dispatcher
 from ..recovery import retry_policy
 from ..server.access import AccessPolicy
 from ..server.gateway import Gateway
-from ..state.job import Cost
 from ..system import invocation, processes, repository, secrets, signals, terminal
 from ..system.log import LogHandler, start_logging
 
@@ -38,7 +37,7 @@ _BETA = re.compile(r"^For .*, left out the beta flag '[^']*'\.$")
 
 @contextlib.asynccontextmanager
 async def start(
-    settings: Settings, model: str, listener: socket.socket, command: str
+    settings: Settings, model: str, listener: Listener, command: str
 ) -> AsyncIterator[Gateway]:
     """Checks the model and serves on the socket. Afterwards it prints a summary."""
     log = start_logging(settings.app.home, echo=False)  # the child owns the terminal
@@ -47,9 +46,9 @@ async def start(
     settings = settings._replace(roles=roles)
     # The child's own children see the token, so it is made for this run and is never Azure's.
     access = AccessPolicy(os.urandom(24).hex(), is_loopback_only=True)
-    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    gateway = Gateway(settings, access, url, command, project=repository.name_of(Path.cwd()))
-    with listener, gateway.dispatcher as dispatcher:
+    project = repository.name_of(Path.cwd())
+    async with Gateway(settings, access, listener, command, project=project) as gateway:
+        dispatcher = gateway.dispatcher
         target = settings.models[model][0]
         host = dispatcher.deployments.origin_of(target)
         terminal.say(
@@ -62,11 +61,7 @@ async def start(
         await check_model(dispatcher, model)
         if dispatcher.deployments.origin_of(target) != host:  # known only now
             terminal.say(f"It answers on {dispatcher.deployments.origin_of(target)}.")
-        await gateway.start(listener)
-        try:
-            yield gateway
-        finally:
-            await gateway.stop(0)
+        yield gateway
     for warning in settings.warnings:  # they were told at the start
         del log.counts[warning]
     with contextlib.suppress(OSError):  # the terminal may be gone
@@ -103,18 +98,6 @@ async def _is_ready(dispatcher: Dispatcher, model: str) -> bool:
     if connection_error or deployments.needs_probe(target):
         return False
     return deployments.capabilities_of(target).is_accessible
-
-
-def option_value(arguments: list[str], *names: str) -> str:
-    """Returns the last value that the child's own arguments give to an option, or ""."""
-    if "--" in arguments:
-        arguments = arguments[: arguments.index("--")]
-    value = ""
-    for argument, following in zip(arguments, [*arguments[1:], ""]):
-        name, equals, attached = argument.partition("=")
-        if name in names:
-            value = attached if equals else following
-    return value
 
 
 def environment_with(variables: Mapping[str, str]) -> dict[str, str]:
@@ -180,18 +163,4 @@ def _print_summary(log: LogHandler, accounting: Accounting) -> None:
         f"{terminal.abbreviate(totals.input)} tokens in "
         f"({terminal.abbreviate(totals.cached)} cached), {terminal.abbreviate(totals.output)} out."
     )
-    terminal.say(f"{summary} {describe_cost(accounting.cost)}".rstrip())
-
-
-def describe_cost(cost: Cost) -> str:
-    """Returns a cost in words that admit to what it leaves out or guesses."""
-    sentences = []
-    if cost.usd and cost.unpriced:
-        sentences.append(f"At least ${cost.usd:.2f}.")
-    elif cost.usd:
-        sentences.append("Under $0.01." if cost.usd < 0.005 else f"About ${cost.usd:.2f}.")
-    if cost.unpriced:
-        sentences.append(f"No price is known for {', '.join(sorted(cost.unpriced))}.")
-    if cost.guessed:
-        sentences.append(f"The price of {', '.join(sorted(cost.guessed))} is unknown, and a guess.")
-    return " ".join(sentences)
+    terminal.say(f"{summary} {accounting.cost.in_sentences()}".rstrip())

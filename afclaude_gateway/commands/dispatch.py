@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import asyncio
 import importlib
-import os
 import sys
 
 from afclaude_translation.errors import GatewayError
@@ -35,7 +34,7 @@ def run(given: list[str]) -> int:
         sys.stdout.flush()
         return exit_code
     except BrokenPipeError:  # as in `afclaude usage | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        terminal.discard_output()
     except (GatewayError, OSError) as error:
         terminal.say(error)
     except Exception:

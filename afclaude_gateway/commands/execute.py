@@ -9,6 +9,7 @@ from pathlib import Path
 from afclaude_translation.errors import GatewayError
 
 from ..clients import claude_code, codex, no_proxy
+from ..clients.options import option_value
 from ..config.settings import Settings
 from ..net.server import listen
 from ..server import codex_catalog
@@ -38,7 +39,7 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
     kind = Path(name).stem.lower()
     if kind == "claude":
         return await launch.run_claude(program, arguments, options, settings)
-    asked = child_gateway.option_value(arguments, "-m", "--model") if kind == "codex" else ""
+    asked = option_value(arguments, "-m", "--model") if kind == "codex" else ""
     model = settings.resolve(asked)
     if kind == "codex" and (conflict := codex.managed_conflict()):
         terminal.say(conflict)
@@ -52,9 +53,7 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
                 window = gateway.dispatcher.deployments.window_of(model)
             own_options = codex.exec_options(gateway.url, model, window, arguments)
         command = processes.build_command(program, [*own_options, *arguments])
-        copilot_model = (
-            child_gateway.option_value(arguments, "--model") if kind == "copilot" else ""
-        )
+        copilot_model = option_value(arguments, "--model") if kind == "copilot" else ""
         environment = _build_environment(gateway, model, copilot_model)
         code = await child_gateway.run_child(command, environment, gateway)
     session = gateway.dispatcher.accounting.last_session

@@ -55,7 +55,7 @@ def _uninstall(client: str) -> None:
         return
     document.remove(_ENTRY)
     client_files.write(path, document.text)
-    (files.home_folder() / sources.PROJECT_COPIES[client]).unlink(missing_ok=True)
+    files.delete(files.home_folder() / sources.PROJECT_COPIES[client])
     terminal.say(f"Removed from {path}. Restart {_APP_NAMES[client]}.")
 
 

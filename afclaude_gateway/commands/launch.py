@@ -6,8 +6,6 @@ import argparse
 import contextlib
 import json
 import os
-import socket
-import tempfile
 from pathlib import Path
 
 from afclaude_translation.errors import GatewayError
@@ -15,11 +13,12 @@ from afclaude_translation.jsonutil import JSON, Output, encode
 
 from ..clients import claude_code, connections, no_proxy
 from ..clients.claude_code import as_object
+from ..clients.options import has_option, option_value
 from ..config.settings import Settings
-from ..net.server import listen
+from ..net.server import Listener, listen
 from ..server.gateway import Gateway
 from ..sessions import session_files
-from ..system import files, invocation, processes
+from ..system import files, invocation, processes, temporary
 from . import child_gateway
 
 _DEFAULT_PORT = 31337
@@ -41,14 +40,14 @@ async def run_claude(
     arguments = [_SHORT_OPTIONS.get(argument, argument) for argument in given_arguments]
     _refuse_detaching(arguments)
     arguments, given_settings = _take_settings_option(arguments)
-    asked_model = child_gateway.option_value(arguments, "--model")
+    asked_model = option_value(arguments, "--model")
     users_settings = [*map(claude_code.read_settings, claude_code.user_files()), given_settings]
     model = settings.resolve(asked_model or _saved_model(settings, users_settings))
     claude_code.warn_of_managed_settings()
     async with child_gateway.start(settings, model, _listen(settings), "launch") as gateway:
         deployments = gateway.dispatcher.deployments
-        mode = child_gateway.option_value(arguments, "--permission-mode")
-        if not _has_option(arguments, *_PERMISSION_OPTIONS):
+        mode = option_value(arguments, "--permission-mode")
+        if not has_option(arguments, *_PERMISSION_OPTIONS):
             mode = claude_code.chosen_mode(users_settings)
         claude_code.warn_of_auto_mode(deployments, model, mode)
         variables = _build_variables(gateway, model, users_settings)
@@ -58,22 +57,22 @@ async def run_claude(
             deployments, model, users_settings, invocation.own_command()
         )
         own_settings |= {"env": variables, "apiKeyHelper": ""}
-        if _has_option(arguments, *_PERMISSION_OPTIONS):
+        if has_option(arguments, *_PERMISSION_OPTIONS):
             own_settings.pop("permissions", None)
-        with tempfile.TemporaryDirectory(prefix="afclaude-") as folder:
-            path = Path(folder, "settings.json")
+        with temporary.folder() as folder:
+            path = folder / "settings.json"
             files.replace(path, encode(_merge(given_settings, own_settings)))
             command = processes.build_command(claude, ["--settings", str(path), *arguments])
             environment = child_gateway.environment_with(variables)
             code = await child_gateway.run_child(command, environment, gateway)
-    if code == 0 and not _has_option(arguments, "-p", "--print"):
+    if code == 0 and not has_option(arguments, "-p", "--print"):
         session = gateway.dispatcher.accounting.last_session
         model_option = ["--model", asked_model] if asked_model else []
         if session_files.is_plain_id(session):
             child_gateway.tell_how_to_resume(
                 options, ["launch", *model_option, "--resume", session]
             )
-        elif _has_option(arguments, *_RESUME_OPTIONS):
+        elif has_option(arguments, *_RESUME_OPTIONS):
             child_gateway.tell_how_to_resume(options, ["launch", *given_arguments])
     return code
 
@@ -90,14 +89,9 @@ def _saved_model(settings: Settings, users_settings: list[JSON]) -> str:
     return saved[-1] if saved and saved[-1] in settings.chat_models else ""
 
 
-def _has_option(arguments: list[str], *names: str) -> bool:
-    own_arguments = arguments[: arguments.index("--")] if "--" in arguments else arguments
-    return any(argument.partition("=")[0] in names for argument in own_arguments)
-
-
 def _refuse_detaching(arguments: list[str]) -> None:
     is_agent_view = arguments[:1] in (["agents"], ["attach"])
-    if is_agent_view or _has_option(arguments, *_DETACHING_OPTIONS):
+    if is_agent_view or has_option(arguments, *_DETACHING_OPTIONS):
         raise GatewayError(
             "A session in the background or under --tmux would outlive the gateway of `launch`.",
             "For tmux, start that first and run `afclaude launch` inside it. Or run this once, "
@@ -105,7 +99,7 @@ def _refuse_detaching(arguments: list[str]) -> None:
         )
 
 
-def _listen(settings: Settings) -> socket.socket:
+def _listen(settings: Settings) -> Listener:
     setting = "AFClaude__Launch__Port (`afclaude config set Launch.Port N`)"
     if settings.app.launch_port is not None:
         return listen("127.0.0.1", settings.app.launch_port, setting)
@@ -136,7 +130,7 @@ def _connected_variables() -> list[str]:
 
 def _take_settings_option(arguments: list[str]) -> tuple[list[str], JSON]:
     """Returns the other arguments, and the settings. Claude Code heeds only one `--settings`."""
-    given = child_gateway.option_value(arguments, "--settings")
+    given = option_value(arguments, "--settings")
     if not given:
         return arguments, {}
     end = arguments.index("--") if "--" in arguments else len(arguments)

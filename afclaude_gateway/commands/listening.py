@@ -4,38 +4,25 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import socket
-from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from afclaude_translation.errors import GatewayError
 
 from ..config.settings import Settings
 from ..net import server
-from ..net.origin import Origin
 from ..server.access import AccessPolicy, policy_for
 
 _DEFAULT_PORT = 5277
 
 
-class Listener(NamedTuple):
-    """A listening socket."""
-
-    socket: socket.socket
-    access: AccessPolicy
-    url: str
-
-
-def listen(options: argparse.Namespace, settings: Settings) -> Listener:
-    """Listens where `--port` or `--urls` says."""
+def listen(options: argparse.Namespace, settings: Settings) -> tuple[server.Listener, AccessPolicy]:
+    """Listens where `--port` or `--urls` says, and returns the socket with its checks."""
     host = "127.0.0.1"
     port = _DEFAULT_PORT if options.port is None else options.port
     if options.urls:
         host, port = _parse_url(options.urls)
     access = policy_for(host, settings.app.http_token)
-    sock = server.listen(host, port, "--port")
-    origin = Origin(host, sock.getsockname()[1], tls=False)
-    return Listener(sock, access, f"http://{origin.address}")
+    return server.listen(host, port, "--port"), access
 
 
 def _parse_url(url: str) -> tuple[str, int]:

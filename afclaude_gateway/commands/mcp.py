@@ -39,7 +39,7 @@ async def _serve_stdio(tool: Tool, options: argparse.Namespace) -> None:
 
 async def _serve_http(tool: Tool, options: argparse.Namespace) -> None:
     settings = loader.load(options.config)
-    listener = listening.listen(options, settings)
+    listener, access = listening.listen(options, settings)
     with listener.socket:
         try:
             from ..mcp import streamable
@@ -51,4 +51,4 @@ async def _serve_http(tool: Tool, options: argparse.Namespace) -> None:
             ) from None
         start_logging(settings.app.home, echo=True)
         terminal.say(f"Serving MCP on {listener.url}/mcp.")
-        await streamable.serve(tool, listener.socket, listener.access)
+        await streamable.serve(tool, listener.socket, access)

@@ -17,18 +17,14 @@ from . import listening
 
 async def run(options: argparse.Namespace, settings: Settings) -> int:
     """Serves until a signal comes. After SIGTERM, running requests get some time to finish."""
-    listener = listening.listen(options, settings)
+    listener, access = listening.listen(options, settings)
     start_logging(settings.app.home, echo=True)
     stop_signals: asyncio.Queue[int] = asyncio.Queue()
-    gateway = Gateway(settings, listener.access, listener.url, "--http")
-    with (
-        gateway.dispatcher,
-        signals.handled(stop_signals.put_nowait, "SIGINT", "SIGTERM", "SIGBREAK"),
-    ):
-        await gateway.start(listener.socket)
-        url = listener.url
-        models = ", ".join(settings.models)
-        terminal.say(f"Serving {models} on {url} (for OpenAI clients, {url}/v1).")
-        should_drain = await stop_signals.get() == signal.SIGTERM
-        await gateway.stop(limits.DRAIN_SECONDS if should_drain else 0)
+    with signals.handled(stop_signals.put_nowait, "SIGINT", "SIGTERM", "SIGBREAK"):
+        async with Gateway(settings, access, listener, "--http") as gateway:
+            url = listener.url
+            models = ", ".join(settings.models)
+            terminal.say(f"Serving {models} on {url} (for OpenAI clients, {url}/v1).")
+            if await stop_signals.get() == signal.SIGTERM:
+                await gateway.stop(limits.DRAIN_SECONDS)
     return 0

@@ -69,21 +69,18 @@ async def _serve(settings: Settings, config: str | None) -> None:
     gateway = Gateway(
         settings,
         access,
-        f"http://127.0.0.1:{port}",
+        listener,
         "service",
         more_endpoints=[HttpEndpoint("POST", control.STOP_PATH, serve_stop)],
         changed_settings=SettingsWatcher(config).changed_settings,
         settings_for=Repositories().settings_for,
     )
-    with (
-        gateway.dispatcher,
-        signals.handled(stop_signals.put_nowait, "SIGINT", "SIGTERM", "SIGBREAK"),
-    ):
-        await gateway.start(listener)
-        while not lock.is_deleted:  # or else nobody could find or stop it
-            with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(stop_signals.get(), _LOOK_SECONDS)
-                break
-        gateway.stop_accepting()
-        lock.release()  # its successor can start while the last requests finish
-        await gateway.stop(limits.SERVICE_DRAIN_SECONDS)
+    with signals.handled(stop_signals.put_nowait, "SIGINT", "SIGTERM", "SIGBREAK"):
+        async with gateway:
+            while not lock.is_deleted:  # or else nobody could find or stop it
+                with contextlib.suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(stop_signals.get(), _LOOK_SECONDS)
+                    break
+            gateway.stop_accepting()
+            lock.release()  # its successor can start while the last requests finish
+            await gateway.stop(limits.SERVICE_DRAIN_SECONDS)

@@ -11,7 +11,7 @@ from afclaude_translation.errors import GatewayError
 from afclaude_translation.prices import Price
 
 from ..azure import places
-from ..azure.endpoint import Endpoint
+from ..azure.endpoint import Endpoint, key_of
 from ..azure.places import Boundary, Obstacle, Place
 from ..azure.sign_in import SignIn
 
@@ -55,7 +55,7 @@ class Target(NamedTuple):
     @property
     def key(self) -> str:
         """A name for the deployment that is the same wherever the settings list it."""
-        return f"{self.endpoint.identity} {self.deployment}"
+        return key_of(self.endpoint.identity, self.deployment)
 
     @property
     def can_chat(self) -> bool:

@@ -15,10 +15,10 @@ from ..money import usage_rows
 from ..money.pricing import Pricing
 from ..proxy.dispatcher import Dispatcher
 from ..setup import picker
+from ..state.cost import Cost
 from ..state.deployments import Deployments
-from ..state.job import Cost
 from ..system import signals, terminal
-from . import agent_rows, confined_claude
+from . import confined_claude
 from .agent_rows import AgentRow
 from .agent_runs import RUNS, Trial, check_budget
 from .report import Report, Result
@@ -118,7 +118,7 @@ def _tell_cost(deployments: Deployments, targets: Mapping[str, Target]) -> None:
     lines = [
         f"Claude Code will do one small task {RUNS} times on each model, in a temporary folder. "
         "The likely cost:",
-        *(f"  {name}: {agent_rows.format_cost(cost)}" for name, cost in costs.items()),
+        *(f"  {name}: {cost}" for name, cost in costs.items()),
     ]
     total = sum(cost.usd for cost in costs.values())
     if any(cost.unpriced for cost in costs.values()):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from afclaude_translation.jsonutil import Output
 
 from ..config.settings import Target
-from ..state.job import Cost
+from ..state.cost import Cost
 from ..system import terminal
 
 
@@ -77,16 +77,8 @@ def table(rows: list[AgentRow]) -> str:
             figures = [
                 f"{row.passes} of {len(row.runs)}",
                 f"{row.median_seconds:.0f} s",
-                format_cost(row.cost),
+                str(row.cost),
                 str(sum(row.repairs.values())),
             ]
         lines.append([row.name, *figures, row.describe_failures()])
     return terminal.table(lines)
-
-
-def format_cost(cost: Cost) -> str:
-    """Returns a cost for a table. A question mark stands for a price that is a guess."""
-    if cost.unpriced:
-        return "unknown"
-    amount = "<$0.01" if 0 < cost.usd < 0.005 else f"${cost.usd:.2f}"
-    return f"{amount}?" if cost.guessed else amount

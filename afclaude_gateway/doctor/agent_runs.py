@@ -5,10 +5,7 @@ from __future__ import annotations
 import os
 import random
 import re
-import shutil
-import tempfile
 import time
-from pathlib import Path
 
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.model import ClientRequest
@@ -20,7 +17,7 @@ from ..proxy.dispatcher import Dispatcher
 from ..server.access import AccessPolicy
 from ..server.gateway import Gateway
 from ..state.deployments import Deployments
-from ..system import terminal
+from ..system import files, temporary, terminal
 from . import agent_task, confined_claude
 from .agent_rows import AgentRow, Run
 from .agent_task import Task
@@ -49,12 +46,11 @@ class Trial:
         # No fallback or other role may do the work, and no cache is worth keeping afterwards.
         models = {name: [target._replace(keeps_cache=False)]}
         self._settings = settings._replace(models=models, roles={"Default": name}, judge=())
-        self._listener = listen("127.0.0.1", 0, "a free port")
-        url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        listener = listen("127.0.0.1", 0, "a free port")
         access = AccessPolicy(os.urandom(24).hex(), is_loopback_only=True)
         # The budget needs the prices of every model, so the gateway itself has all the settings.
         self._gateway = Gateway(
-            settings, access, url, _COMMAND, project=_PROJECT, settings_for=self._own_settings
+            settings, access, listener, _COMMAND, project=_PROJECT, settings_for=self._own_settings
         )
 
     @property
@@ -66,19 +62,15 @@ class Trial:
 
     async def run(self) -> None:
         """Makes the runs and shows each. Raises GatewayError for what would stop any model."""
-        with self._listener, self._gateway.dispatcher as dispatcher:
-            await self._gateway.start(self._listener)
-            try:
-                for number in range(1, RUNS + 1):
-                    check_budget(dispatcher)
-                    title = f"{self._name}, run {number} of {RUNS}"
-                    terminal.say(f"{title} ...")
-                    run = await self._run_once()
-                    self._runs.append(run)
-                    verdict = run.failure or "passed"
-                    terminal.say(f"{title}: {verdict}, in {run.seconds:.0f} s. {run.detail}")
-            finally:
-                await self._gateway.stop(0)
+        async with self._gateway as gateway:
+            for number in range(1, RUNS + 1):
+                check_budget(gateway.dispatcher)
+                title = f"{self._name}, run {number} of {RUNS}"
+                terminal.say(f"{title} ...")
+                run = await self._run_once()
+                self._runs.append(run)
+                verdict = run.failure or "passed"
+                terminal.say(f"{title}: {verdict}, in {run.seconds:.0f} s. {run.detail}")
 
     async def _own_settings(self, request: ClientRequest, settings: Settings) -> Settings:
         return self._settings
@@ -93,20 +85,17 @@ class Trial:
         task = agent_task.make(random.SystemRandom())
         requests_before = gateway.router.model_requests
         waited_before = self._seconds_waited()
-        folder = tempfile.mkdtemp(prefix="afclaude-")
-        try:
-            work_folder = Path(folder, _PROJECT)
+        with temporary.folder() as folder:
+            work_folder = folder / _PROJECT
             agent_task.write(task, work_folder)
             # This names the project in `usage`, and keeps out the rules of a repository above.
-            (work_folder / ".git").mkdir()
+            files.make_folder(work_folder / ".git")
             started_at = time.monotonic()
             ending = await confined_claude.run(
-                self._claude, task.prompt, work_folder, Path(folder, "claude"), variables, picker
+                self._claude, task.prompt, work_folder, folder / "claude", variables, picker
             )
             seconds = time.monotonic() - started_at
             changes = agent_task.changes_in(task, work_folder)
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)  # on Windows, a scanner may hold a file
         words = " ".join(ending.text.split())[:_MAX_DETAIL_LENGTH]
         if gateway.router.model_requests == requests_before:
             raise GatewayError(

@@ -10,6 +10,8 @@ import random
 from pathlib import Path
 from typing import NamedTuple
 
+from ..system import files
+
 _FILES_OF_EACH_KIND = 8
 
 
@@ -25,7 +27,7 @@ class Task(NamedTuple):
 def make(source: random.Random) -> Task:
     """Returns a new task."""
     numbers = iter(source.sample(range(100_000, 1_000_000), 10 * _FILES_OF_EACH_KIND))
-    files = {}
+    texts = {}
     tasks = []
     for _ in range(_FILES_OF_EACH_KIND):
         ticket = f"T-{next(numbers)}"
@@ -33,9 +35,9 @@ def make(source: random.Random) -> Task:
         service = f"S-{next(numbers)}"
         limit = next(numbers)
         service_path = f"services/{next(numbers)}.ini"
-        files[service_path] = _service_text(service, next(numbers))
-        files[f"policies/{next(numbers)}.txt"] = f"Policy {policy}\nApproved limit: {limit}\n"
-        files[f"tickets/{next(numbers)}.txt"] = (
+        texts[service_path] = _service_text(service, next(numbers))
+        texts[f"policies/{next(numbers)}.txt"] = f"Policy {policy}\nApproved limit: {limit}\n"
+        texts[f"tickets/{next(numbers)}.txt"] = (
             f"Ticket {ticket}\n"
             f"Set queue_limit of the service {service} to the limit that policy {policy} approves."
             "\nChange nothing else.\n"
@@ -44,7 +46,7 @@ def make(source: random.Random) -> Task:
             f"Carry out ticket {ticket}. All that you need is in the files under the current "
             "folder. Do not ask questions."
         )
-        tasks.append(Task(prompt, files, service_path, _service_text(service, limit)))
+        tasks.append(Task(prompt, texts, service_path, _service_text(service, limit)))
     return source.choice(tasks)
 
 
@@ -56,9 +58,7 @@ def write(task: Task, folder: Path) -> None:
     """Puts the task's files into an empty folder."""
     # In the order of their names, so that the files' times do not show which belong together.
     for name, text in sorted(task.files.items()):
-        path = folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(text.encode())
+        files.replace(folder / name, text.encode())
 
 
 def changes_in(task: Task, folder: Path) -> dict[str, str]:

@@ -72,7 +72,7 @@ def check_home_folder(report: Report, home: Path) -> None:
         path = folder / f".doctor-{os.getpid()}"
         try:
             files.replace(path, b"test")
-            path.unlink()
+            files.delete(path)
         except OSError as error:
             detail = (
                 f"{folder} cannot be written: {error.strerror}. Usage is not recorded, "

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import JSON
+from afclaude_translation.messages.reply import ToolCall
 
-from ..judge.streamed_reply import ToolCall
 from ..proxy.dispatcher import Dispatcher
 
 _AT_ONCE = 4

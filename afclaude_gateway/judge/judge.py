@@ -19,13 +19,13 @@ from afclaude_translation.jsonutil import (
     get_object,
     get_objects,
 )
+from afclaude_translation.messages.reply import Reply, ToolCall
 from afclaude_translation.model import ClientRequest
 
 from ..state.job import ResponseSink
 from ..system import terminal
 from . import judge_prompt
 from .judge_prompt import Verdict
-from .streamed_reply import Reply, ToolCall
 from .typed_words import TypedWords
 
 # Sends a Messages request to the judge, and returns the last bytes of its stream.

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import JSON, Output, to_text, without
+from afclaude_translation.messages.reply import Reply, ToolCall
 from afclaude_translation.usage import estimate_tokens
 
-from .streamed_reply import Reply, ToolCall
 from .typed_words import Pasted
 
 INSTRUCTIONS = """\

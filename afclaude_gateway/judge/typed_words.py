@@ -17,10 +17,10 @@ import re
 from collections import Counter
 
 from afclaude_translation.jsonutil import JSON, get_objects, get_parts, get_string
+from afclaude_translation.messages.reply import ToolCall
 from afclaude_translation.model import ClientRequest
 
 from ..system.tables import remember
-from .streamed_reply import ToolCall
 
 # The client's tags have a hyphen or an underscore. These few hold what the user typed.
 _TAG = r"(?!(?:bash-input|command-(?:name|message|args))>)[a-z]+[-_][\w-]+"

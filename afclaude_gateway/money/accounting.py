@@ -13,8 +13,9 @@ from ..azure import places
 from ..config.settings import Target
 from ..sessions import session_files
 from ..sessions.projects import ProjectFinder
+from ..state.cost import Cost
 from ..state.deployments import Deployments
-from ..state.job import Cost, Job
+from ..state.job import Job
 from ..status import registry
 from ..status.notices import Notices
 from ..system import files

@@ -11,8 +11,8 @@ from afclaude_translation.errors import GatewayError
 from afclaude_translation.model import ClientRequest
 
 from ..recovery.error_hints import BUDGET_EXCEEDED
+from ..state.cost import Cost
 from ..state.deployments import Deployments
-from ..state.job import Cost
 from ..status.notices import Notices
 from ..system.local_time import local_day
 from .pricing import Pricing

@@ -12,11 +12,12 @@ from collections.abc import Mapping, Sequence
 
 from afclaude_translation import prices
 
+from ..state.cost import Cost
 from ..system import terminal
 from ..system.terminal import abbreviate, pluralize
 from . import summaries
 from .pricing import Pricing
-from .summaries import PricedRow, Summary, format_dollars, format_estimate
+from .summaries import PricedRow, Summary, format_estimate
 from .usage_rows import OTHERS
 
 _TOP_ROWS = 6
@@ -177,7 +178,7 @@ def _throttling(rows: list[PricedRow], quotas: Mapping[str, int]) -> str:
     lines = []
     for deployment in deployments:
         totals = deployment.totals
-        quota = quotas.get(f"{totals.resource} {totals.deployment}")
+        quota = quotas.get(totals.key)
         line = [
             _escape(summaries.full_name_of(deployment)),
             abbreviate(quota) if quota else "unknown",
@@ -267,7 +268,7 @@ def _bar(
         height = 100 * cost / top
         y -= height
         box = f'x="{x:.2f}" y="{y:.2f}" width="{_BAR_WIDTH}" height="{height:.2f}"'
-        tip = _escape(f"{_short_date(day)}, {model}: {format_dollars(cost)}")
+        tip = _escape(f"{_short_date(day)}, {model}: {Cost(cost)}")
         pieces.append(f'<rect class="s{series[model]}" {box}><title>{tip}</title></rect>')
     return pieces
 

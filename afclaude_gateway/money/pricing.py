@@ -7,8 +7,8 @@ from afclaude_translation.prices import Price, Terms
 from afclaude_translation.usage import Usage
 
 from ..config.settings import Billing
+from ..state.cost import Cost
 from ..state.deployments import Deployments
-from ..state.job import Cost
 from .usage_rows import Row
 
 
@@ -23,7 +23,7 @@ class Pricing:
         if row.model and row.model != row.deployment:
             return row.model
         configured = self._billing_of(row).model
-        return configured or self._deployments.cache.get(_key_of(row)).model or row.deployment
+        return configured or self._deployments.cache.get(row.key).model or row.deployment
 
     def list_price(self, row: Row, model: str = "") -> Price | None:
         """Returns the list price that applies to a row, or that would on another model."""
@@ -60,7 +60,7 @@ class Pricing:
 
     def typed_cost(self, row: Row) -> float | None:
         """Returns the cost by the `Price` in the settings, in whichever currency."""
-        target = self._deployments.by_key.get(_key_of(row))
+        target = self._deployments.by_key.get(row.key)
         return target.price.cost(row.usage) if target and target.price else None
 
     def budget_cost(self, row: Row) -> Cost:
@@ -78,9 +78,5 @@ class Pricing:
         return Cost(unpriced=frozenset([model]))
 
     def _billing_of(self, row: Row) -> Billing:
-        target = self._deployments.by_key.get(_key_of(row))
+        target = self._deployments.by_key.get(row.key)
         return target.billing if target else Billing()
-
-
-def _key_of(row: Row) -> str:
-    return f"{row.resource} {row.deployment}"

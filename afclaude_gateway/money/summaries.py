@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from afclaude_translation.usage import Usage
 
+from ..state.cost import Cost
 from ..system.terminal import pluralize
 from . import usage_rows
 from .pricing import Pricing
@@ -112,31 +113,22 @@ def pauses_note(rows: Sequence[PricedRow], pricing: Pricing) -> str:
     if refreshes:
         result = "gain" if saved >= spent else "loss"
         sentences.append(
-            f"KeepCache spent {format_dollars(spent)} on {refreshes:,} "
-            f"{'refresh' if refreshes == 1 else 'refreshes'} and saved {format_dollars(saved)}: "
-            f"a {result} of {format_dollars(abs(saved - spent))}."
+            f"KeepCache spent {Cost(spent)} on {refreshes:,} "
+            f"{'refresh' if refreshes == 1 else 'refreshes'} and saved {Cost(saved)}: "
+            f"a {result} of {Cost(abs(saved - spent))}."
         )
     if expired:
-        sentences.append(f"Prompt caches that expired in pauses cost {format_dollars(expired)}.")
+        sentences.append(f"Prompt caches that expired in pauses cost {Cost(expired)}.")
     if expired and not pricing.keeps_caches:
         sentences.append("To keep them:\n  afclaude config set KeepCache true")
     return " ".join(sentences)
 
 
 def format_estimate(summary: Summary) -> str:
-    """Returns a summary's cost for a person. A plus says that some of it is unknown."""
+    """Returns a summary's cost for a person."""
     if summary.estimate is None:
         return "unknown"
-    mark = "+" if summary.unpriced_tokens else ""
-    return format_dollars(summary.estimate) + mark
-
-
-def format_dollars(amount: float) -> str:
-    """Returns an amount. A small one does not look free, and the cache can save less than 0."""
-    if 0 < amount < 0.005:
-        return "<$0.01"
-    sign = "-" if amount <= -0.005 else ""
-    return f"{sign}${abs(amount):,.2f}"
+    return f"{Cost(summary.estimate)}+" if summary.unpriced_tokens else str(Cost(summary.estimate))
 
 
 def unpriced_note(rows: Iterable[PricedRow]) -> str:

@@ -172,7 +172,7 @@ class UsageLog:
         if day > self._last_deleted_day():
             files.replace(self._folder / "deleted-until", day.encode())
         for path in (self._totals_path(day), *paths):
-            path.unlink(missing_ok=True)
+            files.delete(path)
 
     def _last_deleted_day(self) -> str:
         try:
@@ -186,7 +186,7 @@ class UsageLog:
         totals = _Totals([path.name for path in paths], rows, found.unreadable_lines)
         self._write_totals(day, totals)
         for path in paths:
-            path.unlink()
+            files.delete(path)
         if len(paths) > _MAX_SOURCES_KEPT:  # the names have done their job, and would fill the file
             self._write_totals(day, totals._replace(sources=[]))
 

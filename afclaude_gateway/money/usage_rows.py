@@ -13,6 +13,7 @@ from typing import NamedTuple, cast, get_type_hints
 from afclaude_translation import prices
 from afclaude_translation.usage import Usage
 
+from ..azure.endpoint import key_of
 from ..system.local_time import local_day
 
 LINE_VERSION = 1  # keys that version 0.1 did not write are optional
@@ -78,6 +79,11 @@ class Row(NamedTuple):
     kept: int
     typed_cost: float  # by the price that was set when the request was made
     median_ms: int  # of the successes
+
+    @property
+    def key(self) -> str:
+        """The same as `Target.key`."""
+        return key_of(self.resource, self.deployment)
 
     @property
     def usage(self) -> Usage:

@@ -1,1 +1,1 @@
-"""HTTP/1.1 on asyncio transports. Nothing here knows about models or Azure."""
+"""Every connection that afclaude opens or accepts: HTTP/1.1, proxies and TLS."""

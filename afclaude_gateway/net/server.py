@@ -8,6 +8,7 @@ import os
 import socket
 from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
+from typing import NamedTuple
 
 from afclaude_translation import limits
 from afclaude_translation.errors import GatewayError, render_error
@@ -16,6 +17,7 @@ from afclaude_translation.jsonutil import encode
 from ..system import resources
 from .connection import Connection
 from .http11 import LAST_CHUNK, Head, encode_chunk, encode_head
+from .origin import Origin
 
 _REASON_PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _STREAM_HEADERS = {
@@ -79,17 +81,31 @@ def _too_slow_error() -> GatewayError:
     return GatewayError("The request arrived too slowly.", status=408)
 
 
-def listen(host: str, port: int, setting: str) -> socket.socket:
+class Listener(NamedTuple):
+    """A listening socket."""
+
+    socket: socket.socket
+    host: str
+    port: int
+
+    @property
+    def url(self) -> str:
+        """The address that clients call."""
+        return f"http://{Origin(self.host, self.port, tls=False).address}"
+
+
+def listen(host: str, port: int, setting: str) -> Listener:
     """Returns a listening socket. An error names the setting that chooses the port."""
     resources.raise_descriptor_limit()
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=limits.CONNECTIONS)
+        sock = socket.create_server((host, port), family=family, backlog=limits.CONNECTIONS)
     except OSError as error:
         message = f"Cannot listen on {host}:{port}: {error.strerror}."
         if os.name == "nt":
             message += " Windows reserves some ports that nothing uses."
         raise GatewayError(message, f"Choose another port with {setting}.") from None
+    return Listener(sock, host, sock.getsockname()[1])
 
 
 class Server:
@@ -101,10 +117,10 @@ class Server:
         self._idle: dict[Connection, None] = {}  # the oldest first
         self._is_stopping = False
 
-    async def start(self, listener: socket.socket) -> None:
+    async def start(self, listener: Listener) -> None:
         """Starts to accept connections."""
         self._server = await asyncio.get_running_loop().create_server(
-            lambda: Connection(self._accept), sock=listener, backlog=limits.CONNECTIONS
+            lambda: Connection(self._accept), sock=listener.socket, backlog=limits.CONNECTIONS
         )
 
     def stop_accepting(self) -> None:

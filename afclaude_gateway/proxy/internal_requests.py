@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-from afclaude_translation import blocks, sse
+from afclaude_translation import sse
 from afclaude_translation.apis import APIS
 from afclaude_translation.errors import bad_request_error, bad_upstream_error
 from afclaude_translation.jsonutil import (
@@ -13,8 +11,8 @@ from afclaude_translation.jsonutil import (
     Output,
     decode,
     get_object,
-    get_string,
 )
+from afclaude_translation.messages.reply import Reply
 from afclaude_translation.model import ClientRequest
 from afclaude_translation.responses import compaction
 
@@ -23,28 +21,24 @@ from ..state.job import ResponseSink
 from .dispatcher import Dispatcher
 
 
-class Answer(NamedTuple):
-    """A model's answer, in the form of a Messages response."""
+class Answer(Reply):
+    """A model's reply, with the target that gave it."""
 
-    content: list[JSON]
-    stop_reason: str
-    explanation: str  # of a refusal
-    answered_by: Target | None
-
-    @property
-    def text(self) -> str:
-        return "".join(get_string(block, "text") for block in self.content)
+    answered_by: Target | None = None
 
 
 async def ask(dispatcher: Dispatcher, body: Output, only: Target | None = None) -> Answer:
     """Sends a Messages request. It is streamed, since a NAT device may drop a silent call."""
     request = dispatcher.new_request("messages", {**body, "stream": True})
     sink = ResponseSink()
+    answer = Answer()
     try:
-        events = await _collect_events(dispatcher, request, sink, only)
-        return _assemble(events, sink.answered_by)
+        for event in await _collect_events(dispatcher, request, sink, only):
+            answer.read_event(event)
     except MalformedJSONError as problem:
         raise bad_upstream_error(problem) from None
+    answer.answered_by = sink.answered_by
+    return answer
 
 
 async def summarize(dispatcher: Dispatcher, request: ClientRequest) -> JSON:
@@ -74,38 +68,3 @@ async def _collect_events(
     last_bytes = await dispatcher.serve(request, sink, only)
     frames = sse.FrameSplitter().feed(b"".join([*sink.pieces, last_bytes]))
     return [decode(data) for data in map(sse.data_of, frames) if data.startswith(b"{")]
-
-
-def _assemble(events: list[JSON], answered_by: Target | None) -> Answer:
-    """Returns the answer that a Messages stream spells."""
-    content = []
-    block: JSON = {}
-    deltas: list[JSON] = []
-    ending: JSON = {}
-    for event in events:
-        kind = event.get("type")
-        if kind == "content_block_start":
-            block = get_object(event, "content_block")
-            deltas = []
-        elif kind == "content_block_delta":
-            deltas.append(get_object(event, "delta"))
-        elif kind == "content_block_stop":
-            content.append(_apply_deltas(block, deltas))
-        elif kind == "message_delta":
-            ending |= get_object(event, "delta")
-    explanation = get_string(get_object(ending, "stop_details"), "explanation")
-    return Answer(content, get_string(ending, "stop_reason"), explanation, answered_by)
-
-
-def _apply_deltas(block: JSON, deltas: list[JSON]) -> JSON:
-    def joined(field: str) -> str:
-        return "".join(get_string(delta, field) for delta in deltas)
-
-    if block.get("type") == "tool_use":
-        call_id = get_string(block, "id")
-        return dict(blocks.tool_use(call_id, get_string(block, "name"), joined("partial_json")))
-    completed = dict(block)
-    for field in ("text", "thinking", "signature"):
-        if text := joined(field):
-            completed[field] = text
-    return completed

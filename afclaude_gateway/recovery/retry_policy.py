@@ -14,6 +14,7 @@ from afclaude_translation.planner import Destination
 
 from ..azure import endpoint
 from ..config.settings import ApiSetting, Target
+from ..system.tables import move_to_front
 from .capabilities import Capabilities
 
 if TYPE_CHECKING:
@@ -69,10 +70,7 @@ def order_routes(
 def list_addresses(target: Target, known: Capabilities, routes: Sequence[Route]) -> list[Address]:
     """Returns the routes under each base that may have them, the base that last worked first."""
     addresses = []
-    bases = target.endpoint.bases
-    if known.base in bases:
-        bases.insert(0, bases.pop(bases.index(known.base)))
-    for base in bases:
+    for base in move_to_front(target.endpoint.bases, known.base):
         for route in routes:
             api = apis.APIS[route]
             if endpoint.may_serve(base, api.vendor, api.path):

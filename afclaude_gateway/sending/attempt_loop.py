@@ -29,8 +29,9 @@ from ..recovery.attempts import Attempts
 from ..recovery.probe import RouteProbe
 from ..recovery.steps import Attempt, AttemptBudget, Procedure
 from ..scheduling.outcome import Outcome
+from ..state.cost import Cost
 from ..state.deployments import Deployments
-from ..state.job import Cost, Job, ResponseSink
+from ..state.job import Job, ResponseSink
 from ..state.refusals import RefusalLog
 from ..state.trace import Trace
 from ..status.notices import Notices

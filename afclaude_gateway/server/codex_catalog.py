@@ -16,6 +16,7 @@ from afclaude_translation.jsonutil import JSON, MalformedJSONError, decode, get_
 from ..proxy.dispatcher import Dispatcher
 from ..state.deployments import Deployments
 from ..system import processes, secrets
+from ..system.tables import move_to_front
 
 _WAIT_SECONDS = 3  # Codex waits for the list while it starts
 _EFFORTS = {
@@ -71,7 +72,7 @@ def entries_for(deployments: Deployments, built_in: list[JSON]) -> list[JSON]:
     """Returns an entry for each model, the default first, and hidden ones for Codex's own names."""
     settings = deployments.settings
     by_slug = {str(entry.get("slug")): entry for entry in built_in}
-    names = sorted(settings.chat_models, key=lambda name: name != settings.roles["Default"])
+    names = move_to_front(settings.chat_models, settings.roles["Default"])
     entries = []
     for priority, name in enumerate(names, 1):
         first_target = settings.models[name][0]

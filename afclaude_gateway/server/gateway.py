@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import os
-import socket
 import time
 from collections.abc import Callable, Sequence
 
 from afclaude_translation.jsonutil import Output
 
 from ..config.settings import Settings, Target
-from ..net.server import Exchange, Server
+from ..net.server import Exchange, Listener, Server
 from ..proxy.dispatcher import Dispatcher, SettingsChooser
 from ..sessions.projects import ProjectFinder
 from ..status.registry import Registration
@@ -23,13 +22,13 @@ _PUBLISH_SECONDS = 0.5
 
 
 class Gateway:
-    """Serves a socket, and keeps its entry for `afclaude status`."""
+    """Serves a socket, and keeps its entry for `afclaude status`. Use it in `async with`."""
 
     def __init__(
         self,
         settings: Settings,
         access: AccessPolicy,
-        url: str,
+        listener: Listener,
         command: str,
         *,
         project: str = "",
@@ -47,18 +46,23 @@ class Gateway:
             changed_settings=changed_settings,
         )
         self.router = Router(self.dispatcher, access, more_endpoints)
-        self.url = url
+        self.url = listener.url
+        self._listener = listener
         self.token = access.token
         self._command = command
         self._server = Server(self._serve)
         self._registration: Registration | None = None  # while it accepts requests
         self._publishing: asyncio.TimerHandle | None = None
 
-    async def start(self, listener: socket.socket) -> None:
-        """Starts to serve."""
+    async def __aenter__(self) -> Gateway:
         self._registration = Registration(files.home_folder())
         self._publish()
-        await self._server.start(listener)
+        await self._server.start(self._listener)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with self.dispatcher:
+            await self.stop(0)
 
     def stop_accepting(self) -> None:
         """Frees the port, and leaves the list of running gateways."""

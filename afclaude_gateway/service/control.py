@@ -4,13 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import os
-import signal
-import socket
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from afclaude_translation.errors import GatewayError
@@ -24,7 +20,7 @@ from afclaude_translation.jsonutil import (
 
 from ..config import loader, variables
 from ..config.settings import Settings, not_configured_error
-from ..net.http11 import encode_head
+from ..net import loopback
 from ..status import registry
 from ..system import files, invocation, locks, processes, terminal
 from . import state
@@ -35,7 +31,6 @@ _VERSION = 1
 _START_SECONDS = 25
 _STOP_SECONDS = 5
 _POLL_SECONDS = 0.01
-_CREATE_BREAKAWAY_FROM_JOB = 0x01000000
 _CLIENTS_VARIABLES = ("ANTHROPIC_", "OPENAI_", "CLAUDE", "CODEX_", "PYTHONPATH")
 
 
@@ -165,8 +160,7 @@ def _start(startup: Startup | None, python: str) -> Running:
     config = ["--config", startup.config] if startup and startup.config else []
     command = [*invocation.own_command(python), *config, "service", "run"]
     output_path = state.folder() / "start.log"
-    with open(output_path, "wb", opener=files.open_private) as output:
-        process = _spawn_detached(command, _environment(startup), output.fileno())
+    process = processes.start_detached(command, _environment(startup), output_path)
     deadline = time.monotonic() + _START_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
         if running := state.find_running():
@@ -187,59 +181,22 @@ def _environment(startup: Startup | None) -> dict[str, str]:
     return environment | startup.variables if startup else environment
 
 
-def _spawn_detached(
-    command: list[str], environment: dict[str, str], output: int
-) -> subprocess.Popen[bytes]:
-    """The process outlives its parent's terminal, and holds none of its pipes or folders."""
-
-    def spawn(flags: int) -> subprocess.Popen[bytes]:
-        return subprocess.Popen(  # noqa: S603
-            command,
-            env=environment,
-            cwd=state.folder(),
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-            creationflags=flags,
-        )
-
-    if sys.platform != "win32":
-        return spawn(0)
-    flags = processes.CREATE_NO_WINDOW | processes.CREATE_NEW_PROCESS_GROUP
-    with contextlib.suppress(PermissionError):  # an editor's job may forbid leaving it
-        return spawn(flags | _CREATE_BREAKAWAY_FROM_JOB)
-    return spawn(flags)
-
-
 def _stop(running: Running) -> None:
     """Asks over HTTP, since Windows has no signal that lets a process finish its work."""
-    headers = {"host": "127.0.0.1", "x-api-key": state.read_token(), "connection": "close"}
-    is_listening = is_stopping = False
-    with (
-        contextlib.suppress(OSError),
-        socket.create_connection(("127.0.0.1", running.port), _STOP_SECONDS) as connection,
-    ):
-        is_listening = True
-        connection.sendall(encode_head(f"POST {STOP_PATH} HTTP/1.1", headers))
-        is_stopping = connection.recv(1024).startswith(b"HTTP/1.1 200")
-    if is_stopping and _soon(lambda: state.find_running() is None):
+    headers = {"x-api-key": state.read_token()}
+    status = loopback.post(running.port, STOP_PATH, headers, _STOP_SECONDS)
+    if status == 200 and _soon(lambda: state.find_running() is None):
         return
+
     # Beside a shared folder, the id may be that of any program. Only Linux can tell for certain.
-    is_the_service = _holds_the_lock(running.pid) if sys.platform == "linux" else is_listening
+    is_the_service = status is not None
+    if sys.platform == "linux":
+        is_the_service = processes.has_open(running.pid, state.lock_path())
     if is_the_service and state.find_running():
-        os.kill(running.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+        processes.kill(running.pid)
     if not _soon(lambda: state.find_running() is None):
         hint = f"End the process {running.pid}, on the machine or in the container that runs it."
         raise GatewayError("The service does not stop.", hint)
-
-
-def _holds_the_lock(pid: int) -> bool:
-    with contextlib.suppress(OSError):
-        if os.readlink("/proc/self") == str(os.getpid()):  # or it shows another container's ids
-            lock = os.path.realpath(state.lock_path())
-            return lock in map(os.path.realpath, Path(f"/proc/{pid}/fd").iterdir())
-    return False
 
 
 def _soon(condition: Callable[[], bool]) -> bool:

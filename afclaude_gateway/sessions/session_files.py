@@ -141,7 +141,7 @@ def delete_old(home: Path) -> None:
         dated = [(path.stat().st_mtime, path) for path in (home / "sessions").iterdir()]
         for position, (changed_at, path) in enumerate(sorted(dated, reverse=True)):
             if position >= _MAX_FILES or changed_at < time.time() - _MAX_AGE_SECONDS:
-                path.unlink()
+                files.delete(path)
 
 
 def _fill_in(stored: object, sample: Mapping[str, object]) -> bool:

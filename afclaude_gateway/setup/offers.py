@@ -9,6 +9,7 @@ from afclaude_translation.jsonutil import JSON, drop_none
 
 from ..azure import places
 from ..azure.discovery import Deployment, Resource
+from ..azure.endpoint import key_of
 from ..azure.places import Boundary, Place
 
 # One request of a coding agent is about this large, so a smaller quota is for tests.
@@ -24,7 +25,7 @@ class Offer(NamedTuple):
     @property
     def key(self) -> str:
         """The same as `Target.key`."""
-        return f"{self.resource.endpoint.identity} {self.deployment.name}"
+        return key_of(self.resource.endpoint.identity, self.deployment.name)
 
     @property
     def api(self) -> str | None:

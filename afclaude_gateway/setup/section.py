@@ -107,7 +107,7 @@ def resource_of(target: JSON) -> str:
 
 def key_of(target: JSON) -> str:
     """Returns the same as `Target.key`."""
-    return f"{resource_of(target)} {target['Deployment']}"
+    return endpoint.key_of(resource_of(target), target["Deployment"])
 
 
 def place_of(target: JSON) -> Place:

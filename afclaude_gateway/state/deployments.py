@@ -12,6 +12,7 @@ from ..net.origin import Origin
 from ..recovery import retry_policy
 from ..recovery.capabilities import Capabilities, CapabilityCache
 from ..scheduling.targets import Candidate
+from ..system.tables import move_to_front
 
 if TYPE_CHECKING:
     from afclaude_translation.shapes import Route
@@ -57,7 +58,7 @@ class Deployments:
         """Returns the hosts of a route, with the one that last let a request in first."""
         origins = target.endpoint.origins_for(APIS[route].vendor)
         open_origin = self.open_origins.get(target.endpoint.identity)
-        return sorted(origins, key=lambda origin: origin != open_origin)
+        return move_to_front(origins, open_origin)
 
     def model_of(self, target: Target) -> str:
         """Returns a target's underlying model, or "" if it is not known yet."""

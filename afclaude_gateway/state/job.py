@@ -11,23 +11,11 @@ from afclaude_translation.usage import Usage
 from ..config.settings import Target
 from ..recovery.steps import AttemptBudget
 from ..scheduling.outcome import Outcome
+from .cost import Cost
 from .trace import Trace
 
 # Why the gateway sends a request, or sends it to another model. It is empty for a client's turn.
 Purpose = Literal["", "probe", "search", "judge", "refresh"]
-
-
-class Cost(NamedTuple):
-    """What the budget counts for some requests, in US dollars."""
-
-    usd: float = 0
-    guessed: frozenset[str] = frozenset()  # models that count at the price of a relative
-    unpriced: frozenset[str] = frozenset()  # models that could not be counted
-
-    def plus(self, other: Cost) -> Cost:
-        """Returns the sum of two costs."""
-        usd = self.usd + other.usd
-        return Cost(usd, self.guessed | other.guessed, self.unpriced | other.unpriced)
 
 
 class Pause(NamedTuple):

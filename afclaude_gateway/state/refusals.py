@@ -6,7 +6,6 @@ A line has the names of a request's fields and the error, without the request's 
 from __future__ import annotations
 
 import contextlib
-import os
 import time
 from pathlib import Path
 
@@ -29,7 +28,6 @@ class RefusalLog:
 
     def __init__(self, home: Path) -> None:
         self._path = home / "refusals.jsonl"
-        self._older_path = home / "refusals.jsonl.1"
         self._written_at: dict[tuple[str, int, str, str], float] = {}
 
     def add(
@@ -53,13 +51,12 @@ class RefusalLog:
             "message": without_prompts(error.message, sent.body),
         }
         with contextlib.suppress(OSError):
-            if files.append(self._path, b"\n" + encode(line)) > _MAX_FILE_BYTES:
-                os.replace(self._path, self._older_path)
+            files.append(self._path, b"\n" + encode(line), _MAX_FILE_BYTES)
 
     def read(self) -> list[JSON]:
         """Returns the lines, the oldest first."""
         lines = []
-        for path in (self._older_path, self._path):
+        for path in (files.older_copy_of(self._path), self._path):
             with contextlib.suppress(OSError):
                 lines += [try_decode(line) or {} for line in path.read_bytes().splitlines()]
         return [line for line in lines if line.pop("v", None) == _VERSION]

@@ -53,4 +53,4 @@ def running_gateways(home: Path) -> list[JSON]:
 def _remove(path: Path) -> None:
     for each in (path.with_suffix(".lock"), path):
         with contextlib.suppress(OSError):
-            each.unlink()
+            files.delete(each)

@@ -1,8 +1,9 @@
-"""Where afclaude keeps its files, and the two ways it writes one. All are private to the user."""
+"""Where afclaude keeps its files, and the ways it writes one. All are private to the user."""
 
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import sys
 from collections.abc import Mapping
@@ -64,12 +65,24 @@ def open_private(name: str, flags: int) -> int:
     return os.open(name, flags, 0o600)
 
 
-def append(path: Path, data: bytes) -> int:
-    """Adds to a file in one write, and returns the file's size."""
+def append(path: Path, data: bytes, max_bytes: float = math.inf) -> None:
+    """Adds to a file in one write. Past `max_bytes` it becomes NAME.1, in place of the last."""
     make_folder(path.parent)
     with open(path, "ab", opener=open_private) as file:
         file.write(data)
-        return file.tell()
+        size = file.tell()
+    if size > max_bytes:
+        os.replace(path, older_copy_of(path))
+
+
+def older_copy_of(path: Path) -> Path:
+    """Returns what a file becomes once `append` has filled it."""
+    return path.with_name(f"{path.name}.1")
+
+
+def delete(path: Path) -> None:
+    """Deletes a file, if it is there."""
+    path.unlink(missing_ok=True)
 
 
 def replace(path: Path, data: bytes, *, durable: bool = False, keep_mode: bool = False) -> None:

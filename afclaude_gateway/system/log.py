@@ -55,8 +55,7 @@ class LogHandler(logging.Handler):
 
     def _write(self, message: str) -> None:
         line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {os.getpid()} {message}\n"
-        if files.append(self.path, line.encode()) > limits.LOG_BYTES:
-            os.replace(self.path, self.path.with_suffix(".log.1"))
+        files.append(self.path, line.encode(), limits.LOG_BYTES)
 
 
 def start_logging(folder: Path, echo: bool) -> LogHandler:

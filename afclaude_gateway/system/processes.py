@@ -11,15 +11,17 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, Union
 
 from afclaude_translation.errors import GatewayError
 
-from . import resources, tasks
+from . import files, resources, tasks
 
 WINDOWS = os.name == "nt"
-CREATE_NO_WINDOW = 0x08000000
-CREATE_NEW_PROCESS_GROUP = 0x00000200
+_CREATE_NO_WINDOW = 0x08000000
+_CREATE_NEW_PROCESS_GROUP = 0x00000200
+_CREATE_BREAKAWAY_FROM_JOB = 0x01000000
 _WINDOWS_ENDINGS = (".exe", ".com", ".cmd", ".bat")  # never the bare name: npm makes that a script
 _NPM_SHIM = re.compile(r'"%(?:dp0%|~dp0)\\?([^"%]+)"\s+%\*')
 
@@ -132,6 +134,32 @@ async def start_in_terminal(command: Command, environment: Mapping[str, str]) ->
     return await _start(command, env=environment, stdin=None, stdout=None, stderr=None)
 
 
+def start_detached(
+    command: list[str], environment: Mapping[str, str], output_path: Path
+) -> subprocess.Popen[bytes]:
+    """Starts a program that outlives this terminal, and holds none of its pipes or folders."""
+
+    def spawn(flags: int) -> subprocess.Popen[bytes]:
+        with open(output_path, "wb", opener=files.open_private) as output:
+            return subprocess.Popen(  # noqa: S603
+                command,
+                env=environment,
+                cwd=output_path.parent,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                creationflags=flags,
+            )
+
+    if not WINDOWS:
+        return spawn(0)
+    flags = _CREATE_NO_WINDOW | _CREATE_NEW_PROCESS_GROUP
+    with contextlib.suppress(PermissionError):  # an editor's job may forbid leaving it
+        return spawn(flags | _CREATE_BREAKAWAY_FROM_JOB)
+    return spawn(flags)
+
+
 async def run_captured(
     command: Command,
     timeout: float,
@@ -143,7 +171,7 @@ async def run_captured(
     folder = folder or os.environ.get("SYSTEMROOT", "/")
     options: dict[str, Any] = {"cwd": folder, "env": environment}
     if WINDOWS:
-        options["creationflags"] = CREATE_NO_WINDOW | CREATE_NEW_PROCESS_GROUP
+        options["creationflags"] = _CREATE_NO_WINDOW | _CREATE_NEW_PROCESS_GROUP
     else:
         options["start_new_session"] = True
     process = await _start(command, stdin=subprocess.DEVNULL, **options)
@@ -186,7 +214,9 @@ async def _kill_with_children(process: Process) -> None:
             windows = os.environ.get("SYSTEMROOT", r"C:\Windows")
             taskkill = os.path.join(windows, "System32", "taskkill.exe")
             command = [taskkill, "/f", "/t", "/pid", str(pid)]
-            killer = await _start(command, stdin=subprocess.DEVNULL, creationflags=CREATE_NO_WINDOW)
+            killer = await _start(
+                command, stdin=subprocess.DEVNULL, creationflags=_CREATE_NO_WINDOW
+            )
             with contextlib.closing(killer.transport):
                 await asyncio.wait_for(killer.exited.wait(), 5)
         else:
@@ -211,3 +241,17 @@ def is_running(pid: int) -> bool:
     except OSError as error:
         return not isinstance(error, ProcessLookupError)
     return True
+
+
+def has_open(pid: int, path: Path) -> bool:
+    """Returns whether a process is known to have a file open. Only Linux tells."""
+    with contextlib.suppress(OSError):
+        if os.readlink("/proc/self") == str(os.getpid()):  # or it shows another container's ids
+            opened = map(os.path.realpath, Path(f"/proc/{pid}/fd").iterdir())
+            return os.path.realpath(path) in opened
+    return False
+
+
+def kill(pid: int) -> None:
+    """Ends a process at once."""
+    os.kill(pid, getattr(signal, "SIGKILL", signal.SIGTERM))

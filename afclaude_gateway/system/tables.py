@@ -1,4 +1,4 @@
-"""Dictionaries of bounded size."""
+"""Dictionaries of bounded size, and lists with a favourite."""
 
 from __future__ import annotations
 
@@ -16,3 +16,10 @@ def remember(table: dict[K, V], key: K, value: V, most: int = _MAX_ENTRIES) -> N
     table[key] = value
     if len(table) > most:
         del table[next(iter(table))]
+
+
+def move_to_front(items: list[V], first: V | None) -> list[V]:
+    """Returns a list with one item before the others, if it is among them."""
+    if first is None or first not in items:
+        return items
+    return [first, *(item for item in items if item != first)]

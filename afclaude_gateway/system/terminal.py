@@ -56,6 +56,11 @@ def say(text: object) -> None:
     print(format_message(text), file=sys.stderr, flush=True)
 
 
+def discard_output() -> None:
+    """Lets Python flush stdout at exit, after its reader has gone."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+
 def table(rows: Sequence[Sequence[object]], first_number_column: int = sys.maxsize) -> str:
     """Lays out a table. The widest columns shrink to fit, and their cells wrap."""
     return "\n".join(table_rows(rows, first_number_column))

@@ -13,13 +13,13 @@ from afclaude_gateway.config import loader
 from afclaude_gateway.doctor import judge_check
 from afclaude_gateway.judge import judge_prompt
 from afclaude_gateway.judge.judge import HoldingSink
-from afclaude_gateway.judge.streamed_reply import ToolCall
 from afclaude_gateway.judge.typed_words import Pasted, TypedWords
 from afclaude_gateway.sending import place_check
 from afclaude_gateway.sessions import session_files
 from afclaude_gateway.state.job import ResponseSink
 from afclaude_translation import limits
 from afclaude_translation.errors import GatewayError
+from afclaude_translation.messages.reply import ToolCall
 
 ALLOW = Turn(Call("verdict", {"allow": True, "reason": "It was asked for."}))
 DENY = Turn(Call("verdict", {"allow": False, "reason": "It deletes \x1b[2Jthe pears."}))

@@ -5,7 +5,7 @@ from desk import Desk
 
 from afclaude_gateway.money.pricing import Pricing
 from afclaude_gateway.money.usage_rows import Record, row_of
-from afclaude_gateway.state.job import Cost
+from afclaude_gateway.state.cost import Cost
 from afclaude_translation import prices
 from afclaude_translation.usage import Usage
 

@@ -6,6 +6,7 @@ import io
 import pytest
 
 from afclaude_gateway.money import summaries, tables
+from afclaude_gateway.state.cost import Cost
 from afclaude_translation import prices
 from afclaude_translation.usage import Usage
 
@@ -57,7 +58,7 @@ def test_an_unknown_price_is_never_shown_as_zero(priced):
     [(0, "$0.00"), (0.001, "<$0.01"), (1234.5, "$1,234.50"), (-2, "-$2.00"), (-0.001, "$0.00")],
 )
 def test_amounts(amount, text):
-    assert summaries.format_dollars(amount) == text
+    assert str(Cost(amount)) == text
 
 
 def test_sessions_of_one_minute_are_told_apart_and_each_fits_on_a_line(priced):

@@ -27,7 +27,7 @@ def with_server(scenario):
         listener = listen("127.0.0.1", 0, "")
         await server.start(listener)
         try:
-            return await asyncio.wait_for(scenario(listener.getsockname(), arrivals), 60)
+            return await asyncio.wait_for(scenario(listener.socket.getsockname(), arrivals), 60)
         finally:
             await server.stop(0)
 

@@ -1,0 +1,19 @@
+"""Temporary folders. They stand apart from `files`, since `tempfile` is slow to import."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+
+@contextlib.contextmanager
+def folder() -> Iterator[Path]:
+    """Makes a private folder for a `with` block, and then deletes it."""
+    path = tempfile.mkdtemp(prefix="afclaude-")
+    try:
+        yield Path(path)
+    finally:
+        shutil.rmtree(path, ignore_errors=True)  # on Windows, a scanner may hold a file
