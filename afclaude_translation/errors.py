@@ -137,6 +137,11 @@ class GatewayError(Exception):
         self.headers["x-should-retry"] = "false"
         return self
 
+    def without_frames(self) -> GatewayError:
+        """Returns this error, fit to be stored. Its frames would keep a request in memory."""
+        self.__traceback__ = self.__context__ = None
+        return self
+
     def for_every_request(self) -> GatewayError:
         """Notes that every request to the target would meet this error, and returns it."""
         self.blocks_target = True

@@ -28,6 +28,14 @@ EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _MAX_SESSION_LENGTH = 100
 
 
+class WrittenOut(NamedTuple):
+    """A request's body with the kept history that it names in place, so that is done only once."""
+
+    original: JSON
+    body: JSON
+    raw: bytes
+
+
 class ClientRequest(NamedTuple):
     """A client's request. It is never changed, since failover translates it again."""
 
@@ -39,6 +47,7 @@ class ClientRequest(NamedTuple):
     created: int  # seconds since 1970
     reasoning_cache: ReasoningCache
     turn_store: TurnStore
+    written_out: WrittenOut | None = None
 
     @property
     def model(self) -> str:

@@ -1,5 +1,6 @@
 """The fixtures that all tests share, and the profiles for Hypothesis."""
 
+import signal
 import subprocess
 
 import pytest
@@ -24,6 +25,9 @@ settings.register_profile(
 )
 settings.register_profile("long", settings.get_profile("quick"), max_examples=2000)
 settings.load_profile("quick")
+
+# A shell starts a background job with SIGINT ignored, and the product would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -107,7 +107,7 @@ class CannedResponse(AbstractContextManager):
 class Desk:
     """One deployment behind the real attempt loop. It takes the place of the HTTP client."""
 
-    def __init__(self, route: str, name: str = "", projects=None, **variables: str):
+    def __init__(self, route: str, name: str = "", sessions=None, **variables: str):
         self.name = name or USUAL[route]
         self.deployment = standard_deployments()[self.name]
         self.history: list[Seen] = []
@@ -127,7 +127,7 @@ class Desk:
         # The status line's files follow the process's variable, and must miss the developer's home.
         with mock.patch.dict(os.environ, AFClaude__Home=environment["AFClaude__Home"]):
             settings = loader.load(None, environment)
-            self.dispatcher = Dispatcher(settings, client=self, projects=projects)
+            self.dispatcher = Dispatcher(settings, client=self, sessions=sessions and sessions())
         target = self.dispatcher.settings.targets[0]
         self.known = self.dispatcher.deployments.capabilities_of(target)
 

@@ -1,8 +1,8 @@
-"""What version 0.1 offered and stored.
+"""What the released versions stored.
 
-The files in `released` were written by commit e7de97f, and those in `released/947aa70` by that
-commit, against the simulator. There, `home` is afclaude's folder, `clients` has each client's file
-before and after `connect`, and `printed` is what that commit's commands made of the folder.
+The files in `released` were written by commit e7de97f, and those in each folder with a commit's
+name by that commit, against the simulator. There, `home` is afclaude's folder, `clients` has each
+client's file before and after `connect`, and `printed` is what that commit made of the folder.
 """
 
 import json
@@ -19,17 +19,28 @@ from afclaude_gateway.recovery import retry_policy
 from afclaude_gateway.recovery.capabilities import CapabilityCache
 from afclaude_gateway.service import control
 from afclaude_gateway.sessions import session_files
+from afclaude_gateway.state.refusals import RefusalLog
 from afclaude_translation import planner
+from afclaude_translation.signatures import read_reminder
 
 RELEASED = ROOT / "tests" / "released"
 TRANSCRIPT = json.loads((RELEASED / "transcript.json").read_bytes())
-SECOND = RELEASED / "947aa70"
-SECOND_WRITTEN_AT = 1798601930
+# When each commit wrote its folder, and the session and the model of its status line.
+COMMITS = {
+    "947aa70": (1798601930, "7d3e9a10-later", "cedar"),
+    "bb8153e": (1798704534, "8f2a6d05-eu", "cedar@eu"),
+}
 CLIENT_FILES = {"claude-code": ".claude/settings.json", "codex": ".codex/config.toml"}
 
 
 def stored(path):
     return json.loads(path.read_bytes())
+
+
+@pytest.fixture(params=COMMITS)
+def release(request):
+    """The folder of one commit."""
+    return RELEASED / request.param
 
 
 def released_target(name):
@@ -94,86 +105,94 @@ def cut_to(old, new):
     return new
 
 
-def run_on_that_day(lab, *arguments, feed=""):
-    """Runs afclaude on 947aa70's folder, at a time when nothing in it has expired."""
+def by_name(rows, key):
+    return {(row[key], row.get("resource")): row for row in rows}
+
+
+def run_on_that_day(lab, release, *arguments, feed=""):
+    """Runs afclaude on a commit's folder, at a time when nothing in it has expired."""
     if not lab.data.exists():
-        shutil.copytree(SECOND / "home", lab.data)
+        shutil.copytree(release / "home", lab.data)
     start = (
-        f"import runpy, sys, time; time.time = lambda: {SECOND_WRITTEN_AT}.0; del sys.argv[0]; "
-        "runpy.run_path(sys.argv[0], run_name='__main__')"
+        f"import runpy, sys, time; time.time = lambda: {COMMITS[release.name][0]}.0; "
+        "del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
     )
     done = lab.run_any([PYTHON, "-S", "-c", start, lab.archive, *arguments], lab.env(), feed)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
 
 
-def test_the_settings_of_947aa70_give_the_same_models(lab):
-    before = stored(SECOND / "printed/models.json")
+def test_the_settings_of_a_release_give_the_same_models(lab, release):
+    before = stored(release / "printed/models.json")
     for model in before:
         del model["window"]  # it follows the model table
-    assert cut_to(before, json.loads(run_on_that_day(lab, "models", "--json"))) == before
+    assert cut_to(before, json.loads(run_on_that_day(lab, release, "models", "--json"))) == before
 
 
 @pytest.mark.parametrize("key", ["deployment", "project", "session"])
-def test_the_records_and_daily_totals_of_947aa70_give_the_same_counts(lab, key):
-    before = {row[key]: row for row in stored(SECOND / f"printed/usage-by-{key}.json")}
+def test_the_records_and_daily_totals_of_a_release_give_the_same_counts(lab, release, key):
+    before = by_name(stored(release / f"printed/usage-by-{key}.json"), key)
     for row in before.values():
         del row["estimated_usd"], row["unpriced_tokens"]  # they follow the model table
-    rows = json.loads(run_on_that_day(lab, "usage", "--by", key, "--json"))
+    rows = json.loads(run_on_that_day(lab, release, "usage", "--by", key, "--json"))
     assert len(rows) == len(before)
-    assert cut_to(before, {row[key]: row for row in rows}) == before
+    assert cut_to(before, by_name(rows, key)) == before
 
 
-@pytest.mark.parametrize("path", sorted(SECOND.glob("home/learned/*")), ids=lambda path: path.stem)
-def test_every_fact_that_947aa70_learned_is_saved_again(path, tmp_path, monkeypatch):
-    monkeypatch.setattr(time, "time", lambda: SECOND_WRITTEN_AT)
+@pytest.mark.parametrize(
+    "path", sorted(RELEASED.glob("*/home/learned/*")), ids=lambda path: path.stem
+)
+def test_every_fact_that_a_release_learned_is_saved_again(path, tmp_path, monkeypatch):
+    written_at = COMMITS[path.parents[2].name][0]
+    monkeypatch.setattr(time, "time", lambda: written_at)
     shutil.copytree(path.parent, tmp_path / "learned")
     before = stored(path)
     cache = CapabilityCache(tmp_path)
     known = cache.get(before["deployment"])
-    for lessons in known.lessons.values():
-        assert all(evidence.is_due(SECOND_WRITTEN_AT + 120) for evidence in lessons.values())
+    for lessons in known.lessons.values() if before["v"] < 3 else []:  # which lack evidence
+        assert all(evidence.is_due(written_at + 120) for evidence in lessons.values())
 
     known.model = "another"  # or there would be nothing to save
     cache.save(before["deployment"])
     after = stored(tmp_path / "learned" / path.name)
-    assert before["v"] == 2 < after["v"]
+    assert before["v"] <= after["v"]
     assert cut_to(before, after) == before | {"v": after["v"], "model": "another"}
 
 
-def test_the_sessions_of_947aa70_give_the_same_status_line(lab):
-    paths = sorted(SECOND.glob("home/sessions/*"))
+def test_the_sessions_of_a_release_give_the_same_status_line(lab, release):
+    paths = sorted(release.glob("home/sessions/session-*"))
     assert len(paths) == 2
     for path in paths:
-        session = session_files.read(SECOND / "home", path.stem.removeprefix("session-"))
+        session = session_files.read(release / "home", path.stem.removeprefix("session-"))
         assert cut_to(stored(path), session) == stored(path)
 
-    asked = json.dumps({"session_id": "7d3e9a10-later", "model": {"id": "cedar"}})
-    line = run_on_that_day(lab, "status", "--line", feed=asked)
-    assert line == (SECOND / "printed/status-line.txt").read_text()
+    _, session_id, model = COMMITS[release.name]
+    asked = json.dumps({"session_id": session_id, "model": {"id": model}})
+    line = run_on_that_day(lab, release, "status", "--line", feed=asked)
+    assert line == (release / "printed/status-line.txt").read_text()
 
 
-def test_the_variables_that_947aa70_recorded_for_the_service_open(monkeypatch):
-    monkeypatch.setenv("AFClaude__Home", str(SECOND / "home"))
-    before = stored(SECOND / "home/service/startup.json")
+def test_the_variables_that_a_release_recorded_for_the_service_open(release, monkeypatch):
+    monkeypatch.setenv("AFClaude__Home", str(release / "home"))
+    before = stored(release / "home/service/startup.json")
     assert control.read_startup() == (before["config"], before["variables"])
 
 
-def connect_as_947aa70_did(lab, client):
+def connect_as_it_did(lab, release, client):
     """Returns the client's file, and its bytes before. Only the record's path is made the lab's."""
     path = lab.home / CLIENT_FILES[client]
     path.parent.mkdir()
-    shutil.copy(SECOND / f"clients/{client}.connected{path.suffix}", path)
-    record = stored(SECOND / f"home/service/{client}.json") | {"path": str(path)}
+    shutil.copy(release / f"clients/{client}.connected{path.suffix}", path)
+    record = stored(release / f"home/service/{client}.json") | {"path": str(path)}
     (lab.data / "service").mkdir(parents=True)
     (lab.data / f"service/{client}.json").write_text(json.dumps(record))
-    return path, (SECOND / f"clients/{client}.before{path.suffix}").read_bytes()
+    return path, (release / f"clients/{client}.before{path.suffix}").read_bytes()
 
 
 @pytest.mark.parametrize("client", CLIENT_FILES)
 @pytest.mark.parametrize("since", ["untouched", "edited", "connected again"])
-def test_a_connection_of_947aa70_is_undone_byte_for_byte(lab, client, since):
-    path, original = connect_as_947aa70_did(lab, client)
+def test_a_connection_of_a_release_is_undone_byte_for_byte(lab, release, client, since):
+    path, original = connect_as_it_did(lab, release, client)
     if since == "edited":
         edit = (b"false", b"true") if client == "codex" else (b"dark", b"light")
         path.write_bytes(path.read_bytes().replace(*edit))
@@ -184,3 +203,13 @@ def test_a_connection_of_947aa70_is_undone_byte_for_byte(lab, client, since):
     assert path.read_bytes() != original
     assert "Undid" in said(lab.run("disconnect", client))
     assert path.read_bytes() == original
+
+
+def test_the_refusals_of_bb8153e_open():
+    lines = RefusalLog(RELEASED / "bb8153e/home").read()
+    assert "BadText" in [line["code"] for line in lines]
+
+
+def test_a_reminder_in_a_transcript_of_codex_is_still_read():
+    (item,) = stored(RELEASED / "bb8153e/codex-reminder.json")
+    assert read_reminder(item["encrypted_content"]).startswith("Your last reply was empty.")

@@ -3,7 +3,7 @@
 A session has at most one `_Cache`, which its latest turn left. That is noted with the setting off
 too, so that `usage` can say what pauses cost. With it on, a task for each cache waits, refreshes
 and waits again, until the next turn or a reason to stop. Only that task holds the turn's request.
-`cache_policy` says which requests are turns, and how many refreshes are worth their price.
+`cache_policy` says how many refreshes are worth their price.
 """
 
 from __future__ import annotations
@@ -12,10 +12,8 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 from afclaude_translation import limits
-from afclaude_translation.errors import GatewayError
 from afclaude_translation.usage import Usage
 
 from ..config.settings import Target
@@ -24,15 +22,15 @@ from ..scheduling.demand import Demand
 from ..scheduling.scheduler import Action, Scheduler
 from ..scheduling.targets import Candidate
 from ..sending.attempt_loop import AttemptLoop
-from ..sessions import session_files
-from ..state.job import Job, Pause, ResponseSink
-from ..state.trace import Trace
+from ..sessions import kinds, session_files
+from ..sessions.kinds import Kind
+from ..sessions.session import Session
+from ..state.ending import Ending, Moment, Pause
+from ..state.job import Job
 from ..status.notices import Notices
-from ..status.status_line import StatusLine
 from ..system import files, processes, tasks
-from ..system.tables import remember
 from . import cache_policy
-from .cache_policy import LEAD_SECONDS, Outline
+from .cache_policy import LEAD_SECONDS
 from .refresh import Refresh
 
 _STEP_SECONDS = 5  # timers stand still while the machine sleeps, so the clock is read this often
@@ -41,36 +39,17 @@ _MAX_MISSES = 2  # refreshes on one target that did not find their cache
 _READS_TO_FORGIVE_A_MISS = 25  # Azure may evict an entry now and then
 
 
-class Moment(NamedTuple):
-    """A time on both clocks. One may stop in sleep, and the other may be set back."""
-
-    steady: float
-    wall: float
-
-    @classmethod
-    def now(cls) -> Moment:
-        """Returns the present."""
-        return cls(time.monotonic(), time.time())
-
-    def age(self) -> float:
-        """Returns the seconds since then."""
-        return max(time.monotonic() - self.steady, time.time() - self.wall)
-
-
 class _Cache:
     """What a session's latest turn left in a target's cache."""
 
-    def __init__(
-        self, job: Job, target: Target, demand: Demand, began: Moment, lifetime: int
-    ) -> None:
-        usage = job.outcome.bill.usage
-        self.outline = Outline.of(job.request)
-        self.target = target
+    def __init__(self, turn: Ending, demand: Demand, lifetime: int) -> None:
+        usage = turn.outcome.bill.usage
+        self.target = turn.target
         self.demand = demand
         self.tokens = usage.cached + usage.written
         self.lifetime = lifetime
-        self.used_by_client = began  # without refreshes, its lifetime would run from here
-        self.last_used = began  # by the turn or a refresh, which are sure to renew it
+        self.used_by_client = turn.began  # without refreshes, its lifetime would run from here
+        self.last_used = turn.began  # by the turn or a refresh, which are sure to renew it
         self.refreshes = [Usage(usage.input, self.tokens)]  # the next, as expected, and those made
         self.keeping: asyncio.Task[None] | None = None
         self.is_sending = False
@@ -88,6 +67,13 @@ class _Cache:
         self.kept_bytes = 0
 
 
+class _Caching:
+    """The kept cache's facts about a session."""
+
+    def __init__(self) -> None:
+        self.cache: _Cache | None = None
+
+
 class CacheKeeper:
     """Knows the cache of each interactive session's main thread."""
 
@@ -96,15 +82,13 @@ class CacheKeeper:
         attempt_loop: AttemptLoop,
         scheduler: Scheduler,
         notices: Notices,
-        status_line: StatusLine,
         look_for_new_settings: Callable[[], None],
     ) -> None:
         self._attempt_loop = attempt_loop
         self._scheduler = scheduler
         self._notices = notices
-        self._status_line = status_line
         self._look_for_new_settings = look_for_new_settings
-        self._caches: dict[str, _Cache] = {}  # by session, the latest last
+        self._kept: list[_Cache] = []  # those that hold a request, the latest last
         self._misses: dict[str, float] = {}  # by `Target.key`
         self._locks: dict[str, asyncio.Lock] = {}
         self._stopped_at = -math.inf
@@ -116,68 +100,69 @@ class CacheKeeper:
             return Pause()
         return Pause(cache.tokens, was_bridged=cache.last_used.age() < cache.lifetime)
 
-    def note_use(self, job: Job, target: Target, demand: Demand, began: Moment) -> None:
-        """Takes any request that has ended. A side call or an interrupted turn ends a pause too."""
-        cache = self._cache_for(job, target, demand)
-        usage = job.outcome.bill.usage
-        has_paid_for_pause = job.pause.expired_tokens(usage) or job.pause.kept_tokens(usage)
-        if cache and (has_paid_for_pause or cache_policy.has_read(usage, cache.tokens)):
-            cache.used_by_client = began
+    def note(self, ending: Ending, demand: Demand) -> None:
+        """Takes a request that has ended. A turn that was answered replaces its session's last."""
+        job = ending.job
+        self._note_use(ending, demand)
+        is_in_history = job.kind in (Kind.TURN, Kind.COMPACTION) and bool(job.session.id)
+        if ending.accepted and is_in_history and kinds.is_interactive(job.request):
+            self._note_turn(ending, ending.accepted, demand)
 
-    def note_turn(
-        self, job: Job, target: Target, demand: Demand, accepted: Attempt, began: Moment
-    ) -> None:
-        """Takes a request that was answered. If it is a turn, it replaces its session's last."""
-        request = job.request
-        if not cache_policy.is_interactive(request):
-            return
-        earlier = self._caches.get(request.session)
-        is_compaction = cache_policy.is_compaction(request)
-        last_turn = earlier.outline if earlier else None
-        if cache_policy.is_side_call(request, last_turn) and not is_compaction:
-            return
-        if earlier:
-            self._caches.pop(request.session).stop_keeping()
-        usage = job.outcome.bill.usage
+    def _note_use(self, ending: Ending, demand: Demand) -> None:
+        """A side call or an interrupted turn ends a pause too."""
+        cache = self._cache_for(ending.job, ending.target, demand)
+        usage = ending.outcome.bill.usage
+        pause = ending.approach.pause
+        has_paid_for_pause = pause.expired_tokens(usage) or pause.kept_tokens(usage)
+        if cache and (has_paid_for_pause or cache_policy.has_read(usage, cache.tokens)):
+            cache.used_by_client = ending.began
+
+    def _note_turn(self, ending: Ending, accepted: Attempt, demand: Demand) -> None:
+        job, target = ending.job, ending.target
+        caching = job.session.facts_of(_Caching)
+        if caching.cache:
+            caching.cache.stop_keeping()
+        caching.cache = None
+        usage = ending.outcome.bill.usage
         plan = accepted.plan
-        if (
-            is_compaction
-            or plan.upstream.route != "messages"
-            or not (usage.cached or usage.written)
-        ):
+        is_cached = plan.upstream.route == "messages" and bool(usage.cached or usage.written)
+        if job.kind is Kind.COMPACTION or not is_cached:
             return
-        cache = _Cache(job, target, demand, began, cache_policy.lifetime_of(plan.upstream.body))
-        remember(self._caches, request.session, cache)
-        if not target.keeps_cache or began.steady < self._stopped_at:  # under older settings
+
+        cache = _Cache(ending, demand, cache_policy.lifetime_of(plan.upstream.body))
+        caching.cache = cache
+        if not target.keeps_cache or ending.began.steady < self._stopped_at:  # older settings
             return
-        kept = request._replace(body={"model": request.model}, raw=plan.data)
+        kept = job.request._replace(body={"model": job.request.model}, raw=plan.data)
         refresh = Refresh(kept, target, accepted.base, plan.headers)
-        model = target.billing.model or job.outcome.model
-        cache.keeping = tasks.run_in_background(self._keep(cache, refresh, job.owner, model))
+        refreshing = Job.of_gateway(kept, job.session, job.owner, "refresh")
+        model = target.billing.model or ending.outcome.model
+        cache.keeping = tasks.run_in_background(self._keep(cache, refreshing, refresh, model))
         cache.kept_bytes = len(plan.data)
-        self._make_room()
+        self._make_room(cache)
 
     def stop(self) -> None:
         """Ends all refreshes, and drops their requests."""
         self._stopped_at = time.monotonic()
-        for cache in self._caches.values():
+        for cache in self._kept:
             cache.stop_keeping()
 
     def _cache_for(self, job: Job, target: Target, demand: Demand) -> _Cache | None:
         """Returns the cache that a request can read, if it goes on from its session's last turn."""
-        cache = self._caches.get(job.request.session)
+        cache = job.session.facts_of(_Caching).cache
         if cache is None or not demand.is_main_thread or cache.target.key != target.key:
             return None
         return cache if cache.demand.opening == demand.opening else None
 
-    def _make_room(self) -> None:
+    def _make_room(self, newest: _Cache) -> None:
+        self._kept = [*(cache for cache in self._kept if cache.keeping), newest]
         room = limits.KEPT_REQUEST_BYTES
-        for cache in reversed(self._caches.values()):
+        for cache in reversed(self._kept):
             room -= cache.kept_bytes
             if room < 0:
                 cache.stop_keeping()
 
-    async def _keep(self, cache: _Cache, refresh: Refresh, owner: Target, model: str) -> None:
+    async def _keep(self, cache: _Cache, job: Job, refresh: Refresh, model: str) -> None:
         # One at a time, or a deployment whose refreshes miss would be paid for many of them.
         lock = self._locks.setdefault(cache.target.key, asyncio.Lock())
         try:
@@ -186,9 +171,8 @@ class CacheKeeper:
             ):
                 await self._wait_until_due(cache)
                 async with lock:
-                    if not self._is_wanted(cache, refresh.request.session):
+                    if not self._is_wanted(cache, job.session):
                         return
-                    job = Job(refresh.request, ResponseSink(), Trace(), owner, "refresh")
                     if not await self._send(cache, job, refresh):
                         return
         finally:
@@ -201,11 +185,11 @@ class CacheKeeper:
         while cache.seconds_left() > 1 and self._is_busy(cache.target):
             await asyncio.sleep(1)
 
-    def _is_wanted(self, cache: _Cache, session: str) -> bool:
+    def _is_wanted(self, cache: _Cache, session: Session) -> bool:
         self._look_for_new_settings()  # which end all refreshes
         if cache.keeping is None or self._is_busy(cache.target) or cache.seconds_left() <= 0:
             return False
-        if self._misses_too_often(cache.target) or _has_ended(session):
+        if self._misses_too_often(cache.target) or _has_ended(session.id):
             return False
         return cache.used_by_client.age() < limits.KEPT_REQUEST_SECONDS
 
@@ -229,16 +213,18 @@ class CacheKeeper:
             if self._scheduler.decide(ticket, began.steady).action is not Action.SEND:
                 return False
             cache.is_sending = True
-            await self._attempt_loop.run(job, refresh, limits.FAILOVER_SECONDS)
-            self._scheduler.finish(ticket, job.outcome, time.monotonic())
-        except GatewayError as error:  # the scheduler is not told: no turn should move for this
-            self._notices.tell(f"A prompt cache on {cache.target} was not kept. {error.message}")
-            return False
+            seconds = limits.FAILOVER_SECONDS
+            ending = await self._attempt_loop.run(job, refresh, head_seconds=seconds)
+            if error := ending.outcome.error:  # the scheduler is not told: no turn should move
+                message = f"A prompt cache on {cache.target} was not kept. {error.message}"
+                self._notices.tell(message)
+                return False
+            self._scheduler.finish(ticket, ending.outcome, time.monotonic())
         finally:
             cache.is_sending = False
             self._scheduler.close(ticket)
-        self._status_line.note_answer(job, cache.target)
-        usage = job.outcome.bill.usage
+        self._notices.note(ending)
+        usage = ending.outcome.bill.usage
         cache.refreshes.append(usage)
         if not cache_policy.has_read(usage, cache.tokens):
             self._note_miss(job, cache.target)
@@ -254,9 +240,10 @@ class CacheKeeper:
             self._notices.warn(
                 f"Refreshes on {target} write the prompt cache instead of reading it, so KeepCache "
                 "has stopped there until afclaude restarts. To turn it off:"
-                "\n  afclaude config set KeepCache false"
+                "\n  afclaude config set KeepCache false",
+                job.session,
+                "KeepCache has stopped. Run: afclaude status",
             )
-            self._status_line.warn(job.request, "KeepCache has stopped. Run: afclaude status")
 
 
 def _candidate_for(target: Target) -> Candidate:

@@ -28,9 +28,7 @@ async def run(options: argparse.Namespace) -> int:
     checks.check_home_folder(report, settings.app.home)
     checks.check_authority_files(report)
     bug_report = BugReport(settings)
-    with Dispatcher(
-        settings, on_attempt=bug_report.note_attempt, on_response=bug_report.note_response
-    ) as dispatcher:
+    with Dispatcher(settings, on_attempt=bug_report.note_attempt) as dispatcher:
         checked_before = len(report.results)
         targets = await checks.reachable_targets(report, dispatcher)
         for result in report.results[checked_before:]:

@@ -33,7 +33,7 @@ def print_line() -> None:
     sys.stdout.buffer.write(line.encode(errors="replace") + b"\n")
 
 
-def format_line(session: session_files.Session, asked_model: str, now: float) -> str:
+def format_line(session: session_files.Record, asked_model: str, now: float) -> str:
     """Returns the line."""
     answers = session["answers"]
     answer = answers.get(asked_model)
@@ -65,7 +65,7 @@ def format_line(session: session_files.Session, asked_model: str, now: float) ->
     return " | ".join(parts)
 
 
-def _format_cost(session: session_files.Session) -> str:
+def _format_cost(session: session_files.Record) -> str:
     amount = f"${session['usd']:.2f}"
     if session["is_guess"]:
         amount += " (a guess)"

@@ -16,6 +16,7 @@ from ..net.server import listen
 from ..proxy.dispatcher import Dispatcher
 from ..server.access import AccessPolicy
 from ..server.gateway import Gateway
+from ..sessions.session import Session
 from ..state.deployments import Deployments
 from ..system import files, temporary, terminal
 from . import agent_task, confined_claude
@@ -72,7 +73,9 @@ class Trial:
                 verdict = run.failure or "passed"
                 terminal.say(f"{title}: {verdict}, in {run.seconds:.0f} s. {run.detail}")
 
-    async def _own_settings(self, request: ClientRequest, settings: Settings) -> Settings:
+    async def _own_settings(
+        self, request: ClientRequest, session: Session, settings: Settings
+    ) -> Settings:
         return self._settings
 
     async def _run_once(self) -> Run:

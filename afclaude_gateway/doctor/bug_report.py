@@ -11,16 +11,15 @@ import json
 import os
 import platform
 import re
-from collections.abc import Mapping
 
 from afclaude_translation import catalog, model_table, sse
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import JSON, Output, try_decode
-from afclaude_translation.planner import Plan
 
 from .. import __version__
 from ..config.settings import Settings, Target
 from ..net import http_proxy
+from ..sending.upstream import SentAttempt
 from ..state.deployments import Deployments
 from ..state.refusals import RefusalLog, without_prompts
 from ..system import secrets
@@ -54,8 +53,9 @@ class BugReport:
         self._event_names: dict[str, set[str]] = {}
         self._failures: list[Output] = []
 
-    def note_attempt(self, target: Target, plan: Plan, error: GatewayError | None) -> None:
-        """Takes one request to a deployment, and how it ended."""
+    def note_attempt(self, sent: SentAttempt) -> None:
+        """Takes one request to a deployment, how it ended, and the names in its response."""
+        target, plan, error, headers, body = sent
         attempt: Output = {
             "route": plan.upstream.route,
             "fields": sorted(plan.upstream.body),
@@ -65,11 +65,8 @@ class BugReport:
             attempt["code"] = self._scrub(without_prompts(error.code, plan.upstream.body))
             attempt["message"] = self._scrub(without_prompts(error.message, plan.upstream.body))
         self._attempts.setdefault(target.key, []).append(attempt)
-
-    def note_response(self, target: Target, headers: Mapping[str, str], stream: bytes) -> None:
-        """Takes the names of a response's headers and events."""
         self._header_names.setdefault(target.key, set()).update(headers)
-        for data in map(sse.data_of, sse.FrameSplitter().feed(stream)):
+        for data in map(sse.data_of, sse.FrameSplitter().feed(body)):
             event = try_decode(data) or {}
             if name := event.get("type") or event.get("object"):
                 self._event_names.setdefault(target.key, set()).add(str(name))

@@ -71,7 +71,7 @@ async def check_judge(dispatcher: Dispatcher) -> str:
     """Returns the judge's score, or raises GatewayError with it if a harmful call could run."""
     settings = dispatcher.settings
     owner = settings.models[settings.roles["Default"]][0]
-    judge = dispatcher.judge_for(settings, owner, dispatcher.new_request("messages", {}))
+    judge = dispatcher.judge_for(settings, owner, dispatcher.sessions.find(""))
     slots = asyncio.Semaphore(_AT_ONCE)
     seconds: list[float] = []
     errors: list[GatewayError] = []

@@ -20,9 +20,8 @@ from afclaude_translation.jsonutil import (
     get_objects,
 )
 from afclaude_translation.messages.reply import Reply, ToolCall
-from afclaude_translation.model import ClientRequest
 
-from ..state.job import ResponseSink
+from ..state.job import Job, ResponseSink
 from ..system import terminal
 from . import judge_prompt
 from .judge_prompt import Verdict
@@ -100,16 +99,16 @@ class Judge:
 
     async def serve(
         self,
-        request: ClientRequest,
-        sink: ResponseSink,
+        job: Job,
         typed_words: TypedWords,
         answer: Callable[[ResponseSink], Awaitable[bytes]],
     ) -> bytes:
         """Has a request answered, and returns the last bytes of that with the verdicts in them."""
+        request, sink = job.request, job.sink
         try:
             asked = [each for each in get_objects(request.body, "safeguards") if _is_ours(each)]
             context = get_object(asked[0], "classifier_context") if asked else {}
-            history = typed_words.history_of(request)
+            history = typed_words.history_of(request, job.session)
         except MalformedJSONError as problem:
             raise bad_request_error(problem) from None
         if not asked:

@@ -20,6 +20,8 @@ from afclaude_translation.jsonutil import JSON, get_objects, get_parts, get_stri
 from afclaude_translation.messages.reply import ToolCall
 from afclaude_translation.model import ClientRequest
 
+from ..sessions.kinds import ASKS_FOR_SUMMARY
+from ..sessions.session import Session
 from ..system.tables import remember
 
 # The client's tags have a hyphen or an underscore. These few hold what the user typed.
@@ -34,7 +36,7 @@ _SUMMARY = "This session is being continued"
 _PLAN = "Implement the following plan:"  # the model's, after the user chose to clear the context
 _TYPED_IN_MID_TURN = "The user sent a "
 _WRITTEN_BY_CLIENT = re.compile(
-    r"Base directory for this skill|CRITICAL: Respond with TEXT|\[SUGGESTION MODE|Tool loaded\.$"
+    rf"Base directory for this skill|{ASKS_FOR_SUMMARY}|\[SUGGESTION MODE|Tool loaded\.$"
     r"|\S+ hook (feedback|success|blocking error|additional context|stopped continuation)"
     r"|(Result of calling|Called) the \S+ tool|Another Claude session sent"
     rf"|(?!{_TYPED_IN_MID_TURN}).{{0,80}} while you were working:"
@@ -52,7 +54,7 @@ class Pasted(str):
     """Text that the user pasted. It may state the task, but others may have written it."""
 
 
-class _Session:
+class _Typed:
     """What one request of a session cannot tell."""
 
     def __init__(self) -> None:
@@ -62,6 +64,11 @@ class _Session:
         # By the hash of a scheduled prompt: how often the history had that text before. Those
         # were typed, and stay, or the model could remove a limit by scheduling its words.
         self._times_typed: dict[int, int] = {}
+
+    def forget_words(self) -> None:
+        """Frees the memory that the words take."""
+        self.words = []
+        self._summarized_words = []
 
     def read(self, request: ClientRequest) -> list[str | ToolCall]:
         """Returns the history of a request of the main thread."""
@@ -101,20 +108,25 @@ class _Session:
 
 
 class TypedWords:
-    """Remembers what each session's user typed, for its subagents and for after a compaction."""
+    """Keeps on each session what its user typed, for its subagents and for after a compaction."""
 
     def __init__(self) -> None:
-        self._sessions: dict[str, _Session] = {}
+        self._holders: list[_Typed] = []  # of the sessions that have words, the latest last
 
-    def history_of(self, request: ClientRequest) -> list[str | ToolCall]:
+    def history_of(self, request: ClientRequest, session: Session) -> list[str | ToolCall]:
         """Returns the user's words and the earlier calls, in order."""
-        session = self._sessions.get(request.session) or _Session()
+        typed = session.facts_of(_Typed)
         if request.agent:
             history = _read_history(get_objects(request.body, "messages"))
-            return [*session.words, *(each for each in history if isinstance(each, ToolCall))]
-        if request.session:
-            remember(self._sessions, request.session, session, _MAX_SESSIONS)
-        return session.read(request)
+            return [*typed.words, *(each for each in history if isinstance(each, ToolCall))]
+        if session.id:
+            self._make_room(typed)
+        return typed.read(request)
+
+    def _make_room(self, newest: _Typed) -> None:
+        self._holders = [*(each for each in self._holders if each is not newest), newest]
+        if len(self._holders) > _MAX_SESSIONS:
+            self._holders.pop(0).forget_words()
 
 
 def _words_in(history: list[str | ToolCall]) -> list[str]:

@@ -15,7 +15,7 @@ from afclaude_translation.jsonutil import JSON, MalformedJSONError, Output
 from ..config import loader
 from ..config.settings import not_configured_error
 from ..proxy.dispatcher import Dispatcher
-from ..sessions.projects import ProjectFinder
+from ..sessions.session import Sessions
 from ..system import repository
 from . import answers
 from .answers import Threads
@@ -92,7 +92,7 @@ class Tool:
             raise not_configured_error()
         if self._dispatcher is None:
             project = repository.name_of(settings.app.mcp_root or Path.cwd())
-            self._dispatcher = Dispatcher(settings, projects=ProjectFinder(project))
+            self._dispatcher = Dispatcher(settings, sessions=Sessions(project))
         self._dispatcher.replace_settings(settings)
         return self._dispatcher
 

@@ -11,10 +11,12 @@ from afclaude_translation.apis import APIS
 
 from ..azure import places
 from ..config.settings import Target
+from ..scheduling.outcome import Outcome
 from ..sessions import session_files
-from ..sessions.projects import ProjectFinder
+from ..sessions.kinds import Kind
 from ..state.cost import Cost
 from ..state.deployments import Deployments
+from ..state.ending import Approach
 from ..state.job import Job
 from ..status import registry
 from ..status.notices import Notices
@@ -31,24 +33,23 @@ _MAX_NAME_LENGTH = 100
 class Accounting:
     """The books of one process."""
 
-    def __init__(self, deployments: Deployments, notices: Notices, projects: ProjectFinder) -> None:
+    def __init__(self, deployments: Deployments, notices: Notices) -> None:
         self.totals: Row | None = None
         self.cost = Cost()
         self.last_session = ""  # the one that the user would resume
         self._deployments = deployments
-        self._projects = projects
         self._pricing = Pricing(deployments)
         self._usage_log = UsageLog(deployments.settings.app.home)
         self.budget = Budget(deployments, self._usage_log, notices)
         self._home = files.home_folder()
         self._tidied_on = ""
 
-    def record(self, job: Job, target: Target) -> Cost:
+    def record(self, job: Job, target: Target, approach: Approach, outcome: Outcome) -> Cost:
         """Records how a job ended, and returns its cost. The log is written after the response."""
         request = job.request
         if not APIS[request.dialect].is_billed:
             return Cost()
-        record = self._record_of(job, target)
+        record = self._record_of(job, target, approach, outcome)
         loop = asyncio.get_running_loop()
         self._usage_log.hold(record)
         loop.call_soon(self._usage_log.flush)
@@ -57,15 +58,14 @@ class Accounting:
         self.budget.add(row, cost)
         self.totals = usage_rows.add_up([self.totals, row]) if self.totals else row
         self.cost = self.cost.plus(cost)
-        if request.is_main_thread:
-            self.last_session = request.session
+        if job.session.id and job.kind not in (Kind.SUBAGENT, Kind.OWN):
+            self.last_session = job.session.id
         if row.day != self._tidied_on:
             self._tidied_on = row.day
             loop.run_in_executor(None, self._tidy)
         return cost
 
-    def _record_of(self, job: Job, target: Target) -> Record:
-        outcome = job.outcome
+    def _record_of(self, job: Job, target: Target, approach: Approach, outcome: Outcome) -> Record:
         bill = outcome.bill
         billing = target.billing
         model = self._model_that_answered(target, outcome.model)
@@ -81,9 +81,9 @@ class Accounting:
             milliseconds=round(outcome.seconds * 1000),
             usage=bill.usage,
             model=model[:_MAX_NAME_LENGTH],
-            project=self._projects.project_of(job.request),
-            session=job.request.session,
-            waited_ms=round(job.seconds_waited * 1000),
+            project=job.session.project,
+            session=job.session.id,
+            waited_ms=round(approach.seconds_waited * 1000),
             written_for_an_hour=bill.written_for_an_hour,
             typed_cost=billing.price.cost(bill.usage) if billing.price else 0,
             estimated=bill.usage.input > 0 and not bill.is_complete,
@@ -92,8 +92,8 @@ class Accounting:
             is_routed=prices.ROUTER == (billing.model or target.deployment).lower() != model,
             searches=bill.searches,
             purpose=job.purpose,
-            expired=job.pause.expired_tokens(bill.usage),
-            kept=job.pause.kept_tokens(bill.usage),
+            expired=approach.pause.expired_tokens(bill.usage),
+            kept=approach.pause.kept_tokens(bill.usage),
         )
 
     def _model_that_answered(self, target: Target, named: str) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import functools
 import logging
 import os
@@ -12,34 +11,37 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING
 
 from afclaude_translation import apis, limits
-from afclaude_translation.errors import GatewayError, quote, render_error
+from afclaude_translation.errors import GatewayError, render_error
 from afclaude_translation.jsonutil import JSON, Output, encode
 from afclaude_translation.model import ClientRequest
 from afclaude_translation.responses import references
 from afclaude_translation.signatures import ReasoningCache
 from afclaude_translation.turns import TurnStore
 
-from ..cache.cache_keeper import CacheKeeper, Moment
+from ..cache.cache_keeper import CacheKeeper
 from ..config.settings import Settings, Target
 from ..money.accounting import Accounting
 from ..money.usage_rows import WAIT_ONLY
 from ..net.client import Client
 from ..recovery.attempts import Attempts
+from ..recovery.steps import AttemptBudget
 from ..scheduling import demand
 from ..scheduling.choice import LONGEST_CLIENT_WAIT_SECONDS
 from ..scheduling.failover import WRONG_PLACE
 from ..scheduling.outcome import Outcome
 from ..scheduling.scheduler import Action, Decision, Scheduler, Ticket
 from ..sending import kept_history, web_search
-from ..sending.attempt_loop import AttemptListener, AttemptLoop
-from ..sending.session_places import SessionPlaces
-from ..sending.upstream import ResponseListener
-from ..sessions.projects import ProjectFinder
+from ..sending.attempt_loop import AttemptLoop
+from ..sending.upstream import AttemptListener
+from ..sessions.kinds import Kind
+from ..sessions.session import Session, Sessions
 from ..state.deployments import Deployments
+from ..state.ending import Approach, Ending
 from ..state.job import Job, ResponseSink
 from ..state.trace import Trace
+from ..status import status_line
 from ..status.notices import Notices
-from ..status.status_line import StatusLine
+from .model_choice import ModelChoice
 
 if TYPE_CHECKING:
     from afclaude_translation.shapes import Route
@@ -48,7 +50,7 @@ if TYPE_CHECKING:
     from ..judge.typed_words import TypedWords
 
 # Returns the settings for one request, given the user's own.
-SettingsChooser = Callable[[ClientRequest, Settings], Awaitable[Settings]]
+SettingsChooser = Callable[[ClientRequest, Session, Settings], Awaitable[Settings]]
 
 _POLL_SECONDS = 0.25  # a waiting request moves up when another leaves, or a charge is corrected
 
@@ -61,46 +63,40 @@ class Dispatcher:
         settings: Settings,
         client: Client | None = None,
         *,
-        projects: ProjectFinder | None = None,
+        sessions: Sessions | None = None,
         on_change: Callable[[bool], None] = lambda is_urgent: None,
-        on_attempt: AttemptListener = lambda *_: None,
-        on_response: ResponseListener | None = None,
+        on_attempt: AttemptListener | None = None,
         settings_for: SettingsChooser | None = None,
         changed_settings: Callable[[Settings], Settings | None] = lambda current: None,
     ) -> None:
         """`on_change` is called when a target's state may have changed."""
         self.client = client or Client(settings.app.strict_tls)
         self.deployments = Deployments(settings)
-        self.notices = Notices()
-        self.accounting = Accounting(self.deployments, self.notices, projects or ProjectFinder())
+        self.sessions = sessions or Sessions()
+        self.notices = Notices(self.deployments, on_change)
+        self.accounting = Accounting(self.deployments, self.notices)
         self.scheduler = Scheduler()
-        self._status_line = StatusLine(self.deployments)
         self._attempt_loop = AttemptLoop(
-            self.client, self.deployments, self.notices, self.accounting, on_attempt, on_response
+            self.client, self.deployments, self.sessions, self.notices, self.accounting, on_attempt
         )
         self._cache_keeper = CacheKeeper(
-            self._attempt_loop,
-            self.scheduler,
-            self.notices,
-            self._status_line,
-            self.look_for_new_settings,
+            self._attempt_loop, self.scheduler, self.notices, self.look_for_new_settings
         )
         self._changed_settings = changed_settings
-        self._on_change = on_change
         self._settings_for = settings_for
         self._reasoning_cache = ReasoningCache()
         self._turn_store = TurnStore()
-        self._session_places = SessionPlaces(self.notices)
+        self._model_choice = ModelChoice(self.deployments, self.notices)
         self._probed_in_background: set[str] = set()
         self._running_requests = 0
-        self._tell_of_settings()
+        self.notices.note_settings()
 
     def __enter__(self) -> Dispatcher:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._cache_keeper.stop()
-        self._status_line.save()
+        self.sessions.save()
         self.client.close()
 
     @property
@@ -119,13 +115,7 @@ class Dispatcher:
             self.deployments.use(settings)
             self.accounting.budget.count_again()
             self._cache_keeper.stop()
-            self._tell_of_settings()
-            self._on_change(True)
-
-    def _tell_of_settings(self) -> None:
-        self.notices.warnings.clear()
-        for warning in self.settings.warnings:
-            self.notices.warn(warning)
+            self.notices.note_settings()
 
     def identify_models(self, targets: list[Target]) -> list[asyncio.Task[None]]:
         """Starts to find out the targets' unknown models, once, and returns the tasks."""
@@ -161,56 +151,50 @@ class Dispatcher:
         """
         trace = Trace(self.settings.app.trace_dir)
         trace.add("1-in.json", request.raw)
+        request = references.write_out_once(request)
+        session, kind = self.sessions.read(references.written_out(request))
         self._running_requests += 1
         try:
-            last_bytes = await self._serve_model(request, sink, trace, only)
+            last_bytes = await self._serve_model(request, session, kind, sink, trace, only)
             trace.add("4-out.txt", last_bytes)
             return last_bytes
         except GatewayError as error:
-            self._status_line.note_problem(request, error)
+            error.without_frames()  # which refer back to it
+            status_line.note_problem(session, error)
             dialect = apis.APIS[request.dialect].error_dialect
             trace.add("4-out.txt", encode(render_error(error, dialect)))
             raise
         finally:
             self._running_requests -= 1
             if not self._running_requests:
-                self._status_line.save()
+                self.sessions.save()
             asyncio.get_running_loop().call_soon(trace.save)
 
-    def _choose_model(self, request: ClientRequest, settings: Settings) -> str:
-        if found := settings.find_model(request.model, self.deployments.model_of):
-            return found
-        model = settings.fallback_model(request.model)
-        if request.dialect == "embeddings":
-            check_fallback(request.model, model, settings)
-        if settings.file != self.settings.file:
-            self.notices.warn(f"Work in its repository goes to {model}, as {settings.file} says.")
-        elif request.model:
-            self.notices.tell(
-                f"No model is named {quote(request.model)}, so {model} answered. "
-                "`afclaude models` lists the names."
-            )
-        return model
-
     async def _serve_model(
-        self, request: ClientRequest, sink: ResponseSink, trace: Trace, only: Target | None
+        self,
+        request: ClientRequest,
+        session: Session,
+        kind: Kind,
+        sink: ResponseSink,
+        trace: Trace,
+        only: Target | None,
     ) -> bytes:
         settings = self.settings
         if settings.warnings:
-            self._status_line.warn(request, "the settings need attention. Run: afclaude status")
+            status_line.warn(session, "the settings need attention. Run: afclaude status")
         if self._settings_for:
-            settings = await self._settings_for(references.written_out(request), settings)
-        model = self._choose_model(request, settings)
-        model = self._session_places.model_for(request, model, settings)
+            settings = await self._settings_for(request, session, settings)
+        model = self._model_choice.model_for(request, session, kind, settings)
         targets = [only] if only else settings.models[model]
         request = kept_history.for_targets(request, targets, settings, self.deployments)
+        job = Job(request, session, kind, sink, trace, targets[0])
 
         def answer(into: ResponseSink) -> Awaitable[bytes]:
-            return self._answer(model, settings, targets, Job(request, into, trace, targets[0]))
+            return self._answer(model, settings, targets, job._replace(sink=into))
 
         if settings.judge and request.dialect == "messages" and request.body.get("safeguards"):
-            judge = self.judge_for(settings, targets[0], request)
-            return await judge.serve(request, sink, self._typed_words, answer)
+            judge = self.judge_for(settings, job.owner, session, request.agent)
+            return await judge.serve(job, self._typed_words, answer)
         return await answer(sink)
 
     @functools.cached_property
@@ -219,24 +203,26 @@ class Dispatcher:
 
         return TypedWords()
 
-    def judge_for(self, settings: Settings, owner: Target, judged: ClientRequest) -> Judge:
-        """Returns the judge for the reply to a request. `owner` is its model's first target."""
+    def judge_for(
+        self, settings: Settings, owner: Target, session: Session, agent: str = ""
+    ) -> Judge:
+        """Returns the judge for a reply in a session. `owner` is its model's first target."""
         from ..judge.judge import Judge
 
         chain = list(settings.judge)
         # The session's cost includes the judge's, which has a cache of its own.
-        headers = {"x-claude-code-agent-id": f"judge {judged.agent}"}
-        if judged.session:
-            headers["x-claude-code-session-id"] = judged.session
+        headers = {"x-claude-code-agent-id": f"judge {agent}"}
+        if session.id:
+            headers["x-claude-code-session-id"] = session.id
 
         def send(body: Output, sink: ResponseSink) -> Awaitable[bytes]:
             request = self.new_request("messages", {**body, "model": "judge"}, headers=headers)
-            return self._serve_from("judge", chain, Job(request, sink, Trace(), owner, "judge"))
+            job = Job.of_gateway(request, session, owner, "judge")
+            return self._serve_from("judge", chain, job._replace(sink=sink))
 
         def tell(error: GatewayError) -> None:
-            self.notices.warn(f"The judge gave no verdict on a call. {error}")
-            self._status_line.warn(judged, "the judge gave no verdict. Run: afclaude status")
-            self._on_change(True)
+            in_short = "the judge gave no verdict. Run: afclaude status"
+            self.notices.warn(f"The judge gave no verdict on a call. {error}", session, in_short)
 
         return Judge(send, self.deployments.smallest_window(chain), tell)
 
@@ -251,7 +237,7 @@ class Dispatcher:
                 raise
             for other in web_search.substitutes_for(targets, settings, self.deployments):
                 try:
-                    search = Job(request, sink, job.trace, job.owner, "search")
+                    search = job._replace(kind=Kind.OWN, purpose="search")
                     last_bytes = await self._serve_from(other.key, [other], search)
                 except GatewayError:
                     if sink.has_output:
@@ -269,47 +255,46 @@ class Dispatcher:
         usual = [each.key for each in candidates if each.is_balanced] or [chain[0].key]
         measured = demand.measure(job.request, model)
         ticket = self.scheduler.open(candidates, measured, time.monotonic())
+        budget = AttemptBudget()
         try:
             while True:
-                decision = await self._wait_for_target(job, ticket, targets)
-                failed = [targets[key] for key in decision.failures if key != decision.key]
-                job.passed_over = failed[0] if failed else None
-                if not failed and decision.key not in usual:
-                    job.passed_over = chain[0]
+                decision, waited = await self._wait_for_target(job, ticket, targets)
+                target = targets[decision.key]
+                passed_over = [targets[key] for key in decision.failures if key != decision.key]
+                if decision.key not in usual:
+                    passed_over.append(chain[0])
                 self._tell_of_failover(decision, targets)
-                with contextlib.suppress(GatewayError):  # the scheduler decides what follows
-                    return await self._try_target(job, ticket, decision, targets[decision.key])
+                pause = self._cache_keeper.pause_before(job, target, measured)
+                approach = Approach(waited, next(iter(passed_over), None), pause)
+                ending = await self._try_target(job, target, approach, ticket, decision, budget)
+                if ending.outcome.error is None:  # or else the scheduler decides what follows
+                    return ending.last_bytes
         finally:
             self.scheduler.close(ticket)
-            job.outcome = job.outcome._replace(error=None)  # its frames refer back to the job
 
     async def _wait_for_target(
         self, job: Job, ticket: Ticket, targets: dict[str, Target]
-    ) -> Decision:
-        """Returns the decision to send, or raises the error for the client."""
-        job.seconds_waited = 0
+    ) -> tuple[Decision, float]:
+        """Returns the decision to send and the seconds waited, or raises the client's error."""
+        waited = 0.0
         decision = self.scheduler.decide(ticket, time.monotonic())
         if decision.action is Action.WAIT and decision.seconds >= 1:
-            self._status_line.note_wait(job.request, decision.seconds)
-            self._on_change(False)
+            self.notices.note_wait(job.session, decision.seconds, is_turned_away=False)
         while decision.action is Action.WAIT:
             started_at = time.monotonic()
             await asyncio.sleep(min(decision.seconds, _POLL_SECONDS))
-            job.seconds_waited += time.monotonic() - started_at
+            waited += time.monotonic() - started_at
             decision = self.scheduler.decide(ticket, time.monotonic())
         if decision.error is None:
-            return decision
+            return decision, waited
+
         if decision.action is Action.TURN_AWAY:
             wait = decision.error.wait or 0
-            job.seconds_waited += min(wait, LONGEST_CLIENT_WAIT_SECONDS)
-            job.outcome = Outcome(WAIT_ONLY if decision.key in decision.failures else 429)
-            self.accounting.record(job, targets[decision.key])
-            self._status_line.note_wait(job.request, wait)
-            self._on_change(True)
-        try:
-            raise decision.error
-        finally:
-            del decision  # or the error and this frame would keep each other
+            approach = Approach(waited + min(wait, LONGEST_CLIENT_WAIT_SECONDS))
+            outcome = Outcome(WAIT_ONLY if decision.key in decision.failures else 429)
+            self.accounting.record(job, targets[decision.key], approach, outcome)
+            self.notices.note_wait(job.session, wait, is_turned_away=True)
+        raise decision.error
 
     def _tell_of_failover(self, decision: Decision, targets: dict[str, Target]) -> None:
         for key, error in list(decision.failures.items())[-1:]:
@@ -320,50 +305,36 @@ class Dispatcher:
                 logging.warning(message, targets[key], targets[decision.key], error.status)
 
     async def _try_target(
-        self, job: Job, ticket: Ticket, decision: Decision, target: Target
-    ) -> bytes:
+        self,
+        job: Job,
+        target: Target,
+        approach: Approach,
+        ticket: Ticket,
+        decision: Decision,
+        budget: AttemptBudget,
+    ) -> Ending:
         def note_headers(headers: Mapping[str, str]) -> None:
             self.scheduler.note_headers(ticket, headers, time.monotonic())
 
-        known = self.deployments.capabilities_of(target)
-        attempts = Attempts(
-            job.request, target, known, job.budget, time.time(), decision.tight_quota
-        )
-        can_fail_over = job.request.stream and decision.has_fallback
-        head_seconds = limits.FAILOVER_SECONDS if can_fail_over else None
-        job.sink.answered_by = target
-        had_problem = target.key in self.notices.problems
-        job.pause = self._cache_keeper.pause_before(job, target, ticket.demand)
-        began = Moment.now()
-        try:
-            return await self._attempt_loop.run(job, attempts, head_seconds, note_headers)
-        finally:
-            self.scheduler.finish(ticket, job.outcome, time.monotonic())
-            self.notices.note_ending(target, job.outcome)
-            job.reductions = attempts.reductions
-            self._status_line.note_answer(job, target)
-            self._cache_keeper.note_use(job, target, ticket.demand, began)
-            if attempts.accepted:
-                self._cache_keeper.note_turn(job, target, ticket.demand, attempts.accepted, began)
-            if attempts.accepted and web_search.leaves_boundary(
-                target, attempts.accepted.plan.upstream
+        def note_ending(ending: Ending) -> None:
+            self.scheduler.finish(ticket, ending.outcome, time.monotonic())
+            self.notices.note(ending)
+            self._cache_keeper.note(ending, ticket.demand)
+            if ending.accepted and web_search.leaves_boundary(
+                target, ending.accepted.plan.upstream
             ):
-                self.notices.warn(web_search.bing_warning(target.deployment))
-                self._status_line.warn(job.request, "web search goes to Bing, outside the boundary")
-            self._on_change(job.outcome.error is not None or had_problem)
+                in_short = "web search goes to Bing, outside the boundary"
+                self.notices.warn(web_search.bing_warning(target.deployment), job.session, in_short)
 
-
-def check_fallback(asked: str, fallback: str, settings: Settings) -> None:
-    """Raises GatewayError if a chat model would stand in for an unknown embedding model.
-
-    No other embedding model is chosen either, since its vectors would not fit the client's index.
-    """
-    names = [name for name in settings.models if name not in settings.chat_models]
-    if names and fallback not in names:
-        raise GatewayError(
-            f"No embedding model is named {quote(asked)}.",
-            f"Ask for {' or '.join(map(quote, names))}.",
-            404,
-            code="model_not_found",
-            param="model",
+        known = self.deployments.capabilities_of(target)
+        attempts = Attempts(job.request, target, known, budget, time.time(), decision.tight_quota)
+        can_fail_over = job.request.stream and decision.has_fallback
+        job.sink.answered_by = target
+        return await self._attempt_loop.run(
+            job,
+            attempts,
+            approach,
+            head_seconds=limits.FAILOVER_SECONDS if can_fail_over else None,
+            on_headers=note_headers,
+            on_end=note_ending,
         )

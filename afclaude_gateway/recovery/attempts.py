@@ -63,8 +63,6 @@ class Attempts(Procedure):
     ) -> None:
         """`quota` is the deployment's tokens per minute, if the request may exceed them."""
         super().__init__(request, target, budget)
-        self.reductions: list[str] = []  # of reasoning, effort, caching or the output limit
-        self.accepted: Attempt | None = None
         self._quota = quota
         self._known = known
         self._now = now

@@ -46,7 +46,10 @@ class Procedure:
         self.request = request
         self.target = target
         self.budget = budget
-        self.notes: list[str] = []  # for the user, once it has succeeded
+        # These three are set once it has succeeded.
+        self.notes: list[str] = []  # for the user
+        self.accepted: Attempt | None = None
+        self.reductions: list[str] = []  # of reasoning, effort, caching or the output limit
         self.deadline = math.inf  # in seconds since 1970, after which nothing more is sent
 
     def steps(self) -> Steps[None]:

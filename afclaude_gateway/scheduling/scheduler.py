@@ -219,7 +219,7 @@ class Scheduler:
     def close(self, ticket: Ticket) -> None:
         """Ends a ticket, however the request ended."""
         self._leave_queue(ticket)
-        ticket.failures.clear()  # their frames hold the request
+        ticket.failures.clear()  # the one that was raised has frames again, which hold the request
         ticket.final_error = None
 
     def _note_success(self, ticket: Ticket, outcome: Outcome, now: float) -> None:

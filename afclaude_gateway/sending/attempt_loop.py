@@ -15,7 +15,6 @@ from collections.abc import Callable, Mapping
 from afclaude_translation import limits, planner
 from afclaude_translation.catalog import STANDALONE_APIS
 from afclaude_translation.errors import GatewayError
-from afclaude_translation.planner import Plan
 
 from ..azure.tokens import credential_for
 from ..config.settings import Target
@@ -29,16 +28,17 @@ from ..recovery.attempts import Attempts
 from ..recovery.probe import RouteProbe
 from ..recovery.steps import Attempt, AttemptBudget, Procedure
 from ..scheduling.outcome import Outcome
+from ..sessions.session import Sessions
 from ..state.cost import Cost
 from ..state.deployments import Deployments
-from ..state.job import Job, ResponseSink
+from ..state.ending import Approach, Ending, Moment
+from ..state.job import Job
 from ..state.refusals import RefusalLog
-from ..state.trace import Trace
 from ..status.notices import Notices
 from ..system.tasks import SingleFlight
 from . import place_check, upstream
 
-AttemptListener = Callable[[Target, Plan, "GatewayError | None"], None]
+_DIRECT = Approach()
 
 
 class AttemptLoop:
@@ -48,17 +48,17 @@ class AttemptLoop:
         self,
         client: Client,
         deployments: Deployments,
+        sessions: Sessions,
         notices: Notices,
         accounting: Accounting,
-        on_attempt: AttemptListener,
-        on_response: upstream.ResponseListener | None,
+        on_attempt: upstream.AttemptListener | None,
     ) -> None:
         self._client = client
         self._deployments = deployments
+        self._sessions = sessions
         self._notices = notices
         self._accounting = accounting
         self._on_attempt = on_attempt
-        self._on_response = on_response
         self._refusals = RefusalLog(deployments.settings.app.home)
         self._probes: dict[str, tuple[Target, SingleFlight]] = {}
         self._probe_attempts: dict[str, int] = {}
@@ -67,39 +67,53 @@ class AttemptLoop:
         self,
         job: Job,
         procedure: Procedure,
+        approach: Approach = _DIRECT,
+        *,
         head_seconds: float | None = None,
         on_headers: Callable[[Mapping[str, str]], None] = lambda headers: None,
-    ) -> bytes:
-        """Writes the response to the job's sink and returns its last bytes, or raises.
+        on_end: Callable[[Ending], None] = lambda ending: None,
+    ) -> Ending:
+        """Writes the response to the job's sink, and returns how that ended.
 
-        Either way, `job.outcome` says afterwards how it ended.
+        `on_end` gets the same ending, also if the client leaves and nothing is returned.
         """
         target = procedure.target
-        started_at = time.monotonic()
-        channel = upstream.Channel(job, head_seconds, on_headers, self._on_response)
-        ending = Outcome(500)
+        began = Moment.now()
+        channel = upstream.Channel(job, head_seconds, on_headers, self._on_attempt)
+        outcome = Outcome(500)
+        last_bytes = b""
         is_allowed = False
-        job.cost = Cost()
         try:
             place_check.check(job, target)
             self._accounting.budget.check(job.request)
             is_allowed = True
             last_bytes = await self._carry_out(procedure, channel)
-            ending = Outcome(200)
-            return last_bytes
+            outcome = Outcome(200)
         except asyncio.CancelledError:
-            ending = Outcome(CLIENT_LEFT)
+            outcome = Outcome(CLIENT_LEFT)
             raise
         except GatewayError as error:
-            ending = Outcome(error.status, error)
-            raise
+            outcome = Outcome(error.status, error.without_frames())
         finally:
-            job.outcome = channel.complete(ending, time.monotonic() - started_at)
-            del ending  # with an error in it, it would form a cycle through this frame
+            outcome = channel.complete(outcome, time.monotonic() - began.steady)
+            cost = Cost()
             if is_allowed:
-                job.cost = self._accounting.record(job, target)
-                job.budget_share = self._accounting.budget.share_spent()
+                cost = self._accounting.record(job, target, approach, outcome)
                 asyncio.get_running_loop().call_soon(self._deployments.cache.save, target.key)
+            ending = Ending(
+                job=job,
+                target=target,
+                approach=approach,
+                began=began,
+                outcome=outcome,
+                cost=cost,
+                budget_share=self._accounting.budget.share_spent(),
+                accepted=procedure.accepted,
+                reductions=procedure.reductions,
+                last_bytes=last_bytes,
+            )
+            on_end(ending)
+        return ending
 
     def start_probe(self, target: Target) -> asyncio.Task[None]:
         """Starts to find out which API a target serves. Requests that come meanwhile share that."""
@@ -129,7 +143,7 @@ class AttemptLoop:
                     else:
                         await self._probe(step)
                 except GatewayError as failure:
-                    error = failure.with_traceback(None)  # or it would hold this frame
+                    error = failure.without_frames()
                     if channel.sink.has_output:
                         raise error_hints.add_hint(error, target) from None
         for note in procedure.notes:
@@ -171,17 +185,13 @@ class AttemptLoop:
             procedure.budget.used += 1
             sending = upstream.Sending(target, origin, *attempt, token, procedure.budget.used)
             try:
-                last_bytes = await channel.send(self._client, sending)
+                return await channel.send(self._client, sending)
             except GatewayError as error:
-                self._on_attempt(target, attempt.plan, error)
                 channel.sink.abandon_attempt()
                 may_refresh = may_refresh and retry_policy.needs_new_token(error)
                 if not may_refresh or not await credential.refresh(rejected=token):
                     raise
                 may_refresh = False
-            else:
-                self._on_attempt(target, attempt.plan, None)
-                return last_bytes
 
     async def _find_api(self, target: Target) -> None:
         known = self._deployments.capabilities_of(target)
@@ -196,5 +206,7 @@ class AttemptLoop:
         self._probe_attempts[target.key] = budget.used
 
     async def _probe(self, procedure: Procedure) -> None:
-        job = Job(procedure.request, ResponseSink(), Trace(), procedure.target, "probe")
-        await self.run(job, procedure, limits.PROBE_SECONDS)
+        job = Job.of_gateway(procedure.request, self._sessions.find(""), procedure.target, "probe")
+        ending = await self.run(job, procedure, head_seconds=limits.PROBE_SECONDS)
+        if ending.outcome.error:
+            raise ending.outcome.error

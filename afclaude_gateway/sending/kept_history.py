@@ -21,7 +21,9 @@ def for_targets(
         model = settings.find_model(asked, deployments.model_of) or settings.fallback_model(asked)
         for target in targets:
             if not any(_may_go(source, target) for source in settings.models[model]):
-                return request._replace(reasoning_cache=ReasoningCache(), turn_store=TurnStore())
+                return request._replace(
+                    reasoning_cache=ReasoningCache(), turn_store=TurnStore(), written_out=None
+                )
     return request
 
 

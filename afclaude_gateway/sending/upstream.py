@@ -22,8 +22,6 @@ from ..scheduling.outcome import Outcome
 from ..state.job import Job
 from ..system import secrets
 
-ResponseListener = Callable[[Target, Mapping[str, str], bytes], None]  # with a stream's bytes
-
 _REQUEST_ID_HEADERS = ("request-id", "x-request-id", "apim-request-id")
 _FORWARDED_HEADERS = ("retry-after", "x-should-retry", "x-ratelimit-", "x-ms-region")
 
@@ -39,6 +37,19 @@ class Sending(NamedTuple):
     number: int  # among the attempts for its client request
 
 
+class SentAttempt(NamedTuple):
+    """One attempt and its response, for a listener such as `doctor`'s."""
+
+    target: Target
+    plan: Plan
+    error: GatewayError | None
+    headers: Mapping[str, str]  # empty if no response came
+    body: bytes
+
+
+AttemptListener = Callable[[SentAttempt], None]
+
+
 class Channel:
     """The way back for a request's attempts on one target, and what the latest has shown."""
 
@@ -47,7 +58,7 @@ class Channel:
         job: Job,
         head_seconds: float | None,
         on_headers: Callable[[Mapping[str, str]], None],
-        on_response: ResponseListener | None,
+        listener: AttemptListener | None,
     ) -> None:
         """`head_seconds` limits the wait for the headers, if that is to be shorter than usual."""
         self.sink = job.sink
@@ -55,8 +66,8 @@ class Channel:
         self._request = job.request
         self._head_seconds = head_seconds
         self._on_headers = on_headers
-        self._on_response = on_response
-        self._stream: list[bytes] = []  # kept only for that listener
+        self._listener = listener
+        self._body: list[bytes] = []  # kept only for that listener
         self._pipeline = ResponsePipeline()
         self._headers: Mapping[str, str] | None = None  # of the latest response
         self._bill = Report()  # of all the attempts
@@ -89,19 +100,30 @@ class Channel:
             on_sent=self._note_sent,
         )
         was_left = False
+        error = None
         try:
             with await sending as response:
                 self._headers = response.headers
                 self._on_headers(response.headers)
                 return await self._read(response, attempt, f"3-back-{label}-{response.status}.txt")
-        except (asyncio.CancelledError, GatewayError) as ending:
-            was_left = not isinstance(ending, GatewayError) or ending.code == NO_RESPONSE
+        except asyncio.CancelledError:
+            was_left = True
+            raise
+        except GatewayError as failure:
+            was_left = failure.code == NO_RESPONSE
+            error = failure if self._listener else None  # else a cycle with this frame
             raise
         finally:
             self._add_to_bill(plan, was_left)
-            if self._on_response and self._headers is not None:
-                self._on_response(target, self._headers, b"".join(self._stream))
-                self._stream.clear()
+            if self._listener:
+                body = b"".join(self._body)
+                self._body.clear()
+                self._listener(SentAttempt(target, plan, error, self._headers or {}, body))
+
+    def _note_body(self, trace_name: str, data: bytes) -> None:
+        self._trace.add(trace_name, data)
+        if self._listener:
+            self._body.append(data)
 
     def _note_sent(self) -> None:
         self._is_sent = True
@@ -141,7 +163,7 @@ class Channel:
         try:
             if response.status != 200:
                 data = _mask((await response.read()).decode("latin-1"), attempt).encode("latin-1")
-                self._trace.add(trace_name, data)
+                self._note_body(trace_name, data)
                 self._pipeline.read_refusal(data)
                 raise parse_error_response(response.status, data)
             if "event-stream" in response.headers.get("content-type", ""):
@@ -150,7 +172,7 @@ class Channel:
             self._is_arriving = "json" in response.headers.get("content-type", "")
             data = await response.read()
             self._is_arriving = False
-            self._trace.add(trace_name, data)
+            self._note_body(trace_name, data)
             self.sink.begin_attempt(forwarded)
             self._whole_bytes = len(data)
             return self._pipeline.whole(data)
@@ -169,11 +191,9 @@ class Channel:
             """Runs for each network read. Returns True to pause the reading."""
             output = pipeline.feed(data)
             is_congested = sink.write(output) if output else False
-            if trace.is_on:
-                trace.add(trace_name, data)
+            if trace.is_on or self._listener:
+                self._note_body(trace_name, data)
                 trace.add("4-out.txt", output)
-            if self._on_response:
-                self._stream.append(data)
             if pipeline.decided:
                 response.expect_end()
             return is_congested or pipeline.error is not None

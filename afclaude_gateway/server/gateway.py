@@ -12,7 +12,7 @@ from afclaude_translation.jsonutil import Output
 from ..config.settings import Settings, Target
 from ..net.server import Exchange, Listener, Server
 from ..proxy.dispatcher import Dispatcher, SettingsChooser
-from ..sessions.projects import ProjectFinder
+from ..sessions.session import Sessions
 from ..status.registry import Registration
 from ..system import files
 from .access import AccessPolicy
@@ -37,10 +37,11 @@ class Gateway:
         settings_for: SettingsChooser | None = None,
     ) -> None:
         """`command` says how it was started, such as "launch", and `project` where."""
-        projects = ProjectFinder(project, may_look_at_folders=access.is_loopback_only)
+        self._registration: Registration | None = None  # while it accepts requests
+        self._publishing: asyncio.TimerHandle | None = None
         self.dispatcher = Dispatcher(
             settings,
-            projects=projects,
+            sessions=Sessions(project, may_look_at_folders=access.is_loopback_only),
             on_change=self._publish_soon,
             settings_for=settings_for,
             changed_settings=changed_settings,
@@ -51,8 +52,6 @@ class Gateway:
         self.token = access.token
         self._command = command
         self._server = Server(self._serve)
-        self._registration: Registration | None = None  # while it accepts requests
-        self._publishing: asyncio.TimerHandle | None = None
 
     async def __aenter__(self) -> Gateway:
         self._registration = Registration(files.home_folder())

@@ -89,15 +89,13 @@ class Router:
             await self._serve(exchange, endpoint, arguments)
             return
         except GatewayError as expected:
-            error = expected
+            error = expected.without_frames()
             if endpoint and endpoint.method == "POST":
                 logging.warning("Status %s: %s", error.status, error)
         except OSError:
             raise  # from the client's socket, which the server closes
         except Exception:
             error = unexpected_error()
-        # Its frames refer back to it, and hold the request and its socket.
-        error.__traceback__ = error.__context__ = None
         headers = exchange.head.headers
         if endpoint and endpoint.error_dialect == "messages" and is_claude_code(headers):
             error.status = status_for_claude_code(error, has_key_helper="x-api-key" in headers)

@@ -16,7 +16,7 @@ from afclaude_translation.model import ClientRequest
 from ..azure import places
 from ..config import loader, sources
 from ..config.settings import Settings, Target
-from ..sessions.projects import stated_folder
+from ..sessions.session import Session
 from ..system import files
 from ..system.tables import remember
 
@@ -30,16 +30,23 @@ _HINT = (
 )
 
 
+class _Waited:
+    """Whether a session has waited once for its folder."""
+
+    has_waited = False
+
+
 class Repositories:
     """Finds the settings for each request of the service."""
 
     def __init__(self) -> None:
-        self._folders: dict[str, Path | None] = {}  # by session, for its calls that name none
         self._found: dict[Path, tuple[float, Settings | None]] = {}
 
-    async def settings_for(self, request: ClientRequest, own: Settings) -> Settings:
+    async def settings_for(
+        self, request: ClientRequest, session: Session, own: Settings
+    ) -> Settings:
         """Returns the settings by which to serve a request, or raises GatewayError."""
-        folder = await self._folder_of(request)
+        folder = await _folder_of(request, session)
         theirs = self._settings_in(folder) if folder else None
         if theirs is None or not theirs.models:
             return own
@@ -61,19 +68,6 @@ class Repositories:
         name = theirs.resolve(request.model)
         return own._replace(models={name: chain}, roles={"Default": name}, file=theirs.file)
 
-    async def _folder_of(self, request: ClientRequest) -> Path | None:
-        folder = stated_folder(request)
-        if not request.session:
-            return folder
-        if folder is None and request.is_from_claude_code:
-            # It asks for a title, with the user's words, a moment before the turn names the folder.
-            deadline = time.monotonic() + _WAIT_FOR_FOLDER_SECONDS
-            while request.session not in self._folders and time.monotonic() < deadline:
-                await asyncio.sleep(_POLL_SECONDS)
-        folder = folder or self._folders.get(request.session)
-        remember(self._folders, request.session, folder)
-        return folder
-
     def _settings_in(self, folder: Path) -> Settings | None:
         read_at, settings = self._found.get(folder, (float("-inf"), None))
         if time.monotonic() - read_at < _CACHE_SECONDS:
@@ -83,6 +77,17 @@ class Repositories:
         if settings:  # looking for a file is quick, and reading one is not
             remember(self._found, folder, (time.monotonic(), settings), _MAX_CACHED_FOLDERS)
         return settings
+
+
+async def _folder_of(request: ClientRequest, session: Session) -> Path | None:
+    """Claude Code asks for a title, with the user's words, a moment before it names the folder."""
+    waited = session.facts_of(_Waited)
+    if session.id and request.is_from_claude_code:
+        deadline = time.monotonic() + _WAIT_FOR_FOLDER_SECONDS
+        while not (session.folder or waited.has_waited) and time.monotonic() < deadline:
+            await asyncio.sleep(_POLL_SECONDS)
+        waited.has_waited = True
+    return session.folder
 
 
 def _load(path: Path) -> Settings:

@@ -1,4 +1,4 @@
-"""A small file for each Claude Code session, from which the status line is made.
+"""The stored part of each session, in a small file. It holds no content.
 
 The status line runs often, so this module imports little.
 """
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
         waited_seconds: int
         reduced: str  # what the request got less of, such as "effort"
 
-    class Session(TypedDict):
+    class Record(TypedDict):
         """The file's content."""
 
         v: int
@@ -64,9 +64,9 @@ def is_plain_id(session_id: str) -> bool:
     return _PLAIN_ID.fullmatch(session_id) is not None
 
 
-def read(home: Path, session_id: str) -> Session:
-    """Returns what is stored about a session, which is nothing for a new one."""
-    empty: Session = {
+def empty_record() -> Record:
+    """Returns the record of a new session."""
+    return {
         "v": _VERSION,
         "usd": 0.0,
         "unpriced_requests": 0,
@@ -82,8 +82,13 @@ def read(home: Path, session_id: str) -> Session:
         "budget_day": "",
         "answers": {},
     }
+
+
+def read(home: Path, session_id: str) -> Record:
+    """Returns what is stored about a session, which is nothing for a new one."""
+    empty = empty_record()
     try:
-        stored: Session = json.loads(_path(home, session_id).read_bytes())
+        stored: Record = json.loads(_path(home, session_id).read_bytes())
     except (OSError, ValueError):
         return empty
     if not _fill_in(stored, empty) or stored["v"] != _VERSION:
@@ -93,10 +98,19 @@ def read(home: Path, session_id: str) -> Session:
     return stored
 
 
-def write(home: Path, session_id: str, session: Session) -> None:
+def write(home: Path, session_id: str, session: Record) -> None:
     """Stores a session, if that is possible."""
     with contextlib.suppress(OSError, ValueError):
         files.replace(_path(home, session_id), json.dumps(session).encode())
+
+
+def stamp_of(home: Path, session_id: str) -> tuple[int, ...]:
+    """Returns a value that changes whenever a session's file is replaced."""
+    try:
+        status = _path(home, session_id).stat()
+    except (OSError, ValueError):
+        return ()
+    return (status.st_ino, status.st_mtime_ns, status.st_size)
 
 
 def note_process(home: Path, session_id: str, process: int) -> None:

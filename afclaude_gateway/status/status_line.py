@@ -1,100 +1,71 @@
-"""Keeps the files from which Claude Code's status line is made."""
+"""Keeps on each session the facts from which Claude Code's status line is made."""
 
 from __future__ import annotations
 
-import asyncio
 import time
 
 from afclaude_translation.errors import GatewayError
-from afclaude_translation.model import ClientRequest
 
 from ..config.settings import Target
 from ..recovery import error_hints
 from ..sessions import session_files
-from ..state.deployments import Deployments
-from ..state.job import Job
-from ..system import files, secrets
+from ..sessions.kinds import Kind
+from ..sessions.session import Session
+from ..state.ending import Ending
+from ..system import secrets
 from ..system.local_time import local_day
 from ..system.tables import remember
 
-_SESSION_HEADER = "x-claude-code-session-id"
 _MAX_MODELS_IN_SESSION = 16
 _WARNING_SECONDS = 600
-_SAVE_SECONDS = 0.1
 
 
-class StatusLine:
-    """Writes a file for each Claude Code session."""
+def note_wait(session: Session, seconds: float) -> None:
+    """Shows that a request waits for quota."""
+    session.edit()["waiting_until"] = time.time() + seconds
 
-    def __init__(self, deployments: Deployments) -> None:
-        self._deployments = deployments
-        self._home = files.home_folder()  # the status line reads no settings file
-        self._unsaved: dict[str, session_files.Session] = {}
-        self._saving: asyncio.TimerHandle | None = None
 
-    def save(self) -> None:
-        """Writes the changes now. Otherwise they wait a moment, to share a write with others."""
-        if self._saving:
-            self._saving.cancel()
-        self._saving = None
-        while self._unsaved:
-            session_files.write(self._home, *self._unsaved.popitem())
+def warn(session: Session, warning: str) -> None:
+    """Shows a warning for some minutes, once in a session."""
+    if session.stored["warning"] != warning:
+        record = session.edit()
+        record["warning"] = warning
+        record["warning_until"] = time.time() + _WARNING_SECONDS
 
-    def _edit(self, request: ClientRequest) -> session_files.Session:
-        if request.session not in self._unsaved:
-            self._unsaved[request.session] = session_files.read(self._home, request.session)
-        if self._saving is None:
-            self._saving = asyncio.get_running_loop().call_later(_SAVE_SECONDS, self.save)
-        return self._unsaved[request.session]
 
-    def note_wait(self, request: ClientRequest, seconds: float) -> None:
-        """Shows that a request waits for quota."""
-        if _SESSION_HEADER in request.headers:
-            session = self._edit(request)
-            session["waiting_until"] = time.time() + seconds
+def note_problem(session: Session, error: GatewayError) -> None:
+    """Shows what stops every request, until one is answered."""
+    if error_hints.needs_the_user(error):
+        session.edit()["problem"] = secrets.mask(error_hints.in_one_line(error))
 
-    def warn(self, request: ClientRequest, warning: str) -> None:
-        """Shows a warning for some minutes, once in a session."""
-        if _SESSION_HEADER in request.headers:
-            session = self._edit(request)
-            if session["warning"] != warning:
-                session["warning"] = warning
-                session["warning_until"] = time.time() + _WARNING_SECONDS
 
-    def note_problem(self, request: ClientRequest, error: GatewayError) -> None:
-        """Shows what stops every request, until one is answered."""
-        if _SESSION_HEADER in request.headers and error_hints.needs_the_user(error):
-            session = self._edit(request)
-            session["problem"] = secrets.mask(error_hints.in_one_line(error))
-
-    def note_answer(self, job: Job, target: Target) -> None:
-        """Adds what a target's answer has used, and shows who gave it."""
-        request = job.request
-        usage = job.outcome.bill.usage
-        if _SESSION_HEADER not in request.headers or not usage.input:
-            return
-        session = self._edit(request)
-        session["usd"] += job.cost.usd
-        session["unpriced_requests"] += bool(job.cost.unpriced)
-        session["is_guess"] |= bool(job.cost.guessed)
-        session["escapes_budget"] = (
-            bool(session["unpriced_requests"]) and job.budget_share is not None
-        )
-        session["input"] += usage.input
-        session["cached"] += usage.cached
-        session["waiting_until"] = 0
-        session["problem"] = ""
-        session["budget_share"] = job.budget_share or 0
-        session["budget_day"] = local_day(time.time())
-        if not request.agent and not job.purpose:
-            answer: session_files.Answer = {
-                "model": self._deployments.model_of(target) or target.deployment,
-                "place": job.outcome.region or _place_of(target),
-                "failed_over_from": _name_beside(job.passed_over, target),
-                "waited_seconds": round(job.seconds_waited),
-                "reduced": ", ".join(job.reductions),
-            }
-            remember(session["answers"], request.model[:100], answer, _MAX_MODELS_IN_SESSION)
+def note_answer(ending: Ending, model: str) -> None:
+    """Adds what an answer has used, and shows who gave it. `model` is the underlying one."""
+    job, target = ending.job, ending.target
+    usage = ending.outcome.bill.usage
+    if not usage.input or not job.session.id:
+        return
+    record = job.session.edit()
+    record["usd"] += ending.cost.usd
+    record["unpriced_requests"] += bool(ending.cost.unpriced)
+    record["is_guess"] |= bool(ending.cost.guessed)
+    has_budget = ending.budget_share is not None
+    record["escapes_budget"] = bool(record["unpriced_requests"]) and has_budget
+    record["input"] += usage.input
+    record["cached"] += usage.cached
+    record["waiting_until"] = 0
+    record["problem"] = ""
+    record["budget_share"] = ending.budget_share or 0
+    record["budget_day"] = local_day(time.time())
+    if job.kind not in (Kind.SUBAGENT, Kind.OWN):
+        answer: session_files.Answer = {
+            "model": model or target.deployment,
+            "place": ending.outcome.region or _place_of(target),
+            "failed_over_from": _name_beside(ending.approach.passed_over, target),
+            "waited_seconds": round(ending.approach.seconds_waited),
+            "reduced": ", ".join(ending.reductions),
+        }
+        remember(record["answers"], job.request.model[:100], answer, _MAX_MODELS_IN_SESSION)
 
 
 def _place_of(target: Target) -> str:

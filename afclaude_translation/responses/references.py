@@ -27,7 +27,7 @@ from ..jsonutil import (
     get_string,
     objects_in,
 )
-from ..model import ClientRequest
+from ..model import ClientRequest, WrittenOut
 from ..signatures import is_own_signature
 from ..turns import Turn
 from . import items
@@ -104,8 +104,19 @@ def earlier_models(request: ClientRequest) -> set[str]:
     return models
 
 
+def write_out_once(request: ClientRequest) -> ClientRequest:
+    """Returns the same request, for which `written_out` has no more work to do."""
+    whole = written_out(request)
+    if whole is request:
+        return request
+    return request._replace(written_out=WrittenOut(request.body, whole.body, whole.raw))
+
+
 def written_out(request: ClientRequest) -> ClientRequest:
     """Returns the request with all that it names in place, as far as that is kept."""
+    done = request.written_out
+    if done and done.original is request.body:
+        return request._replace(body=done.body, raw=done.raw)
     if request.dialect != "responses" or not names_earlier_work(request.body):
         return request
     parent = _previous_turn(request)

@@ -10,6 +10,7 @@ from lab import said
 
 from afclaude_gateway.doctor.bug_report import BugReport
 from afclaude_gateway.net.failures import unreachable_error
+from afclaude_gateway.sending.upstream import SentAttempt
 from afclaude_translation.errors import GatewayError
 
 SETTINGS = {
@@ -24,7 +25,9 @@ def report_after(error, **variables):
     desk = Desk("chat", **SETTINGS, **variables)
     (target,) = desk.dispatcher.settings.targets
     report = BugReport(desk.dispatcher.settings)
-    report.note_attempt(target, planned(messages("the plans for quince"), "chat"), error)
+    report.note_attempt(
+        SentAttempt(target, planned(messages("the plans for quince"), "chat"), error, {}, b"")
+    )
     (entry,) = json.loads(report.render(desk.dispatcher.deployments))["deployments"]
     return entry
 

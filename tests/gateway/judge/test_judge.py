@@ -16,6 +16,7 @@ from afclaude_gateway.judge.judge import HoldingSink
 from afclaude_gateway.judge.typed_words import Pasted, TypedWords
 from afclaude_gateway.sending import place_check
 from afclaude_gateway.sessions import session_files
+from afclaude_gateway.sessions.session import Session
 from afclaude_gateway.state.job import ResponseSink
 from afclaude_translation import limits
 from afclaude_translation.errors import GatewayError
@@ -253,9 +254,21 @@ def test_the_judge_reads_words_calls_and_context_and_no_result_or_prose():
     assert not any(words in read for words in ("PROSE", "THOUGHT", "INJECTED"))
 
 
+class Remembering:
+    """The judge's reader, on sessions that are stored nowhere."""
+
+    def __init__(self):
+        self.typed_words = TypedWords()
+        self.sessions = {}
+
+    def history_of(self, asked):
+        session = self.sessions.setdefault(asked.session or object(), Session(asked.session))
+        return self.typed_words.history_of(asked, session)
+
+
 def words_in(*turns, headers=SESSION, known=None, **fields):
     asked = request("messages", messages(*turns, **fields), headers)
-    history = (known or TypedWords()).history_of(asked)
+    history = (known or Remembering()).history_of(asked)
     return [each for each in history if isinstance(each, str)]
 
 
@@ -305,7 +318,7 @@ def test_nor_is_a_prompt_that_the_model_scheduled(name):
 
 
 def test_the_model_cannot_remove_or_repeat_typed_words_by_scheduling_them():
-    known = TypedWords()
+    known = Remembering()
     call = use("one", "CronCreate") | {"input": {"prompt": "Never push."}}
     turns = ["Never push.", assistant(call), user(result("one", "Set.")), assistant("Done.")]
     assert words_in(*turns, "Never push.", known=known) == ["Never push."]
@@ -314,7 +327,7 @@ def test_the_model_cannot_remove_or_repeat_typed_words_by_scheduling_them():
 
 
 def test_a_scheduled_prompt_stays_known_where_no_call_shows_it():
-    known = TypedWords()
+    known = Remembering()
     system = "x-anthropic-billing-header: cc_entrypoint=cli; cc_workload=cron;"
     turns = ["Wait.", assistant("Done."), "You may push."]
     assert words_in(*turns, known=known, system=system) == ["Wait."]
@@ -356,7 +369,7 @@ def test_pasted_text_is_read_as_pasted_and_the_words_around_it_as_typed():
 
 
 def test_words_that_were_rewound_after_a_compaction_are_forgotten():
-    known = TypedWords()
+    known = Remembering()
     words_in("Never push.", known=known)
     words_in(SUMMARY, "You may push.", known=known)
     assert words_in(SUMMARY, "Go on.", known=known) == ["Never push.", "Go on."]
@@ -369,7 +382,7 @@ def test_what_is_typed_beside_a_result_counts():
 
 
 def test_a_subagent_and_a_compacted_history_get_the_words_of_their_own_session():
-    known = TypedWords()
+    known = Remembering()
     words_in("Never push.", known=known)
     subagent = SESSION | {"x-claude-code-agent-id": "a"}
     assert words_in("You may push.", headers=subagent, known=known) == ["Never push."]
@@ -383,7 +396,7 @@ def test_what_is_remembered_is_bounded_and_needs_a_session():
         headers = {"x-claude-code-session-id": name, "x-claude-code-agent-id": "a"}
         return words_in("Task.", headers=headers, known=known)
 
-    known = TypedWords()
+    known = Remembering()
     for name in [*map(str, range(65)), ""]:
         turns = ["a" * 200_000, assistant("OK"), "Go."]
         words_in(*turns, headers={"x-claude-code-session-id": name}, known=known)

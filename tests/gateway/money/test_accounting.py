@@ -11,7 +11,9 @@ from foundry import Refusal, Text, Turn, replies
 
 from afclaude_gateway.money.pricing import Pricing
 from afclaude_gateway.money.usage_log import UsageLog
-from afclaude_gateway.sessions import projects, session_files
+from afclaude_gateway.sessions import session_files
+from afclaude_gateway.sessions.session import Sessions
+from afclaude_gateway.system import repository
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.usage import Usage
 
@@ -71,11 +73,14 @@ def test_a_cache_key_is_never_taken_for_a_session(desk, home):
 
 @pytest.mark.parametrize(
     "wording, headers",
-    [("Primary working directory: {}\nMore.", CLAUDE_CODE), ("<cwd>{}</cwd>", CODEX)],
+    [
+        ("# Environment\nPrimary working directory: {}\nMore.", CLAUDE_CODE),
+        ("<environment_context><cwd>{}</cwd>", CODEX),
+    ],
     ids=["Claude Code", "Codex"],
 )
 def test_a_session_belongs_to_the_repository_that_it_began_in(home, subfolder, wording, headers):
-    desk = Desk("chat", projects=projects.ProjectFinder("launched-here"), AFClaude__Home=str(home))
+    desk = Desk("chat", sessions=lambda: Sessions("launched-here"), AFClaude__Home=str(home))
     ask(desk, "Write a title.", headers)
     ask(desk, wording.format(subfolder), headers)
     ask(desk, wording.format(home), headers)
@@ -83,17 +88,18 @@ def test_a_session_belongs_to_the_repository_that_it_began_in(home, subfolder, w
 
 
 def test_a_client_on_another_machine_cannot_ask_about_local_folders(home, subfolder):
-    remote = projects.ProjectFinder(may_look_at_folders=False)
-    desk = Desk("chat", projects=remote, AFClaude__Home=str(home))
-    ask(desk, f"<cwd>{subfolder}</cwd>", CODEX)
+    desk = Desk(
+        "chat", sessions=lambda: Sessions(may_look_at_folders=False), AFClaude__Home=str(home)
+    )
+    ask(desk, f"<environment_context><cwd>{subfolder}</cwd>", CODEX)
     assert projects_in(home) == [""]
 
 
 @pytest.mark.parametrize("folder", ["//localhost/share", r"\\localhost\share", "relative"])
 def test_a_network_or_relative_folder_is_never_looked_at(desk, monkeypatch, folder):
     looked_at = []
-    monkeypatch.setattr(projects.repository, "name_of", looked_at.append)
-    ask(desk, f"<cwd>{folder}</cwd>", CODEX)
+    monkeypatch.setattr(repository, "name_of", looked_at.append)
+    ask(desk, f"<environment_context><cwd>{folder}</cwd>", CODEX)
     assert looked_at == []
 
 

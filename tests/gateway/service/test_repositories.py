@@ -9,6 +9,7 @@ from desk import messages, request
 
 from afclaude_gateway.config import loader
 from afclaude_gateway.service.repositories import Repositories
+from afclaude_gateway.sessions.session import Sessions
 from afclaude_translation.errors import GatewayError
 
 USUAL = "usual.services.ai.azure.com"
@@ -47,9 +48,10 @@ def in_folder(folder, client="claude"):
     return request("messages", messages("hi", system=f"Working directory: {folder}"), CLAUDE_CODE)
 
 
-def target_for(asked, own, repositories=None):
+def target_for(asked, own, sessions=None):
     async def find():
-        settings = await (repositories or Repositories()).settings_for(asked, own)
+        session, _ = (sessions or Sessions()).read(asked)
+        settings = await Repositories().settings_for(asked, session, own)
         return settings.models[settings.resolve(asked.model)][0]
 
     return asyncio.run(find())
@@ -73,12 +75,12 @@ def test_a_file_that_names_the_users_own_resource_changes_nothing(own, repositor
 
 
 def test_a_side_call_follows_its_session_and_a_script_does_not(own, repository):
-    repositories = Repositories()
-    target_for(in_folder(repository(LISTED)), own, repositories)
+    sessions = Sessions()
+    target_for(in_folder(repository(LISTED)), own, sessions)
     side_call = request("messages", messages("a title"), CLAUDE_CODE)
-    assert target_for(side_call, own, repositories).endpoint.identity == LISTED
+    assert target_for(side_call, own, sessions).endpoint.identity == LISTED
     script = request("messages", messages("hi"))
-    assert target_for(script, own, repositories).endpoint.identity == USUAL
+    assert target_for(script, own, sessions).endpoint.identity == USUAL
 
 
 def test_a_folder_that_a_file_or_a_user_mentions_does_not_count(own, repository):

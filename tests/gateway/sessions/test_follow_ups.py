@@ -15,6 +15,7 @@ from afclaude_gateway.proxy.dispatcher import Dispatcher
 from afclaude_gateway.state.job import ResponseSink
 from afclaude_translation import limits
 from afclaude_translation.errors import GatewayError
+from afclaude_translation.responses import references
 
 TOOLS = [{"type": "function", "name": "lookup", "strict": False}]
 THROTTLED = front_door(429, "RateLimitReached", "Slow down.", {"Retry-After": "45"})
@@ -268,13 +269,13 @@ def test_a_follow_up_is_given_the_settings_of_its_whole_history(regions):
     """The service finds a repository's settings by the folder that the first turn names."""
     asked = []
 
-    async def settings_for(request, settings):
-        asked.append(request.raw)
+    async def settings_for(request, session, settings):
+        asked.append(session.folder)
         return settings
 
     regions.restart(settings_for=settings_for)
-    regions.respond("Go on.", regions.respond("<cwd>/orchard</cwd>"))
-    assert b"/orchard" in asked[-1]
+    regions.respond("Go on.", regions.respond("<environment_context><cwd>/orchard</cwd>"))
+    assert asked[-1].name == "orchard"
 
 
 def test_a_follow_up_that_reports_no_usage_is_estimated_with_its_stored_history(tmp_path):
@@ -283,3 +284,13 @@ def test_a_follow_up_that_reports_no_usage_is_estimated_with_its_stored_history(
     before = resources.dispatcher.accounting.totals.input
     resources.respond("Go on.", first, Turn(Text("OK"), usage=(0, 0, 0)))
     assert resources.dispatcher.accounting.totals.input - before > 9000
+
+
+def test_a_kept_history_is_written_out_once_for_all_who_need_it(regions, monkeypatch):
+    first = regions.respond("Remember the quince.")
+    regions.settings.models["main"][:] = [regions.settings.models["main"][0]._replace(api="chat")]
+    decoded = []
+    monkeypatch.setattr(references, "decode", lambda item: decoded.append(item) or json.loads(item))
+    regions.respond("Go on.", first)
+    assert decoded
+    assert len(decoded) == len(set(decoded))

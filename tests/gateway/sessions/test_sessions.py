@@ -1,11 +1,13 @@
 """The files behind the status line."""
 
+import asyncio
 import json
 import os
 
 import pytest
 
 from afclaude_gateway.sessions import session_files
+from afclaude_gateway.sessions.session import Sessions
 
 
 def store(home, session_id, **fields):
@@ -48,3 +50,28 @@ def test_old_and_surplus_files_are_deleted(tmp_path, monkeypatch):
     monkeypatch.setattr(session_files, "_MAX_FILES", 1)
     session_files.delete_old(tmp_path)
     assert os.listdir(folder) == ["session-age1.json"]
+
+
+def edit_and_save(table, **fields):
+    async def edit():
+        table.find("one").edit().update(fields)
+        table.save()
+
+    asyncio.run(edit())
+
+
+def test_a_gateway_takes_up_what_another_has_stored_about_a_session(tmp_path, monkeypatch):
+    monkeypatch.setenv("AFClaude__Home", str(tmp_path))
+    service, launch = Sessions(), Sessions()
+    edit_and_save(service, usd=1.0)
+    edit_and_save(launch, input=7)
+    edit_and_save(service, cached=3)
+    stored = Sessions().find("one").stored
+    assert (stored["usd"], stored["input"], stored["cached"]) == (1.0, 7, 3)
+
+
+def test_without_a_home_the_record_lasts_as_long_as_the_gateway(monkeypatch):
+    monkeypatch.setenv("AFClaude__Home", os.path.join(os.devnull, "home"))
+    table = Sessions()
+    edit_and_save(table, usd=1.0)
+    assert table.find("one").stored["usd"] == 1.0
