@@ -143,7 +143,7 @@ class Work:
             "Foundry__Model": model,
             "Foundry__Api": "anthropic",
             "Foundry__Auth": "none",
-            "Foundry__KeepCache": "true",
+            "Foundry__KeepCache": "claude",
             "AFClaude__Home": str(home),
             **variables,
         }

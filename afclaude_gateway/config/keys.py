@@ -117,6 +117,12 @@ def _flag(entry: Entry) -> bool:
     return _one_of("true", "false", "1", "0")(entry) in ("true", "1")
 
 
+def _keep_cache(entry: Entry) -> str:
+    with contextlib.suppress(ValueError):
+        return str(_flag(entry)).lower()
+    return _one_of("claude", "true", "false")(entry)
+
+
 def _path(entry: Entry) -> Path:
     return files.parse_path(_text(entry))
 
@@ -189,7 +195,7 @@ TARGET: dict[str, Check] = {
     "Headers": _headers,
     "CliTimeoutSeconds": _number(0.1, 3600),
     "ContextWindow": _number(1000, 100_000_000, int),
-    "KeepCache": _flag,
+    "KeepCache": _keep_cache,
     "Price": _group("Foundry__Price__", **_PRICE_KEYS),
 }
 FOUNDRY: dict[str, Check] = {

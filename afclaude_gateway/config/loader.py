@@ -207,7 +207,7 @@ def _build_target(inherited: Values, own: Values, where: Entry) -> Target:
         tokens_per_minute=values.get("TokensPerMinute"),
         routing=values.get("Routing", "ordered"),
         model_version=values.get("ModelVersion", ""),
-        keeps_cache=values.get("KeepCache", False),
+        keep_cache=values.get("KeepCache", "false"),
     )
     secrets.register(*target.secrets)
     return target

@@ -48,7 +48,7 @@ class Target(NamedTuple):
     tokens_per_minute: int | None = None
     routing: Literal["ordered", "balanced"] = "ordered"
     model_version: str = ""
-    keeps_cache: bool = False
+    keep_cache: Literal["false", "claude", "true"] = "false"
     is_from_old_setup: bool = False  # of version 0.1, which chained tenants without asking
     users_billing: Billing | None = None  # set if a project's file describes it
 
@@ -82,6 +82,16 @@ class Target(NamedTuple):
         is_on_azure = places.hosting_of(self.model, self.model_version)
         tenant = sign_in.tenant if self.endpoint.resource or sign_in.auth != "none" else ""
         return Place(self.endpoint.identity, tenant, self.sku, self.region, is_on_azure, account)
+
+    @property
+    def keeps_cache(self) -> bool:
+        """Whether Claude's prompt cache is refreshed there during a pause."""
+        return self.keep_cache != "false"
+
+    @property
+    def keeps_gpt_cache(self) -> bool:
+        """Whether GPT is asked to keep its cache for a day, which stores prompts for longer."""
+        return self.keep_cache == "true"
 
     @property
     def secrets(self) -> list[str]:

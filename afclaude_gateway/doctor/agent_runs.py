@@ -45,7 +45,7 @@ class Trial:
         self._target = target
         self._runs: list[Run] = []
         # No fallback or other role may do the work, and no cache is worth keeping afterwards.
-        models = {name: [target._replace(keeps_cache=False)]}
+        models = {name: [target._replace(keep_cache="false")]}
         self._settings = settings._replace(models=models, roles={"Default": name}, judge=())
         listener = listen("127.0.0.1", 0, "a free port")
         access = AccessPolicy(os.urandom(24).hex(), is_loopback_only=True)

@@ -120,7 +120,7 @@ def pauses_note(rows: Sequence[PricedRow], pricing: Pricing) -> str:
     if expired:
         sentences.append(f"Prompt caches that expired in pauses cost {Cost(expired)}.")
     if expired and not pricing.keeps_caches:
-        sentences.append("To keep them:\n  afclaude config set KeepCache true")
+        sentences.append("To keep them:\n  afclaude config set KeepCache claude")
     return " ".join(sentences)
 
 

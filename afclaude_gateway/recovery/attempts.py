@@ -150,7 +150,7 @@ class Attempts(Procedure):
         model = retry_policy.underlying_model(self.target, self._known)
         try:
             return planner.make_plan(
-                self.request, self._destination, self._applied, model, self.target.keeps_cache
+                self.request, self._destination, self._applied, model, self.target.keeps_gpt_cache
             )
         except GatewayError as error:  # it may come only of a change that afclaude has made
             raise self._real_refusal() or error from None

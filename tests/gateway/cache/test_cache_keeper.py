@@ -105,7 +105,7 @@ def test_it_is_off_until_it_is_turned_on_and_usage_gives_the_command(pause):
     work = pause(600, ends=True, Foundry__KeepCache="")
     assert not work.refreshes
     for text in report_of(work):
-        assert "cost $0.48" in text and "afclaude config set KeepCache true" in text
+        assert "cost $0.48" in text and "afclaude config set KeepCache claude" in text
 
 
 @pytest.mark.parametrize(
@@ -575,16 +575,17 @@ def test_a_failover_is_not_blamed_on_the_pause(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "model, is_on, chosen, sent",
+    "model, setting, chosen, sent",
     [
         ("gpt-5.3-codex", True, None, "24h"),
         ("gpt-5.3-codex", True, "in_memory", "in_memory"),
         ("gpt-5.3-codex", False, None, None),
+        ("gpt-5.3-codex", "Claude", None, None),
         ("gpt-5.6-sol", True, None, None),
     ],
 )
-def test_gpt_is_asked_to_keep_its_cache_where_that_is_free(model, is_on, chosen, sent):
-    desk = Desk("responses", "delta", Foundry__Model=model, Foundry__KeepCache=str(is_on))
+def test_gpt_is_asked_to_keep_its_cache_where_that_is_free(model, setting, chosen, sent):
+    desk = Desk("responses", "delta", Foundry__Model=model, Foundry__KeepCache=str(setting))
     body = {"messages": [{"role": "user", "content": "Hi."}], "prompt_cache_retention": chosen}
     assert desk.deliver(request("chat", body)).body.get("prompt_cache_retention") == sent
 
