@@ -151,7 +151,7 @@ def propose_roles(models: Mapping[str, str]) -> dict[str, str]:
     """Returns a name for each role, given names with their underlying models.
 
     Claude comes first, each Claude family gets its own role, and Haiku may be any small model.
-    Among equals the earlier name wins.
+    A fast variant comes after every plain model of its rank. Among equals the earlier name wins.
     """
     ranked = sorted(models, key=lambda name: _merit(models[name]), reverse=True)
     if not ranked:
@@ -174,5 +174,27 @@ def _family_of(model: str) -> _Family:
     return _OTHER_FAMILY
 
 
-def _merit(model: str) -> tuple[int, bool, list[int]]:
-    return rank_of(model), not _family_of(model).is_small, version_of(model)
+class _Merit(NamedTuple):
+    """What makes a model better for a role, the weightiest first."""
+
+    rank: int
+    is_large: bool
+    is_plain: bool
+    version: list[int]
+
+
+def _merit(model: str) -> _Merit:
+    return _Merit(
+        rank=rank_of(model),
+        is_large=not _family_of(model).is_small,
+        is_plain=not _is_fast_variant(model),
+        version=version_of(model),
+    )
+
+
+def _is_fast_variant(model: str) -> bool:
+    """It gives another model's answers at a higher price. Grok's fast models are their own."""
+    name = base_name(model)
+    if not name.endswith("-fast"):
+        return False
+    return is_claude(name) or name.removesuffix("-fast") in model_table.PRICES

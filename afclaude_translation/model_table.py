@@ -1,12 +1,12 @@
 """Limits and list prices of the models that Azure offers. Read it through `catalog`.
 
 Written by scripts/build_model_table.py; do not edit it. The facts come from the model table of
-LiteLLM (MIT licence). None means that no value is known.
+LiteLLM (MIT licence), corrected by the vendors' own lists. None means that no value is known.
 """
 
 from __future__ import annotations
 
-DATE = "2026-12-29"
+DATE = "2026-12-31"
 
 # Input tokens, output tokens, whether it takes images, whether it reasons, date of retirement.
 LIMITS: dict[str, tuple[int | None, int | None, bool, bool, str]] = {
@@ -15,8 +15,11 @@ LIMITS: dict[str, tuple[int | None, int | None, bool, bool, str]] = {
     "claude-fable-5": (1000000, 128000, True, True, "2027-12-05"),
     "claude-fable-5-1": (1000000, 128000, True, True, "2027-12-05"),
     "claude-fable-5-2": (1000000, 128000, True, True, ""),
+    "claude-fable-5-2-fast": (None, None, True, True, ""),
     "claude-haiku-4-5": (200000, 64000, True, True, "2026-11-15"),
     "claude-haiku-5-5": (1000000, 128000, True, True, "2027-09-29"),
+    "claude-mythos-5-2": (None, None, True, True, ""),
+    "claude-mythos-5-2-fast": (None, None, True, True, ""),
     "claude-opus-4-5": (200000, 64000, True, True, "2026-11-24"),
     "claude-opus-4-6": (1000000, 128000, True, True, "2027-02-02"),
     "claude-opus-4-7": (1000000, 128000, True, True, "2027-04-06"),
@@ -207,8 +210,11 @@ PRICES: dict[str, tuple[float, float | None, float | None, float | None, float]]
     "claude-fable-5": (10, 1, 12.5, 20, 50),
     "claude-fable-5-1": (10, 0.25, 12.5, 20, 50),
     "claude-fable-5-2": (8, 0.2, 10, 16, 40),
+    "claude-fable-5-2-fast": (16, 0.4, 20, 32, 80),
     "claude-haiku-4-5": (1, 0.1, 1.25, 2, 5),
     "claude-haiku-5-5": (0.1, 0.01, 0.125, 0.2, 0.5),
+    "claude-mythos-5-2": (8, 0.2, 10, 16, 40),
+    "claude-mythos-5-2-fast": (16, 0.4, 20, 32, 80),
     "claude-opus-4-5": (5, 0.5, 6.25, 10, 25),
     "claude-opus-4-6": (5, 0.5, 6.25, 10, 25),
     "claude-opus-4-7": (5, 0.5, 6.25, 10, 25),
@@ -220,7 +226,7 @@ PRICES: dict[str, tuple[float, float | None, float | None, float | None, float]]
     "claude-sonnet-4-5": (3, 0.3, 3.75, 6, 15),
     "claude-sonnet-4-6": (3, 0.3, 3.75, 6, 15),
     "claude-sonnet-5": (2, 0.2, 2.5, 4, 10),
-    "claude-sonnet-5-5": (2, 0.2, 2.5, 4, 10),
+    "claude-sonnet-5-5": (2, 0.1, 2.5, 4, 10),
     "claude-sonnet-5-6": (2, 0.1, 2.5, 4, 10),
     "codestral-2501": (0.3, None, None, None, 0.9),
     "codex-mini": (1.5, 0.375, None, None, 6),

@@ -19,7 +19,7 @@ TEMPLATE = '''\
 """Limits and list prices of the models that Azure offers. Read it through `catalog`.
 
 Written by scripts/build_model_table.py; do not edit it. The facts come from the model table of
-LiteLLM (MIT licence). None means that no value is known.
+LiteLLM (MIT licence), corrected by the vendors' own lists. None means that no value is known.
 """
 
 from __future__ import annotations

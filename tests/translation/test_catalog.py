@@ -21,3 +21,19 @@ def test_limits_come_from_the_table_unless_azure_has_others(model, sku, window, 
     found = catalog.limits_of(model, sku)
     assert found.window == window
     assert found.max_output == max_output
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "chosen"),
+    [
+        ("claude-opus-5-5-fast", "claude-opus-5-5", "second"),
+        ("claude-fable-5-2-fast", "claude-fable-5-2", "second"),
+        ("claude-opus-5-7-fast", "claude-opus-5-6", "second"),
+        ("FW-GLM-5.2-Fast", "FW-GLM-5.2", "second"),
+        ("claude-opus-5-5-fast", "gpt-5.6-sol", "first"),
+        ("grok-4.1-fast", "grok-3", "first"),
+    ],
+)
+def test_a_fast_variant_takes_no_role_beside_a_plain_model(first, second, chosen):
+    roles = catalog.propose_roles({"first": first, "second": second})
+    assert set(roles.values()) == {chosen}
