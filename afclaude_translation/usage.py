@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .jsonutil import JSON, Output, get_count, get_object, get_objects
+from .jsonutil import JSON, Output, get_count, get_object, get_objects, objects_in
 
 BYTES_PER_TOKEN = 4
 _WORD_BYTES = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz "
@@ -25,6 +25,10 @@ class Usage(NamedTuple):
     output: int = 0
     reasoning: int = 0  # a part of the output
 
+    def plus(self, other: Usage) -> Usage:
+        """Returns the sum of two counts."""
+        return Usage(*map(sum, zip(self, other)))
+
 
 class Report(NamedTuple):
     """What a response has said about its bill so far."""
@@ -41,7 +45,7 @@ class Report(NamedTuple):
         if earlier.usage == Usage():
             return self
         return Report(
-            usage=Usage(*map(sum, zip(self.usage, earlier.usage))),
+            usage=self.usage.plus(earlier.usage),
             is_complete=earlier.is_complete and (self.is_complete or self.usage == Usage()),
             written_for_an_hour=self.written_for_an_hour + earlier.written_for_an_hour,
             tier=self.tier or earlier.tier,
@@ -64,13 +68,19 @@ def billed(report: Report, has_begun: bool, estimate: Callable[[], Usage]) -> Re
 
 def report_of_messages(reported: JSON, is_complete: bool) -> Report:
     """Reads the bill in the `usage` of a Messages response."""
-    counts = from_messages(reported)
+    # A compaction on the server is billed too, but is left out of the counts beside its entry.
+    steps = objects_in(reported.get("iterations"))
+    compactions = [step for step in steps if step.get("type") == "compaction"]
+    counts = Usage()
+    written_for_an_hour = 0
+    for part in (reported, *compactions):
+        counts = counts.plus(from_messages(part))
+        lifetimes = get_object(part, "cache_creation")
+        written_for_an_hour += get_count(lifetimes, "ephemeral_1h_input_tokens")
     return Report(
         usage=counts,
         is_complete=is_complete and counts.input > 0,
-        written_for_an_hour=get_count(
-            get_object(reported, "cache_creation"), "ephemeral_1h_input_tokens"
-        ),
+        written_for_an_hour=written_for_an_hour,
         searches=get_count(get_object(reported, "server_tool_use"), "web_search_requests"),
     )
 

@@ -1,6 +1,9 @@
 """Token counts, however a deployment reports them."""
 
+import json
+
 import pytest
+from desk import frames, messages, planned, through
 
 from afclaude_translation import usage
 
@@ -27,3 +30,30 @@ def test_tokens_are_counted_once_however_they_are_reported(completion, cached, e
 def test_claudes_thinking_tokens_are_counted():
     reported = {"output_tokens": 50, "output_tokens_details": {"thinking_tokens": 30}}
     assert usage.from_messages(reported).reasoning == 30
+
+
+COMPACTION = {
+    "type": "compaction",
+    "input_tokens": 1000,
+    "cache_read_input_tokens": 170_000,
+    "cache_creation_input_tokens": 9000,
+    "cache_creation": {"ephemeral_1h_input_tokens": 4000},
+    "output_tokens": 3000,
+}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("answered", [20_000, 0], ids=["before an answer", "alone"])
+def test_a_compaction_on_the_server_is_billed_beside_the_answer(stream, answered):
+    counts = {"input_tokens": answered, "output_tokens": answered // 20}
+    reported = counts | {"iterations": [COMPACTION, counts | {"type": "message"}]}
+    plan = planned(messages("Go on.", stream=stream), "messages")
+    if stream:
+        start = {"type": "message_start", "message": {"usage": counts}}
+        events = [start, {"type": "message_delta", "usage": reported}, {"type": "message_stop"}]
+        through(plan, frames(events, "messages"))
+    else:
+        plan.pipeline.whole(json.dumps({"content": [], "usage": reported}).encode())
+    bill = plan.pipeline.report
+    assert bill.usage == usage.Usage(180_000 + answered, 170_000, 9000, 3000 + answered // 20)
+    assert (bill.written_for_an_hour, bill.is_complete) == (4000, True)
