@@ -4,10 +4,10 @@ Text that becomes a call is run, so the rules against a repair matter most:
 
 1. Only where a call is possible, the reply has none, and it ended normally (`planner`, `finish`).
 2. Only markup at the very end, and in reasoning only if there is no text (`verdict`, `markup`).
-3. Never what is quoted (`quoting`).
-4. Never what may be an echo of something that the model was shown (`checking`).
+3. Never what is quoted (`markup`).
+4. Never what may be an echo of what the model was shown, or put into a call (`verdict`).
 5. Whole and unambiguous, or not at all (`markup`).
-6. Only a call that the offered tool takes as it stands (`checking`).
+6. Only a call that the offered tool takes as it stands (`verdict`).
 7. Only for Claude Code and Codex, and never for Claude or GPT (`planner`).
 8. Only what may be a call is held back (`holding`).
 9. The user is told of each repair (`repairs`, which the gateway logs and counts).

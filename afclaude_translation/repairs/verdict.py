@@ -8,13 +8,16 @@ from __future__ import annotations
 import enum
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import blocks, schemas, tools
 from ..jsonutil import JSON, decode, to_text
 from ..model import NormalizedRequest
 from . import markup
 from .markup import Call
+
+if TYPE_CHECKING:
+    from ..shapes import Message
 
 _TYPES = {
     "string": (str,),
@@ -76,21 +79,41 @@ def _is_in_last_block(said: Sequence[Said], has_text: bool) -> bool:
 
 
 def may_be_echo(families: Iterable[str], request: NormalizedRequest) -> bool:
-    """Returns whether the model was shown an opening token of one of these families of markup."""
+    """Returns whether the model may have read an opening token of one of these families."""
+    if _has_just_seen_attachment(request.messages):
+        return True  # nobody can search a picture or a PDF
     trace = re.compile("|".join(markup.FAMILIES[name].trace for name in families))
-    return any(map(trace.search, _texts_of_others(request)))
+    return any(map(trace.search, _texts_to_echo(request)))
 
 
-def _texts_of_others(request: NormalizedRequest) -> Iterator[str]:
+def _has_just_seen_attachment(messages: Sequence[Message]) -> bool:
+    """Looks back to the model's last words or call. Asking again after silence is no new turn."""
+    for message in reversed(messages):
+        content = message["content"]
+        if message["role"] == "assistant":
+            has_call = any(block["type"] == "tool_use" for block in content)
+            if has_call or blocks.join_text(content).strip():
+                return False
+        if blocks.attachments_in(content):
+            return True
+        for block in content:
+            if block["type"] == "tool_result" and blocks.attachments_in(block["content"]):
+                return True
+    return False
+
+
+def _texts_to_echo(request: NormalizedRequest) -> Iterator[str]:
+    """Yields all text but the model's own prose, where an earlier call may have leaked."""
     yield from request.system
     yield to_text(request.tools)  # an MCP server writes its own descriptions
     for message in request.messages:
-        if message["role"] == "assistant":
-            continue
-        yield blocks.join_text(message["content"])
+        if message["role"] != "assistant":
+            yield blocks.join_text(message["content"])
         for block in message["content"]:
             if block["type"] == "tool_result":
                 yield blocks.join_text(block["content"])
+            elif block["type"] == "tool_use":
+                yield to_text(block["input"])  # such as a file that the model wrote
 
 
 def is_allowed(call: Call, request: NormalizedRequest) -> bool:

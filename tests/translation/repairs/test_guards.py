@@ -19,7 +19,7 @@ from misbehaving import (
     response_for,
     stream_of,
 )
-from wire import assistant, events_in, of_type, result, text_of, tool, use, user
+from wire import IMAGE, PDF, assistant, events_in, of_type, result, text_of, tool, use, user
 
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.repairs.markup import find_ending
@@ -136,6 +136,8 @@ def test_never_what_may_be_an_echo(markup):
     assert_untouched(turn, system=seen)
     assert_untouched(turn, assistant(use("call_1")), user(result("call_1", seen)))
     assert_untouched(turn, tools=[tool("Run") | {"description": seen}])
+    written = use("call_1") | {"input": {"files": [{"content": seen}]}}
+    assert_untouched(turn, assistant(written), user(result("call_1")))
     assert_untouched(Turn(Text("Now."), stop="tool_calls"), user(seen))
     assert message_for(turn, assistant(markup), user("on"))["stop_reason"] == "tool_use"
 
@@ -145,6 +147,33 @@ def test_an_echo_may_be_of_another_spelling_or_of_a_page_that_the_deployment_rea
     assert_untouched(Turn(Text(WHOLE)), user("<\\uff5cDSML\\uff5ctool_calls>"))
     searched = response_for(Turn(Search("q", "https://a.example"), Text(WHOLE)))
     assert [item["type"] for item in searched["output"]] == ["web_search_call", "message"]
+
+
+@pytest.mark.parametrize("attachment", [IMAGE, PDF], ids=["image", "PDF"])
+@pytest.mark.parametrize("markup", [WHOLE, OTHER_MARKUP[0]], ids=range(2))
+def test_never_what_may_have_been_read_off_a_picture_or_a_pdf(markup, attachment):
+    turn = Turn(Text(markup))
+    shown = user(attachment, "What does it say?")
+    read = [assistant(use("call_1")), user(result("call_1", [attachment]))]
+    silence = assistant({"type": "thinking", "thinking": "Hm.", "signature": "s"})
+    assert_untouched(turn, shown)
+    assert_untouched(turn, *read)
+    assert_untouched(turn, *read, {"role": "system", "content": "The date has changed."})
+    assert_untouched(turn, shown, silence, user("Go on."))
+    assert_untouched(Turn(Text("Now."), stop="tool_calls"), shown)
+    for later in ([assistant("A dot."), user("on")], [assistant(use("c2")), user(result("c2"))]):
+        assert message_for(turn, shown, *later)["stop_reason"] == "tool_use"
+
+
+def test_codex_runs_no_echo_of_its_own_patch_or_of_a_picture():
+    patch = {"type": "custom_tool_call", "call_id": "c", "name": "apply_patch", "input": WHOLE}
+    applied = {"type": "custom_tool_call_output", "call_id": "c", "output": "Done."}
+    look = {"type": "function_call", "call_id": "c", "name": "Run", "arguments": "{}"}
+    picture = {"type": "input_image", "image_url": "https://a.example/shot.png"}
+    seen = {"type": "function_call_output", "call_id": "c", "output": [picture]}
+    for history in ([patch, applied], [look, seen]):
+        response = response_for(Turn(Text(WHOLE)), *history)
+        assert [item["type"] for item in response["output"]] == ["message"]
 
 
 # 5. Whole and unambiguous, or not at all.
