@@ -174,6 +174,19 @@ class Work:
         return [charge for charge in self.claude.charges if not charge.is_turn]
 
 
+def loop_bill(home, minutes, wakes=12, **settings):
+    """Returns the bill for a session that wakes at intervals, with nobody there."""
+
+    async def story(work):
+        history = ["task:95000"]
+        for wake in range(wakes):
+            history.append(f"{wake}:500")
+            await work.send(turn_body(history))
+            await asyncio.sleep(minutes * 60)
+
+    return sum(charge.usd for charge in live(story, home, **settings).claude.charges)
+
+
 def live(story, home, model=OPUS, **variables):
     """Runs `await story(work)` on a virtual clock, and returns the work."""
 

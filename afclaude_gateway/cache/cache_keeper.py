@@ -3,7 +3,8 @@
 A session has at most one `_Cache`, which its latest turn left. That is noted with the setting off
 too, so that `usage` can say what pauses cost. With it on, a task for each cache waits, refreshes
 and waits again, until the next turn or a reason to stop. Only that task holds the turn's request.
-`cache_policy` says how many refreshes are worth their price.
+`cache_policy` says how many refreshes are worth their price, and in which sessions. That a
+deployment's refreshes do not work is stored with its other lessons.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from ..sending.attempt_loop import AttemptLoop
 from ..sessions import kinds, session_files
 from ..sessions.kinds import Kind
 from ..sessions.session import Session
+from ..state.deployments import Deployments
 from ..state.ending import Ending, Moment, Pause
 from ..state.job import Job
 from ..status.notices import Notices
@@ -37,6 +39,7 @@ _STEP_SECONDS = 5  # timers stand still while the machine sleeps, so the clock i
 _MARGIN_SECONDS = 2  # for a refresh to arrive
 _MAX_MISSES = 2  # refreshes on one target that did not find their cache
 _READS_TO_FORGIVE_A_MISS = 25  # Azure may evict an entry now and then
+_FAULTS = {"writes": "write the prompt cache instead of reading it", "refused": "are refused"}
 
 
 class _Cache:
@@ -45,12 +48,14 @@ class _Cache:
     def __init__(self, turn: Ending, demand: Demand, lifetime: int) -> None:
         usage = turn.outcome.bill.usage
         self.target = turn.target
+        self.model = turn.target.billing.model or turn.outcome.model
         self.demand = demand
         self.tokens = usage.cached + usage.written
         self.lifetime = lifetime
         self.used_by_client = turn.began  # without refreshes, its lifetime would run from here
         self.last_used = turn.began  # by the turn or a refresh, which are sure to renew it
         self.refreshes = [Usage(usage.input, self.tokens)]  # the next, as expected, and those made
+        self.has_saved = False  # a request has read it only thanks to the refreshes
         self.keeping: asyncio.Task[None] | None = None
         self.is_sending = False
         self.kept_bytes = 0
@@ -58,6 +63,11 @@ class _Cache:
     def seconds_left(self) -> float:
         """Returns the time in which a refresh can still be sent."""
         return self.lifetime - _MARGIN_SECONDS - self.last_used.age()
+
+    def could_be_kept_for(self, seconds: float) -> bool:
+        """Returns whether refreshes would be worth their price for that long."""
+        expected = self.refreshes[0]
+        return cache_policy.would_bridge(self.model, self.lifetime, self.tokens, expected, seconds)
 
     def stop_keeping(self) -> None:
         """Ends the refreshes, and so drops the request."""
@@ -72,6 +82,19 @@ class _Caching:
 
     def __init__(self) -> None:
         self.cache: _Cache | None = None
+        self.patience = cache_policy.Patience()
+
+    def drop_cache(self) -> None:
+        """Forgets the last turn's cache, and notes whether its refreshes were of any use."""
+        cache = self.cache
+        self.cache = None
+        if cache is None:
+            return
+        cache.stop_keeping()
+        if cache.has_saved:
+            self.patience.note_saving()
+        elif len(cache.refreshes) > 1:
+            self.patience.note_waste()
 
 
 class CacheKeeper:
@@ -80,16 +103,17 @@ class CacheKeeper:
     def __init__(
         self,
         attempt_loop: AttemptLoop,
+        deployments: Deployments,
         scheduler: Scheduler,
         notices: Notices,
         look_for_new_settings: Callable[[], None],
     ) -> None:
         self._attempt_loop = attempt_loop
+        self._deployments = deployments
         self._scheduler = scheduler
         self._notices = notices
         self._look_for_new_settings = look_for_new_settings
         self._kept: list[_Cache] = []  # those that hold a request, the latest last
-        self._misses: dict[str, float] = {}  # by `Target.key`
         self._locks: dict[str, asyncio.Lock] = {}
         self._stopped_at = -math.inf
 
@@ -111,18 +135,23 @@ class CacheKeeper:
     def _note_use(self, ending: Ending, demand: Demand) -> None:
         """A side call or an interrupted turn ends a pause too."""
         cache = self._cache_for(ending.job, ending.target, demand)
+        if cache is None:
+            return
         usage = ending.outcome.bill.usage
         pause = ending.approach.pause
-        has_paid_for_pause = pause.expired_tokens(usage) or pause.kept_tokens(usage)
-        if cache and (has_paid_for_pause or cache_policy.has_read(usage, cache.tokens)):
+        has_read = cache_policy.has_read(usage, cache.tokens)
+        if has_read and pause.was_bridged:
+            cache.has_saved = True
+        seconds = cache.used_by_client.age() - ending.began.age()
+        if pause.expired_tokens(usage) and cache.could_be_kept_for(seconds):
+            ending.job.session.facts_of(_Caching).patience.note_missed_saving()
+        if has_read or pause.expired_tokens(usage) or pause.kept_tokens(usage):
             cache.used_by_client = ending.began
 
     def _note_turn(self, ending: Ending, accepted: Attempt, demand: Demand) -> None:
         job, target = ending.job, ending.target
         caching = job.session.facts_of(_Caching)
-        if caching.cache:
-            caching.cache.stop_keeping()
-        caching.cache = None
+        caching.drop_cache()
         usage = ending.outcome.bill.usage
         plan = accepted.plan
         is_cached = plan.upstream.route == "messages" and bool(usage.cached or usage.written)
@@ -131,13 +160,13 @@ class CacheKeeper:
 
         cache = _Cache(ending, demand, cache_policy.lifetime_of(plan.upstream.body))
         caching.cache = cache
-        if not target.keeps_cache or ending.began.steady < self._stopped_at:  # older settings
+        has_older_settings = ending.began.steady < self._stopped_at
+        if not target.keeps_cache or has_older_settings or caching.patience.is_lost:
             return
         kept = job.request._replace(body={"model": job.request.model}, raw=plan.data)
         refresh = Refresh(kept, target, accepted.base, plan.headers)
         refreshing = Job.of_gateway(kept, job.session, job.owner, "refresh")
-        model = target.billing.model or ending.outcome.model
-        cache.keeping = tasks.run_in_background(self._keep(cache, refreshing, refresh, model))
+        cache.keeping = tasks.run_in_background(self._keep(cache, refreshing, refresh))
         cache.kept_bytes = len(plan.data)
         self._make_room(cache)
 
@@ -162,12 +191,12 @@ class CacheKeeper:
             if room < 0:
                 cache.stop_keeping()
 
-    async def _keep(self, cache: _Cache, job: Job, refresh: Refresh, model: str) -> None:
+    async def _keep(self, cache: _Cache, job: Job, refresh: Refresh) -> None:
         # One at a time, or a deployment whose refreshes miss would be paid for many of them.
         lock = self._locks.setdefault(cache.target.key, asyncio.Lock())
         try:
             while cache.keeping and cache_policy.is_worth_a_refresh(
-                model, cache.lifetime, cache.tokens, cache.refreshes
+                cache.model, cache.lifetime, cache.tokens, cache.refreshes
             ):
                 await self._wait_until_due(cache)
                 async with lock:
@@ -189,12 +218,13 @@ class CacheKeeper:
         self._look_for_new_settings()  # which end all refreshes
         if cache.keeping is None or self._is_busy(cache.target) or cache.seconds_left() <= 0:
             return False
-        if self._misses_too_often(cache.target) or _has_ended(session.id):
+        self._deployments.cache.catch_up(cache.target.key)  # on what other gateways have paid for
+        if self._deployments.capabilities_of(cache.target).refresh_fault:
+            self._tell_of_fault(cache.target)
+            return False
+        if _has_ended(session.id):
             return False
         return cache.used_by_client.age() < limits.KEPT_REQUEST_SECONDS
-
-    def _misses_too_often(self, target: Target) -> bool:
-        return math.ceil(self._misses.get(target.key, 0)) >= _MAX_MISSES
 
     def _is_busy(self, target: Target) -> bool:
         """Real requests wait there, or it has just refused or failed one."""
@@ -230,20 +260,31 @@ class CacheKeeper:
             self._note_miss(job, cache.target)
             return False
         cache.last_used = began
-        misses = self._misses.get(cache.target.key, 0)
-        self._misses[cache.target.key] = max(misses - 1 / _READS_TO_FORGIVE_A_MISS, 0)
+        self._count_misses(cache.target, -1 / _READS_TO_FORGIVE_A_MISS)
         return True
 
     def _note_miss(self, job: Job, target: Target) -> None:
-        self._misses[target.key] = self._misses.get(target.key, 0) + 1
-        if self._misses_too_often(target):
-            self._notices.warn(
-                f"Refreshes on {target} write the prompt cache instead of reading it, so KeepCache "
-                "has stopped there until afclaude restarts. To turn it off:"
-                "\n  afclaude config set KeepCache false",
-                job.session,
-                "KeepCache has stopped. Run: afclaude status",
-            )
+        self._count_misses(target, 1)
+        if self._deployments.capabilities_of(target).refresh_fault:
+            self._tell_of_fault(target, job.session)
+
+    def _count_misses(self, target: Target, change: float) -> None:
+        """The count is stored too, since each `launch` may see only one miss."""
+        self._deployments.cache.catch_up(target.key)
+        known = self._deployments.capabilities_of(target)
+        known.refresh_misses = max(known.refresh_misses + change, 0.0)
+        if known.refresh_misses > _MAX_MISSES - 1:
+            known.note_refreshes("writes")
+        self._deployments.cache.save(target.key)
+
+    def _tell_of_fault(self, target: Target, session: Session | None = None) -> None:
+        fault = _FAULTS[self._deployments.capabilities_of(target).refresh_fault]
+        self._notices.warn(
+            f"Refreshes on {target} {fault}, so KeepCache has stopped there for up to a week. "
+            "To turn it off:\n  afclaude config set KeepCache false",
+            session,
+            "KeepCache has stopped. Run: afclaude status",
+        )
 
 
 def _candidate_for(target: Target) -> Candidate:

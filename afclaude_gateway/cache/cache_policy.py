@@ -6,7 +6,9 @@ Claude's cache lasts five minutes or an hour from the start of the request that 
 
 from __future__ import annotations
 
-from afclaude_translation import prices
+import math
+
+from afclaude_translation import limits, prices
 from afclaude_translation.jsonutil import JSON, objects_in
 from afclaude_translation.usage import Usage
 
@@ -19,6 +21,44 @@ _HOUR_SECONDS = 3600
 _SHARE_OF_A_REWRITE = 0.25
 _SHARE_OF_A_HIT = 0.9  # the tools and system prompt alone can be most of a short conversation
 _TYPICAL_MODEL = "claude-sonnet"
+_CHANCES = 3  # pauses in a row whose refreshes save nothing; together they cost under one rewrite
+
+
+class Patience:
+    """Whether a session's pauses are worth refreshes, by how its earlier ones went.
+
+    Refreshes stop once they have saved nothing in several pauses in a row, as in a loop that wakes
+    every hour. They begin again after a pause that they would have bridged. Each time that they
+    stop again without having saved anything, twice as many such pauses are needed.
+    """
+
+    def __init__(self) -> None:
+        self._chances = _CHANCES
+        self._pauses_awaited = 0
+        self._pauses_after_next_stop = 1
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether refreshes have stopped."""
+        return self._pauses_awaited > 0
+
+    def note_saving(self) -> None:
+        """Notes a pause whose refreshes spared a rewrite."""
+        self._chances = _CHANCES
+        self._pauses_after_next_stop = 1
+
+    def note_waste(self) -> None:
+        """Notes a pause whose refreshes did not, for whatever reason."""
+        self._chances -= 1
+        if self._chances == 0:
+            self._chances = _CHANCES
+            self._pauses_awaited = self._pauses_after_next_stop
+            self._pauses_after_next_stop *= 2
+
+    def note_missed_saving(self) -> None:
+        """Notes a rewrite that refreshes would have spared."""
+        if self.is_lost:
+            self._pauses_awaited -= 1
 
 
 def lifetime_of(body: JSON) -> int:
@@ -40,6 +80,14 @@ def is_worth_a_refresh(model: str, lifetime: int, tokens: int, spent: list[Usage
     for_an_hour = tokens if lifetime == _HOUR_SECONDS else 0
     rewrite = price.cost(Usage(input=tokens, written=tokens), for_an_hour)
     return sum(map(price.cost, spent)) <= _SHARE_OF_A_REWRITE * rewrite
+
+
+def would_bridge(model: str, lifetime: int, tokens: int, refresh: Usage, seconds: float) -> bool:
+    """Returns whether a cache would be kept through a pause. `refresh` is what each one uses."""
+    if seconds >= limits.KEPT_REQUEST_SECONDS + lifetime:
+        return False
+    count = math.ceil((seconds - lifetime) / (lifetime - LEAD_SECONDS))
+    return is_worth_a_refresh(model, lifetime, tokens, [refresh] * count)
 
 
 def refresh_options(body: JSON) -> list[JSON]:

@@ -80,7 +80,11 @@ class Dispatcher:
             self.client, self.deployments, self.sessions, self.notices, self.accounting, on_attempt
         )
         self._cache_keeper = CacheKeeper(
-            self._attempt_loop, self.scheduler, self.notices, self.look_for_new_settings
+            self._attempt_loop,
+            self.deployments,
+            self.scheduler,
+            self.notices,
+            self.look_for_new_settings,
         )
         self._changed_settings = changed_settings
         self._settings_for = settings_for

@@ -6,7 +6,7 @@ import contextlib
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Literal, cast, get_args
 
 from afclaude_translation import limits
 from afclaude_translation.adjustments import actions
@@ -35,6 +35,9 @@ from ..system.tables import remember
 if TYPE_CHECKING:
     from afclaude_translation.shapes import Action
 
+# Why a refresh of the prompt cache does not work, or "" if it does or nothing is known.
+RefreshFault = Literal["", "writes", "refused"]
+
 _VERSION = 3  # version 2 lacks the evidence, and version 1 also `base`, `served` and `suspects`
 _MAX_SUSPENDED_REQUESTS = 32
 _MAX_SUSPECTED_KINDS = 32
@@ -55,6 +58,8 @@ class Capabilities:
         self.route_evidence = Evidence(since)  # for all the unsupported routes together
         self.lessons: dict[str, dict[Adjustment, Evidence]] = {}
         self.suspects: dict[str, list[Suspect]] = {}  # by route and combination of options
+        self.refresh_fault: RefreshFault = ""  # while there is one, no cache is kept
+        self.refresh_misses = 0.0  # refreshes that wrote, less what later reads have made good
         self._suspended: dict[int, dict[str, Experiment]] = {}  # in memory only
 
     @property
@@ -79,6 +84,11 @@ class Capabilities:
         """Notes the model that a response named. Responses names the deployment instead."""
         if model and not (self.model and model.lower() == deployment.lower()):
             self.model = model
+
+    def note_refreshes(self, fault: RefreshFault) -> None:
+        """Notes why refreshes of the prompt cache do not work or, for "", that they do."""
+        self.refresh_fault = fault
+        self.refresh_misses = 0.0
 
     def learn(self, route: str, adjustment: Adjustment, scope: str, now: float) -> None:
         """Notes that the requests of a scope need an adjustment."""
@@ -128,18 +138,24 @@ class CapabilityCache:
 
     def save(self, key: str) -> None:
         """Writes what has changed about a deployment, and takes up what other gateways wrote."""
+        if _to_json(self.get(key), key) != self._saved[key]:
+            self.catch_up(key)
+
+    def catch_up(self, key: str) -> None:
+        """Does the same even if nothing has changed here. What cannot be written stays a change."""
         known = self.get(key)
-        state = _to_json(known, key)
-        if state == self._saved[key]:
-            return
         with locks.holding(self._folder / "lock", _LOCK_SECONDS):
             stored = self._read(key)
             if stored and not _has_expired(stored):
-                state = _merge(self._saved[key], state, _to_json(stored, key))
-                known.replace_facts(_from_json(state))
-            self._saved[key] = _to_json(known, key)
-            with contextlib.suppress(OSError):
-                files.replace(self._path(key), encode(state))
+                theirs = _to_json(stored, key)
+                merged = _merge(self._saved[key], _to_json(known, key), theirs)
+                known.replace_facts(_from_json(merged))
+                self._saved[key] = theirs
+            state = _to_json(known, key)
+            if state != self._saved[key]:
+                with contextlib.suppress(OSError):
+                    files.replace(self._path(key), encode(state))
+                    self._saved[key] = state
 
     def _path(self, key: str) -> Path:
         return self._folder / f"{digest(key, 16)}.json"
@@ -211,6 +227,8 @@ def _to_json(capabilities: Capabilities, key: str) -> JSON:
         "closed_evidence": _evidence_to_json(capabilities.route_evidence),
         "lessons": {route: _lessons_to_json(each) for route, each in capabilities.lessons.items()},
         "suspects": suspects,
+        "refresh_fault": capabilities.refresh_fault,
+        "refresh_misses": capabilities.refresh_misses,
     }
 
 
@@ -235,6 +253,9 @@ def _from_json(state: JSON) -> Capabilities:
     capabilities.served_routes = get_strings(state, "served")
     capabilities.unsupported_routes = get_strings(state, "closed")
     capabilities.is_accessible = require(state, "proven", bool)
+    if state.get("refresh_fault") in get_args(RefreshFault):
+        capabilities.refresh_fault = state["refresh_fault"]
+    capabilities.refresh_misses = optional(state, "refresh_misses", float) or 0.0
     closed = get_object(state, "closed_evidence")
     capabilities.route_evidence = _evidence_from_json(closed, capabilities.since)
     for route in get_object(state, "lessons"):

@@ -16,7 +16,7 @@ from unittest import mock
 import pytest
 from desk import Desk, messages, request
 from foundry import Text, Turn
-from paused_work import OPUS, claude_code_headers, live, turn_body
+from paused_work import OPUS, claude_code_headers, live, loop_bill, turn_body
 from wire import tool
 
 from afclaude_gateway.azure import tokens
@@ -27,10 +27,12 @@ from afclaude_gateway.config import loader
 from afclaude_gateway.money import page, summaries
 from afclaude_gateway.money.pricing import Pricing
 from afclaude_gateway.money.usage_log import UsageLog
+from afclaude_gateway.recovery.capabilities import CapabilityCache
 from afclaude_gateway.scheduling.scheduler import Action, Decision
 from afclaude_gateway.scheduling.targets import Place
 from afclaude_gateway.sessions import session_files
 from afclaude_gateway.state.deployments import Deployments
+from afclaude_gateway.system import files
 from afclaude_translation import limits
 from afclaude_translation.errors import GatewayError
 
@@ -367,9 +369,109 @@ def test_a_rare_miss_is_forgiven(tmp_path, pauses_between, has_stopped):
             await work.send(turn_body(FIRST))
             if is_evicted:
                 work.claude.entries.clear()
-            await sleep(HOUR)
+            await sleep(1800)
 
     assert bool(live(story, tmp_path).dispatcher.notices.warnings) == has_stopped
+
+
+async def miss(work, session="one"):
+    await work.send(turn_body([f"{session}:95000"]), claude_code_headers(session))
+    work.claude.entries.clear()
+    await sleep(600)
+
+
+def test_later_gateways_pay_for_no_more_misses_until_the_lesson_expires(tmp_path):
+    def start_after(seconds):
+        async def story(work):
+            await sleep(seconds)
+            await miss(work)
+
+        return live(story, tmp_path)
+
+    works = [start_after(hours * HOUR) for hours in (0, 1, 2, 6 * 24, 8 * 24)]
+    assert [len(work.refreshes) for work in works] == [1, 1, 0, 0, 1]
+    assert "instead of reading it" in works[2].dispatcher.notices.warnings[0]
+
+
+def test_misses_count_while_they_cannot_be_stored(tmp_path):
+    async def story(work):
+        await work.send(turn_body(FIRST))
+        await sleep(1)
+        with mock.patch.object(files, "replace", side_effect=OSError):
+            for session in "abcd":
+                await miss(work, session)
+
+    assert len(live(story, tmp_path).refreshes) == 2
+
+
+@pytest.mark.parametrize("fault, words", [("writes", "write the"), ("refused", "are refused")])
+def test_a_running_gateway_follows_what_another_process_finds_out(tmp_path, fault, words):
+    async def story(work):
+        (target,) = work.dispatcher.settings.targets
+        for found, count in [(fault, 0), ("", 1)]:
+            await work.send(turn_body(FIRST))
+            await sleep(1)
+            other = CapabilityCache(tmp_path)
+            other.get(target.key).note_refreshes(found)
+            other.save(target.key)
+            await sleep(400)
+            assert len(work.refreshes) == count
+
+    assert words in live(story, tmp_path).dispatcher.notices.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "pauses, refreshed",
+    [
+        ("LLLLLL", "+++---"),
+        ("LsLsLsLsL", "+-+-+----"),  # the turns of one wake say nothing about its pauses
+        ("LLMLLMLL", "++++++++"),
+        ("LLLLMMML", "+++--+++"),
+        ("LLLMLLLMLMML", "+++-+++---++"),
+        ("LLLMMLLLMM", "+++-++++-+"),
+        ("EEEEMM", "+++--+"),
+    ],
+)
+def test_refreshes_stop_where_they_save_nothing_and_begin_again(tmp_path, pauses, refreshed):
+    """A pause is short, on the Edge of the cache's life, Medium, or too Long to bridge."""
+    seconds = {"s": 20, "E": 290, "M": 900, "L": 2100}
+    seen = []
+
+    async def story(work):
+        for pause in pauses:
+            await work.send(turn_body(FIRST))
+            count = len(work.refreshes)
+            await sleep(seconds[pause])
+            seen.append("+" if len(work.refreshes) > count else "-")
+
+    live(story, tmp_path)
+    assert "".join(seen) == refreshed
+
+
+def test_refreshes_stop_where_each_turn_writes_all_the_same(tmp_path):
+    async def story(work):
+        for number in range(6):
+            await work.send(turn_body(FIRST, thinking={"type": str(number)}))
+            await sleep(400)
+
+    assert len(live(story, tmp_path).refreshes) < 6
+
+
+def test_one_sessions_loop_does_not_stop_anothers_refreshes(tmp_path):
+    async def story(work):
+        for _ in range(4):
+            await work.send(turn_body(FIRST))
+            await sleep(2100)
+        await work.send(turn_body(["other:50000"]), claude_code_headers("two"))
+        await sleep(400)
+
+    assert live(story, tmp_path).refreshes[-1].usage.input == 55_000
+
+
+@pytest.mark.parametrize("minutes, most", [(10, 0.25), (30, 0.4), (60, 1.07), (180, 1.07)])
+def test_an_unattended_loop_costs_little_more_and_often_far_less(tmp_path, minutes, most):
+    usual = loop_bill(tmp_path, minutes, Foundry__KeepCache="false")
+    assert loop_bill(tmp_path, minutes) <= most * usual
 
 
 def test_a_refresh_on_its_way_is_recorded_when_the_next_turn_comes(tmp_path):
