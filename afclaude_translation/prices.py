@@ -44,6 +44,62 @@ class Price(NamedTuple):
         return Price(inputs[0], inputs[1], inputs[2], self.output * factor, hour)
 
 
+# For a model of which nothing is known: output as on Claude, and a cache that saves nothing.
+CAUTIOUS_PROPORTIONS = Price(input=1, cached=1, cache_write=1, output=5)
+
+
+class TypedPrice(NamedTuple):
+    """The rates that a user gave for a million tokens. None is left out, which is not free."""
+
+    input: float | None = None
+    cached: float | None = None
+    cache_write: float | None = None
+    output: float | None = None
+
+    def missing_rates(self, has_output: bool = True) -> list[str]:
+        """Returns the settings without which it is no price, unless there is a list price."""
+        missing = []
+        if self.input is None:
+            missing.append("Input")
+        if self.output is None and has_output:
+            missing.append("Output")
+        return missing
+
+    def factor_over(self, listed: Price) -> float:
+        """Returns how many times a list price it is: by its input, or else by another rate."""
+        if self.input is not None and listed.input:
+            return self.input / listed.input
+        for typed_rate, listed_rate in (
+            (self.output, listed.output),
+            (self.cache_write, listed.cache_write),
+            (self.cached, listed.cached),
+        ):
+            if typed_rate and listed_rate:  # that one of these is free says nothing of the others
+                return typed_rate / listed_rate
+        return 1
+
+    def completed_by(self, usual: Price, for_prompt: Price) -> Price:
+        """Returns the whole price, in which all that was left out has a list price's proportions.
+
+        `usual` is the list price for short prompts, and `for_prompt` that for the prompt in hand.
+        """
+        factor = self.factor_over(usual)
+
+        def rate(typed_rate: float | None, usual_rate: float, prompts_rate: float) -> float:
+            if typed_rate is None:
+                return factor * prompts_rate
+            return typed_rate * (prompts_rate / usual_rate) if usual_rate else typed_rate
+
+        for_an_hour = for_prompt.hour_cache_write or for_prompt.cache_write
+        return Price(
+            input=rate(self.input, usual.input, for_prompt.input),
+            cached=rate(self.cached, usual.cached, for_prompt.cached),
+            cache_write=rate(self.cache_write, usual.cache_write, for_prompt.cache_write),
+            output=rate(self.output, usual.output, for_prompt.output),
+            hour_cache_write=rate(self.cache_write, usual.cache_write, for_an_hour),
+        )
+
+
 class Terms(NamedTuple):
     """What changes a model's list price."""
 
@@ -97,6 +153,14 @@ def price_on_terms(model: str, prompt_class: int, terms: Terms) -> Price | None:
     elif terms.zone and (is_claude(model) or is_gpt(model)):
         factor *= _ZONE_FACTOR
     return price.scaled(factor, model_table.PRICES[ROUTER][0] if terms.is_routed else 0)
+
+
+def proportions_of(model: str, prompt_class: int = 0) -> Price:
+    """Returns the list price of a model or its nearest relative, or else cautious proportions."""
+    for name in (model, nearest_relative(model)):
+        if price := price_on_terms(name, prompt_class, Terms()):
+            return price
+    return CAUTIOUS_PROPORTIONS
 
 
 def search_fee(model: str) -> float:

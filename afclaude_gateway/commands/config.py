@@ -15,7 +15,9 @@ from ..clients import client_files, connections
 from ..config import keys, loader, names, sources, tree
 from ..config.names import Steps
 from ..config.settings_document import SettingsDocument
+from ..money.pricing import Pricing
 from ..service import control
+from ..state.deployments import Deployments
 from ..system import files, terminal
 from . import connect
 
@@ -34,6 +36,7 @@ async def run(options: argparse.Namespace) -> int:
         _print(sources.parse_sections(path, text), steps)
     else:
         _change(path, text, steps, options.value if options.action == "set" else None)
+        _ask_for_missing_rates(path, steps)
         await _update_clients(path, steps)
     found = None if options.config else sources.project_file_for(Path.cwd())
     if found and steps[:1] != ["AFClaude"] and steps[1:] not in (["KeepCache"], ["Roles", "Judge"]):
@@ -118,6 +121,19 @@ def _check(path: Path, text: str, steps: Steps) -> None:
         raise GatewayError(
             f"Nothing was saved. With that change: {error.message}", error.hint
         ) from None
+
+
+def _ask_for_missing_rates(path: Path, steps: Steps) -> None:
+    """A rate that is left out follows the list price, so only a model without one needs it."""
+    lowered = [step.lower() for step in steps]
+    if "price" not in lowered:
+        return
+    setting = names.short_name(steps[: lowered.index("price") + 1])
+    with contextlib.suppress(GatewayError):  # a variable may be wrong, which is not this change
+        deployments = Deployments(loader.load(str(path)))
+        for key in deployments.by_key:
+            if question := Pricing(deployments).ask_for_rates(key, setting=setting):
+                terminal.say(question)
 
 
 def _variables_for(steps: Steps, environment: Mapping[str, str]) -> list[str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from afclaude_translation.catalog import ROLES
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import without
-from afclaude_translation.prices import Price
+from afclaude_translation.prices import TypedPrice
 
 from ..azure import places
 from ..azure.sign_in import SignIn
@@ -213,14 +213,12 @@ def _build_target(inherited: Values, own: Values, where: Entry) -> Target:
     return target
 
 
-def _build_price(values: Values) -> Price:
-    """Cached and cache-written tokens with no price of their own cost what other input does."""
-    input_price: float = values.get("Input", 0)
-    return Price(
-        input=input_price,
-        cached=values.get("Cached", input_price),
-        cache_write=values.get("CacheWrite", input_price),
-        output=values.get("Output", 0),
+def _build_price(values: Values) -> TypedPrice:
+    return TypedPrice(
+        input=values.get("Input"),
+        cached=values.get("Cached"),
+        cache_write=values.get("CacheWrite"),
+        output=values.get("Output"),
     )
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, cast
 
 from afclaude_translation import catalog
 from afclaude_translation.errors import GatewayError
-from afclaude_translation.prices import Price
+from afclaude_translation.prices import TypedPrice
 
 from ..azure import places
 from ..azure.endpoint import Endpoint, key_of
@@ -27,7 +27,7 @@ class Billing(NamedTuple):
     model: str = ""
     sku: str = ""
     region: str = ""
-    price: Price | None = None
+    price: TypedPrice | None = None
 
 
 class Target(NamedTuple):
@@ -43,7 +43,7 @@ class Target(NamedTuple):
     sign_in: SignIn
     headers: dict[str, str]
     window: int | None
-    price: Price | None
+    price: TypedPrice | None
     region: str = ""
     tokens_per_minute: int | None = None
     routing: Literal["ordered", "balanced"] = "ordered"

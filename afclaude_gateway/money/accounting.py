@@ -73,7 +73,7 @@ class Accounting:
         if places.is_data_zone(billing.sku):
             boundary = places.boundary_of(billing.sku, billing.region)
             zone = "EU" if str(boundary) == places.EU_ZONE else "other"
-        return Record(
+        record = Record(
             time=int(time.time()),
             resource=target.endpoint.identity,
             deployment=target.deployment,
@@ -85,7 +85,6 @@ class Accounting:
             session=job.session.id,
             waited_ms=round(approach.seconds_waited * 1000),
             written_for_an_hour=bill.written_for_an_hour,
-            typed_cost=billing.price.cost(bill.usage) if billing.price else 0,
             estimated=bill.usage.input > 0 and not bill.is_complete,
             tier=bill.tier if bill.tier in prices.TIER_FACTORS else "",
             zone=zone,
@@ -95,6 +94,11 @@ class Accounting:
             expired=approach.pause.expired_tokens(bill.usage),
             kept=approach.pause.kept_tokens(bill.usage),
         )
+        if billing.price is None:
+            return record
+        # A guess is not recorded, so that it is put right once the user gives the missing rate.
+        typed_cost = self._pricing.cost_at(billing.price, usage_rows.row_of(record))
+        return record._replace(typed_cost=typed_cost or 0)
 
     def _model_that_answered(self, target: Target, named: str) -> str:
         """A response may name the deployment instead, or something that no table knows."""

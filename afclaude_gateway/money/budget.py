@@ -53,7 +53,8 @@ class Budget:
             )
         for model in cost.guessed:
             self._notices.warn(
-                f"No price is known for {model}, so the budget counts it at that of "
+                self._pricing.ask_for_rates(row.key, model)
+                or f"No price is known for {model}, so the budget counts it at that of "
                 f"{prices.nearest_relative(model)}."
             )
         if self._spent >= _WARNING_SHARE * limit:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from afclaude_translation import prices
-from afclaude_translation.prices import Price, Terms
+from afclaude_translation.prices import Price, Terms, TypedPrice
 from afclaude_translation.usage import Usage
 
 from ..config.settings import Billing
@@ -61,15 +61,29 @@ class Pricing:
     def typed_cost(self, row: Row) -> float | None:
         """Returns the cost by the `Price` in the settings, in whichever currency."""
         target = self._deployments.by_key.get(row.key)
-        return target.price.cost(row.usage) if target and target.price else None
+        if target is None or target.price is None:
+            return None
+        if not target.price.missing_rates():  # in reports, these stand for prompts of any length
+            row = row._replace(prompt_class=0)
+        return self.cost_at(target.price, row)
+
+    def cost_at(self, typed: TypedPrice, row: Row) -> float | None:
+        """Returns the cost by a typed price, or None if that lacks a rate which no list gives."""
+        model = self.model_of(row)
+        if _rates_to_ask_for(typed, model, has_output=row.output > 0):
+            return None
+        return _cost_in_proportion(typed, model, row)
 
     def budget_cost(self, row: Row) -> Cost:
         """Returns the cost by the user's own price, else the list price, else a relative's."""
         if row.typed_cost or not (row.input or row.output):
             return Cost(row.typed_cost)
-        if typed := self._billing_of(row).price:
-            return Cost(typed.cost(row.usage))
         model = self.model_of(row)
+        if typed := self._billing_of(row).price:
+            usd = self.cost_at(typed, row)
+            if usd is None:
+                return Cost(_cost_in_proportion(typed, model, row), guessed=frozenset([model]))
+            return Cost(usd)
         usd = self.estimate(row, model)
         if usd is not None:
             return Cost(usd)
@@ -77,6 +91,38 @@ class Pricing:
             return Cost(self.estimate(row, relative) or 0, guessed=frozenset([model]))
         return Cost(unpriced=frozenset([model]))
 
+    def ask_for_rates(self, key: str, model: str = "", setting: str = "Models.NAME.Price") -> str:
+        """Returns the words that ask for what a target's typed price lacks, or "" if nothing."""
+        target = self._deployments.by_key.get(key)
+        if target is None or target.billing.price is None:
+            return ""
+        learned = self._deployments.capabilities_of(target).model
+        model = model or target.billing.model or learned or target.deployment
+        missing = _rates_to_ask_for(target.billing.price, model, has_output=target.can_chat)
+        if not missing:
+            return ""
+        lines = [
+            f"The Price of {target.deployment} lacks {' and '.join(missing)}, and no list price is "
+            f"known for {model}. The budget has to guess until you give that, per million tokens:"
+        ]
+        for rate in missing:
+            lines.append(f"  afclaude config set {setting}.{rate} AMOUNT")
+        return "\n".join(lines)
+
     def _billing_of(self, row: Row) -> Billing:
         target = self._deployments.by_key.get(row.key)
         return target.billing if target else Billing()
+
+
+def _rates_to_ask_for(typed: TypedPrice, model: str, has_output: bool) -> list[str]:
+    if prices.price_on_terms(model, 0, Terms()):
+        return []
+    return typed.missing_rates(has_output)
+
+
+def _cost_in_proportion(typed: TypedPrice, model: str, row: Row) -> float:
+    """A typed price is the deployment's own, so the tier and the zone do not change it."""
+    usual = prices.proportions_of(model)
+    price = typed.completed_by(usual, prices.proportions_of(model, row.prompt_class))
+    fees = row.searches * prices.search_fee(model) * typed.factor_over(usual)
+    return price.cost(row.usage, row.written_for_an_hour) + fees

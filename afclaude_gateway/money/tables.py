@@ -98,7 +98,11 @@ def to_text(rows: list[PricedRow], key: str) -> str:
     if has_typed:
         note += " Cost is by the Price in your settings, and has a + where a target has none."
     elif unpriced:
-        note += " To give a Foundry__Price: `afclaude config set Models.NAME.Price.Input 2`."
+        note += (
+            " To give a Foundry__Price, per million tokens:"
+            "\n  afclaude config set Models.NAME.Price.Input 2"
+            "\n  afclaude config set Models.NAME.Price.Output 8"
+        )
     return "\n\n".join([*parts, terminal.wrap(note)])
 
 

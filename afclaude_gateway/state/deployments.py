@@ -30,6 +30,8 @@ class Deployments:
         """Takes new settings."""
         self.settings = settings
         self.by_key = {target.key: target for target in settings.targets}
+        for chain in settings.models.values():  # a deployment may be listed with a Price only once
+            self.by_key |= {target.key: target for target in chain if target.price}
 
     def capabilities_of(self, target: Target) -> Capabilities:
         """Returns what has been learned about a target."""

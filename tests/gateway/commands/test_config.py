@@ -146,3 +146,14 @@ def test_a_connected_client_follows_and_keeps_the_model_that_was_picked(lab):
     assert json.loads(path.read_text())["model"] == "third"
     said(lab.run("disconnect", "claude-code"))
     assert not path.exists() or json.loads(path.read_text()) == {}
+
+
+@pytest.mark.parametrize("model, is_asked", [("gpt-4o", False), ("house-model", True)])
+def test_a_rate_is_asked_for_where_no_list_price_gives_it(config, capsys, model, is_asked):
+    def set_rate(rate):
+        asyncio.run(command.run(arguments.parse(["config", "set", rate, "2"])))
+        return capsys.readouterr().err
+
+    config("set", "Models.main.Model", model)
+    assert ("set Models.main.Price.Output" in set_rate("Models.main.Price.Input")) == is_asked
+    assert "lacks" not in set_rate("Models.main.Price.Output")

@@ -1,6 +1,7 @@
 """AFClaude__Budget__DailyUsd."""
 
 import asyncio
+import json
 import time
 
 import pytest
@@ -156,3 +157,36 @@ def test_the_budget_holds_after_the_clock_is_put_back(gateway_with, monkeypatch)
     spend(desk, 100)
     with pytest.raises(GatewayError, match="is spent"):
         spend(desk, 1)
+
+
+def write_a_lot(desk):
+    desk.exchange(request("messages", messages("hi")), Turn(Text("OK"), usage=(1, 0, 150_000)))
+
+
+def test_a_price_for_input_alone_follows_the_model_that_answers(gateway_with):
+    desk = gateway_with(1, price='{"Input": 1.6}')
+    write_a_lot(desk)
+    assert not desk.dispatcher.notices.warnings
+    with pytest.raises(GatewayError, match=r"\$1.20"):
+        spend(desk, 1)
+
+
+def test_with_no_list_price_it_asks_for_the_missing_rate_and_guesses_until_then(gateway_with):
+    desk = gateway_with(1, price='{"Input": 1.6}')
+    desk.deployment.model = "house-model"
+    write_a_lot(desk)
+    assert "Price.Output AMOUNT" in desk.dispatcher.notices.warnings[0]
+    with pytest.raises(GatewayError, match=r"\$1.20"):
+        spend(desk, 1)
+    answered = gateway_with(1, price='{"Input": 1.6, "Output": 2}')
+    desk.dispatcher.replace_settings(answered.dispatcher.settings)
+    assert desk.ask("hi").status == 200
+
+
+def test_a_price_counts_though_its_deployment_is_listed_again_without_one(tmp_path):
+    models = {"main": {"Deployment": "amber", "Price": {"Input": 1.6}}, "spare": "amber"}
+    (tmp_path / "config.json").write_text(json.dumps({"Models": models}))
+    desk = Desk("messages", AFClaude__Home=str(tmp_path), Foundry__Deployment="")
+    desk.deployment.model = "house-model"
+    write_a_lot(desk)
+    assert desk.dispatcher.accounting.cost.usd == pytest.approx(1.2, abs=0.01)

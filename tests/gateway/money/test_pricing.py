@@ -1,5 +1,7 @@
 """Which price applies to recorded usage."""
 
+import json
+
 import pytest
 from desk import Desk
 
@@ -18,8 +20,8 @@ def pricing_with(**variables):
     return Pricing(Desk("chat", "ember", **variables).dispatcher.deployments)
 
 
-def row(**fields):
-    return row_of(Record(1798000000, "https://desk.test", "ember", 200, 9, USAGE, **fields))
+def row(usage=USAGE, **fields):
+    return row_of(Record(1798000000, "https://desk.test", "ember", 200, 9, usage, **fields))
 
 
 def test_a_typed_price_changes_the_cost_and_not_the_estimate():
@@ -78,3 +80,49 @@ def test_the_tier_and_the_zone_change_the_price(model, terms, factor):
     pricing = pricing_with()
     usual = pricing.estimate(row(model=model))
     assert pricing.estimate(row(model=model, **terms)) == pytest.approx(factor * usual)
+
+
+MIXED = Usage(input=100_000, cached=50_000, written=30_000, output=10_000)
+
+
+@pytest.mark.parametrize(
+    "model, typed, factor",
+    [
+        ("claude-opus-5-5", {"Input": 2}, 0.5),
+        ("claude-opus-5-5", {"Output": 30}, 1.5),
+        ("claude-opus-5-5", {"CacheWrite": 10}, 2),
+        ("claude-opus-5-5", {"Input": 2, "Output": 10}, 0.5),
+        ("claude-opus-5-5", {"Input": 2, "Cached": 0.1, "CacheWrite": 2.5, "Output": 10}, 0.5),
+        ("gpt-5.6-sol", {"Input": 1.6}, 0.4),
+        ("gpt-5.6-sol", {"Input": 1.6, "Output": 8}, 0.4),
+    ],
+)
+@pytest.mark.parametrize(
+    "fields",
+    [{}, {"written_for_an_hour": 30_000}, {"usage": MIXED._replace(input=10**6)}, {"searches": 9}],
+    ids=["plain", "an hour's cache", "a long prompt", "searches"],
+)
+def test_what_is_left_out_of_a_price_follows_the_list_price(model, typed, factor, fields):
+    pricing = pricing_with(Foundry__Price=json.dumps(typed))
+    used = row(model=model, **{"usage": MIXED, **fields})
+    assert pricing.budget_cost(used) == Cost(pytest.approx(factor * pricing.estimate(used)))
+
+
+@pytest.mark.parametrize("typed", [{"Cached": 0}, {"Output": 0}])
+def test_one_free_rate_does_not_make_input_free(typed):
+    pricing = pricing_with(Foundry__Price=json.dumps(typed))
+    assert pricing.budget_cost(row(model="gpt-4o")).usd == AT_LIST_PRICE
+
+
+@pytest.mark.parametrize("typed, cost", [({"Input": 2}, 4), ({"Input": 2, "Output": 10}, 2)])
+def test_reports_take_only_a_price_with_both_rates_for_prompts_of_any_length(typed, cost):
+    pricing = pricing_with(Foundry__Price=json.dumps(typed))
+    assert pricing.typed_cost(row(model="gpt-5.6-sol", usage=Usage(10**6))) == cost
+
+
+def test_with_no_list_price_a_missing_rate_is_unknown_and_the_budget_guesses():
+    pricing = pricing_with(Foundry__Price='{"Input": 2}')
+    used = row(model="house-model", usage=Usage(output=10**6))
+    assert pricing.typed_cost(used) is None
+    assert pricing.budget_cost(used) == Cost(10, guessed={"house-model"})
+    assert pricing.budget_cost(row(model="house-model")) == Cost(0.2)  # as of embeddings
