@@ -41,6 +41,7 @@ _NUMBER = r"(\d{1,9}(?:\.\d+)?)"
 _WAIT_IN_MESSAGE = re.compile(rf"(?:retry after|wait|try again in) {_NUMBER} ?s", re.IGNORECASE)
 _MAX_MESSAGE_LENGTH = 4000
 _MAX_PLAIN_TEXT_LENGTH = 300
+_CODEX_WAIT_SECONDS = 2  # its five tries then span more than after an error inside a stream
 # An error inside a stream has no status, so its code or type supplies one.
 _STATUS_BY_KIND = (
     (r"too_many_requests|rate_?limit|no_capacity|^429", 429),
@@ -318,6 +319,13 @@ def status_for_claude_code(error: GatewayError, has_key_helper: bool) -> int:
     """
     status = status_of(error)
     return 400 if status == 404 or (status == 403 and has_key_helper) else status
+
+
+def headers_for_codex(error: GatewayError) -> dict[str, str]:
+    """Returns an error's headers. Codex ends its turn at a 429 that names no wait."""
+    if error.status != 429:
+        return error.headers
+    return {"retry-after": str(_CODEX_WAIT_SECONDS)} | error.headers
 
 
 def render_error(error: GatewayError, dialect: Dialect) -> Output:

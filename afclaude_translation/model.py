@@ -61,8 +61,7 @@ class ClientRequest(NamedTuple):
 
     @property
     def is_from_codex(self) -> bool:
-        originator = self.headers.get("originator", "")
-        return self.dialect == "responses" and originator.lower().startswith("codex")
+        return is_codex(self.headers) and self.dialect == "responses"
 
     @property
     def is_from_claude_code(self) -> bool:
@@ -108,6 +107,11 @@ class ClientRequest(NamedTuple):
 def is_claude_code(headers: Mapping[str, str]) -> bool:
     """Returns whether a request's headers are Claude Code's."""
     return headers.get("user-agent", "").startswith("claude-cli/")
+
+
+def is_codex(headers: Mapping[str, str]) -> bool:
+    """Returns whether a request's headers are Codex's."""
+    return headers.get("originator", "").lower().startswith("codex")
 
 
 class NormalizedRequest(NamedTuple):

@@ -15,7 +15,8 @@ The rules:
   It can go nowhere else, unless its whole history can be sent with it. If the holder is not known,
   as after a restart, a refusal by one target leads to the next.
 - A request may wait in the gateway for a few seconds, in the order of arrival. If it would have to
-  wait longer, it is turned away with a 429 that names the wait.
+  wait longer, it is turned away with a 429 that names the wait. Nothing waits for a 429 that named
+  no wait: the target is only passed over for a while, where there is another.
 - A main thread goes before the subagents that wait. If the first of those has waited for a minute,
   that one goes first, so they cannot starve.
 - A request that was turned away keeps its place when its client tries again. From the second time
@@ -286,7 +287,7 @@ class Scheduler:
         wait = max(quota_wait, named_wait)
         patience = self._patience(ticket, now)
         is_failing = now < state.failing_until and not refusals  # a 429 shows that it is up
-        is_wait_known = named_wait == 0 or state.are_waits_reliable
+        is_wait_known = named_wait == 0 or (state.are_waits_reliable and not state.is_wait_guessed)
         share = 0.0
         if candidate.is_balanced:
             share = state.share(self._typical_limit(ticket, now), now)

@@ -51,6 +51,7 @@ class TargetState:
         self.throttled_until = now
         self.failing_until = now
         self.are_waits_reliable = True  # no request has been refused again after the named wait
+        self.is_wait_guessed = False  # the last 429 named none
         self._failures = 0
         self._cached: dict[Hashable, tuple[int, float]] = {}  # prompt tokens, and when
         self._last_sent: dict[Hashable, float] = {}  # by conversation, the oldest first
@@ -115,12 +116,15 @@ class TargetState:
         self.failing_until = now
         self._failures = 0
         self.are_waits_reliable = True
+        if self.is_wait_guessed:
+            self.throttled_until = now
         remember(self._cached, (demand.conversation, demand.opening), (demand.prompt_tokens, now))
 
     def note_throttled(self, wait: int | None, now: float) -> None:
         """Skips the target for the wait that it named."""
         seconds = _FIRST_COOLDOWN_SECONDS if wait is None else min(wait, _MAX_COOLDOWN_SECONDS)
         self.throttled_until = now + seconds
+        self.is_wait_guessed = wait is None
 
     def note_failed(self, wait: int | None, seconds_lost: float, now: float) -> None:
         """Skips the target: the longer, the more often it has failed and the more that cost."""

@@ -12,12 +12,13 @@ from urllib.parse import unquote
 from afclaude_translation.apis import APIS
 from afclaude_translation.errors import (
     GatewayError,
+    headers_for_codex,
     render_error,
     status_for_claude_code,
     status_of,
 )
 from afclaude_translation.jsonutil import encode
-from afclaude_translation.model import is_claude_code
+from afclaude_translation.model import is_claude_code, is_codex
 
 from .. import __version__
 from ..net.server import Exchange
@@ -99,6 +100,8 @@ class Router:
         headers = exchange.head.headers
         if endpoint and endpoint.error_dialect == "messages" and is_claude_code(headers):
             error.status = status_for_claude_code(error, has_key_helper="x-api-key" in headers)
+        elif is_codex(headers):
+            error.headers = headers_for_codex(error)
         _send_error(exchange, error, _error_dialect(exchange, endpoint))
 
     async def _serve(

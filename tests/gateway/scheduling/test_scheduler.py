@@ -11,6 +11,7 @@ from afclaude_gateway.scheduling.demand import Demand, measure
 from afclaude_gateway.scheduling.outcome import Outcome
 from afclaude_gateway.scheduling.scheduler import Action, Scheduler
 from afclaude_gateway.scheduling.targets import Candidate
+from afclaude_translation.errors import GatewayError
 from afclaude_translation.usage import Report, Usage
 
 EAST = Candidate("east")
@@ -195,3 +196,14 @@ def test_main_threads_that_would_use_all_the_quota_do_not_starve_the_subagents()
 def test_who_is_a_main_thread_and_who_a_subagent(headers, kinds):
     measured = measure(request("messages", messages("hi"), headers), "model")
     assert (measured.is_main_thread, measured.is_subagent) == kinds
+
+
+def test_nothing_waits_for_a_429_that_named_no_wait():
+    scheduler = Scheduler()
+    ticket = scheduler.open([EAST], demand(), 0)
+    scheduler.decide(ticket, 0)
+    scheduler.finish(ticket, Outcome(429, GatewayError(BUSY, status=429)), 0)
+    assert scheduler.decide(ticket, 0).action is Action.TURN_AWAY
+    assert served_by(scheduler, [EAST, WEST], demand("two"), 12) == "west"
+    assert served_by(scheduler, [EAST], demand(), 12) == "east"
+    assert served_by(scheduler, [EAST, WEST], demand("three"), 13) == "east"
