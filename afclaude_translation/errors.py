@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 BAD_UPSTREAM = "no_api_reply"  # the code of a response that is not one of the API's
 BAD_ANSWER = "invalid_model_output"  # the code of an answer that the model got wrong
+THREAD_UNSUPPORTED = "thread_unsupported_request"
 
 _OVERFLOW = re.compile(
     r"prompt is too long"
@@ -125,6 +126,11 @@ class GatewayError(Exception):
         """Whether the request names a stored response or item that this resource does not have."""
         return self.status in (400, 404) and bool(_NOT_STORED.search(f"{self.code} {self.message}"))
 
+    @property
+    def is_about_thread(self) -> bool:
+        """Whether the client recovers from it by sending the whole of a message thread."""
+        return self.code.startswith("thread_")
+
     def take_headers(self, headers: Mapping[str, str]) -> None:
         """Keeps a response's headers, with the wait in whole seconds wherever it was stated."""
         self.headers = dict(headers)
@@ -232,7 +238,7 @@ def parse_error_body(body: JSON, status: int | None = None) -> GatewayError:
         return GatewayError(reason or "The response was blocked.", hint, code="content_filter")
 
     details = body["error"] if isinstance(body.get("error"), dict) else body
-    code = str(details.get("code") or "")
+    code = _code_in(details)
     if status is None:
         is_filtered = _filtered_categories(details) or mentions_filter(to_text(details))
         status = 400 if is_filtered else _status_for(f"{code} {details.get('type')}".lower())
@@ -264,6 +270,13 @@ def _filtered_choice(body: JSON) -> JSON | None:
         if isinstance(choice, dict) and choice.get("finish_reason") == "content_filter":
             return choice
     return None
+
+
+def _code_in(details: JSON) -> str:
+    code = details.get("code")
+    if not code and isinstance(details.get("details"), dict):
+        code = details["details"].get("error_code")  # Claude's place for it
+    return str(code or "")
 
 
 def _status_for(kind: str) -> int:
@@ -362,11 +375,13 @@ def _original_details(error: GatewayError) -> JSON:
 
 
 def _render_for_anthropic(error: GatewayError) -> Output:
-    details = {"type": _type_of(error), "message": _message_for_claude_code(error)}
+    details: Output = {"type": _type_of(error), "message": _message_for_claude_code(error)}
     original = error.original
     is_from_claude = original.get("type") == "error" and "sequence_number" not in original
     if is_from_claude and details.items() <= _original_details(error).items():
         return original
+    if error.is_about_thread:
+        details["details"] = {"error_code": error.code}
     return {"type": "error", "error": details}
 
 

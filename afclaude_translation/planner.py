@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from . import catalog, history
-from .adjustments import actions, candidates, fields, rejections, tool_edits
+from .adjustments import actions, candidates, fields, rejections, server_state, tool_edits
 from .adjustments.actions import Adjustment, Edit
 from .adjustments.experiment import Candidate
 from .adjustments.rejections import Rejection
 from .apis import APIS, translator_for
 from .catalog import ModelLimits
-from .errors import GatewayError, bad_request_error, unsupported_error
+from .errors import GatewayError, bad_request_error, quote, unsupported_error
 from .jsonutil import (
     JSON,
     MalformedJSONError,
@@ -28,6 +28,7 @@ from .jsonutil import (
     optional,
     require,
 )
+from .messages import threads
 from .model import BuildOptions, ClientRequest, NormalizedRequest, UpstreamRequest
 from .pipeline import ResponsePipeline, TranslatingPipeline
 from .responses import references
@@ -79,7 +80,8 @@ def validate(dialect: Route, body: JSON) -> None:
     optional(body, "stream", bool)
     if APIS[dialect].needs_messages and not get_objects(body, "messages"):
         require(body, "messages", list)
-        raise MalformedJSONError("'messages' must hold at least one message")
+        if not threads.previous_id(body):
+            raise MalformedJSONError("'messages' must hold at least one message")
 
 
 def make_plan(
@@ -94,6 +96,7 @@ def make_plan(
     `model` is the underlying model, or "" if that is unknown. With None, nothing is repaired.
     """
     notes: list[str] = []
+    _check_thread(request, destination)
     try:
         if request.dialect == destination.route == "responses":
             request = references.for_relay(request, actions.WHOLE_HISTORY in adjustments, notes)
@@ -201,6 +204,18 @@ def count_tokens(request: ClientRequest) -> bytes:
     return encode({"input_tokens": estimate_tokens(prompt)})
 
 
+def _check_thread(request: ClientRequest, destination: Destination) -> None:
+    if request.dialect != "messages" or not threads.is_used(request.body):
+        return
+    if not destination.claude:
+        raise threads.unsupported_error("Only Claude keeps threads.")
+    if destination.body_policy == "strict":
+        raise threads.unsupported_error("Foundry__AnthropicBody is strict.")
+    # Sessions, the judge and the kept cache all read a conversation from its requests.
+    if request.is_from_claude_code or request.body.get("safeguards"):
+        raise threads.unsupported_error("afclaude must see all of this conversation.")
+
+
 def _pass_through(
     request: ClientRequest, destination: Destination
 ) -> tuple[JSON, ResponsePipeline]:
@@ -263,6 +278,8 @@ def _translate(
     if request.body.get("inference_geo") not in (None, "global"):  # it must never be lost
         raise unsupported_error("'inference_geo'", param="inference_geo")
     normalized, writer = translator_for(request.dialect).parse_request(request, notes)
+    for path in server_state.paths_in(references.written_out(request).body):
+        raise _server_state_error(path, "Leave it out, and send the whole history.")
     notes += [f"could not pass on '{name}'" for name in fields.untranslated(request.body)]
     normalized = normalized._replace(messages=history.pair_tool_calls(normalized.messages))
 
@@ -289,6 +306,11 @@ def _translate(
     return body, TranslatingPipeline(request, parser, sequencer, writer, repairs)
 
 
+def _server_state_error(path: str, hint: str) -> GatewayError:
+    what = f"{quote(path)}, which seems to refer to something that a server keeps,"
+    return unsupported_error(what, hint, param=path[:80])
+
+
 def _cache_key(request: ClientRequest, normalized: NormalizedRequest) -> str:
     """Returns one key for a conversation: from the client's name for it, or its first message."""
     if request.conversation:
@@ -312,6 +334,9 @@ def _apply_body_policy(body: JSON, destination: Destination, notes: list[str]) -
     surplus = [key for key in body if key not in _STRICT_BODY_FIELDS]
     if not surplus:
         return body
+    for key in surplus:
+        if server_state.is_lost_by_dropping(key, body):
+            raise _server_state_error(key, "Leave it out, or unset Foundry__AnthropicBody.")
     notes.extend(f"left out '{key}' (Foundry__AnthropicBody=strict)" for key in surplus)
     return {key: value for key, value in body.items() if key in _STRICT_BODY_FIELDS}
 

@@ -10,7 +10,8 @@ After a refusal, the first of these that applies is done:
 5. If there are earlier attachments, a minimal request shows whether it takes their kind at all.
 6. An experiment searches for what is refused. Last, each earlier attachment is tried by itself.
 
-What the attempts show is kept only if the request succeeds.
+What the attempts show is kept only if the request succeeds. None of this is done for a request in a
+message thread: its client is told to send the whole conversation first.
 """
 
 from __future__ import annotations
@@ -29,6 +30,7 @@ from afclaude_translation.adjustments.experiment import (
 )
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import MalformedJSONError
+from afclaude_translation.messages import threads
 from afclaude_translation.model import DIALECTS, ClientRequest, UpstreamRequest
 from afclaude_translation.planner import Plan
 from afclaude_translation.usage import estimate_tokens
@@ -83,6 +85,8 @@ class Attempts(Procedure):
             plan = self._plan()
             if (yield from self._lessons.settle(plan.edits, self._address.base)):
                 continue
+            if plan.edits and self._is_in_thread:
+                raise threads.unsupported_error(f"{self.target} takes it only with changes.")
             error = yield Attempt(self._address.base, plan)
             if error is None:
                 self._succeed(plan)
@@ -93,6 +97,10 @@ class Attempts(Procedure):
             except GatewayError as probes_error:
                 error = probes_error
             raise self._final_error(error, plan)
+
+    @property
+    def _is_in_thread(self) -> bool:
+        return self.request.dialect == "messages" and threads.is_used(self.request.body)
 
     # What to send.
 
@@ -158,7 +166,9 @@ class Attempts(Procedure):
     # What to do about a refusal. Each of these returns whether there is another attempt.
 
     def _recover(self, error: GatewayError, plan: Plan) -> Steps[bool]:
-        if self.budget.is_spent:
+        if self._is_in_thread and retry_policy.is_unexplained(error):
+            raise threads.unsupported_error(f"{self.target} says: {error.message}")
+        if self.budget.is_spent or error.is_about_thread:
             return False
         if found := planner.find_adjustments(
             error, plan.upstream, self._destination, self._applied
@@ -318,6 +328,8 @@ class Attempts(Procedure):
         return None
 
     def _final_error(self, error: GatewayError, plan: Plan) -> GatewayError:
+        if error.is_about_thread:
+            return error
         is_unsupported = retry_policy.says_route_is_unsupported(error)
         if error.transient:
             # No evidence either way. The client's retry goes on from here, or a small quota

@@ -134,7 +134,7 @@ def is_wrong_tenant(error: GatewayError) -> bool:
 
 def is_unexplained(error: GatewayError) -> bool:
     """Returns whether a refusal could be about anything in the request."""
-    if error.status not in (400, 422):
+    if error.status not in (400, 422) or error.is_about_thread:
         return False
     return not (error.is_filtered or error.overflow or is_wrong_tenant(error))
 

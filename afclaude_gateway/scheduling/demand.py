@@ -8,6 +8,7 @@ from typing import NamedTuple
 from afclaude_translation.adjustments.fields import OUTPUT_LIMITS
 from afclaude_translation.apis import APIS
 from afclaude_translation.jsonutil import objects_in
+from afclaude_translation.messages import threads
 from afclaude_translation.model import ClientRequest
 from afclaude_translation.responses import references
 from afclaude_translation.usage import estimate_prompt
@@ -40,7 +41,9 @@ def measure(as_sent: ClientRequest, model: str) -> Demand:
         history = [{"role": "user", "content": history}]
     items = objects_in(history)
     opening = hash((model, *_opening_texts(items)))
-    previous_id = request.body.get("previous_response_id")
+    # A thread may move: where it is not known, the client is told to send all of it.
+    thread = threads.previous_id(request.body)
+    previous_id = thread or request.body.get("previous_response_id")
     uses_quota = APIS[request.dialect].is_billed
     is_main_thread = request.is_main_thread
     conversation: Hashable = opening
@@ -54,7 +57,7 @@ def measure(as_sent: ClientRequest, model: str) -> Demand:
         prompt_tokens=estimate_prompt(request.raw, request.body) if uses_quota else 0,
         output_limit=_output_limit(request),
         uses_quota=uses_quota,
-        stored_response=needs.response_id,
+        stored_response=thread or needs.response_id,
         can_move=needs.can_move,
         is_main_thread=is_main_thread,
         is_subagent=bool(request.session) and not is_main_thread,

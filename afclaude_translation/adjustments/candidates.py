@@ -1,7 +1,8 @@
 """The changes that an experiment may make to a refused request, and how likely each is to help.
 
 None of them changes the question. The system prompt, the messages, attachments, a required output
-format and the function tools always stay, though Claude may be asked for the format in words.
+format, the function tools and references to the server's state always stay, though Claude may be
+asked for the format in words.
 """
 
 from __future__ import annotations
@@ -38,7 +39,6 @@ _STAGES = {
     fields.Kind.TUNING: _Stage.TUNING,
     fields.Kind.ESTABLISHED: _Stage.FORM,
 }
-_OPTION_OBJECTS = ("thinking", "output_config", "reasoning", "text", "tool_choice")
 # In an item of any other kind, an unknown field could be the content itself.
 _FAMILIAR_KINDS = frozenset(
     """user assistant system developer tool message text input_text output_text image input_image
@@ -143,7 +143,7 @@ def _optional_fields(request: UpstreamRequest) -> Iterator[Candidate]:
 
 def _optional_paths(body: JSON) -> Iterator[str]:
     yield from _optional_keys(body, "")
-    for name in _OPTION_OBJECTS:
+    for name in fields.OPTION_OBJECTS:
         yield from _optional_keys(body.get(name), f"{name}.")
     for name in ("system", "tools", "messages", "input"):
         yield from _paths_in_items(body.get(name), name)

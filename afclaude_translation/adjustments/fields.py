@@ -28,7 +28,7 @@ _NAMES_BY_KIND = {
         image_url file file_data file_url file_id n previous_response_id conversation background
         prompt logprobs top_logprobs audio modalities dimensions encoding_format web_search_options
         mcp_servers container filters allowed_domains blocked_domains data_sources stop_sequences
-        inference_geo""",
+        inference_geo thread""",
     Kind.ONLY_IF_NAMED: """
         stream stop include user safety_identifier thinking reasoning reasoning_effort effort
         output_config output_format response_format format budget_tokens functions function_call
@@ -47,6 +47,7 @@ _TRANSLATED = """
     temperature top_p top_k presence_penalty frequency_penalty seed logit_bias safeguards
 """.split()
 CONTENT = ("messages", "input", "system", "instructions")
+OPTION_OBJECTS = ("thinking", "output_config", "reasoning", "text", "tool_choice")
 OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 OTHER_LIMIT_NAME = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 # The fields that Claude accepts only together with a beta flag of that family.

@@ -18,7 +18,7 @@ from ..jsonutil import (
 )
 from ..model import EFFORTS, UpstreamRequest
 from ..usage import estimate_tokens
-from . import fields, paths
+from . import fields, paths, server_state
 
 _THINKING_BUDGETS = {"low": 2048, "medium": 8192}
 _DEFAULT_THINKING_BUDGET = 16384
@@ -37,10 +37,12 @@ def beta_family(flag: str) -> str:
 
 
 def drop_field(request: UpstreamRequest, path: str, unless_beta: str | None) -> JSON:
-    """Removes a field, unless the request has the beta flag that makes it valid."""
+    """Removes a field, unless a beta flag makes it valid or it refers to the server's state."""
     if unless_beta and has_beta(request, unless_beta):
         return request.body
     body = paths.remove(request.body, path)
+    if body is not request.body and server_state.is_lost_by_dropping(path, request.body):
+        return request.body
     if paths.for_any_kind(path) == "tools.*.defer_loading":
         # With no tool deferred, Claude refuses the results of earlier tool searches.
         return paths.edit(body, "messages.*.content.*.content.*:tool_reference", _reference_as_text)

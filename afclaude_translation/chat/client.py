@@ -110,6 +110,7 @@ def _parse_messages(
 
 
 def _parse_assistant(message: JSON, position: int, memory: ReasoningMemory) -> list[Block]:
+    openai_common.refuse_fields(message, "audio")  # the id of an answer that a server keeps
     calls = [_parse_call(call) for call in get_objects(message, "tool_calls")]
     state = decode_signature(_STATE_ISSUER, message.get(REASONING_STATE))
     reasoning = get_objects(state, "blocks")

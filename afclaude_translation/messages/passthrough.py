@@ -10,6 +10,7 @@ from ..jsonutil import JSON, drop_none, encode, get_object, get_objects, get_str
 from ..model import ClientRequest
 from ..pipeline import PassthroughPipeline
 from ..signatures import is_own_signature
+from . import threads
 
 _MAX_CALL_ID_LENGTH = 256
 _CALL_ID_FIELDS = {"tool_use": "id", "tool_result": "tool_use_id"}
@@ -120,13 +121,19 @@ class PassthroughMessages(PassthroughPipeline):
         if kind != "message_start":
             return frame
         self.model = get_string(message, "model")
+        self._note_id(message)
         return self._with_requested_model(frame, is_last_match=False)
+
+    def _note_id(self, message: JSON) -> None:
+        if threads.is_used(self._request.body):
+            self.stored_id = get_string(message, "id")
 
     def _bill_in(self, body: JSON) -> usage.Report:
         return usage.report_of_messages(get_object(body, "usage"), is_complete=True)
 
     def _read_whole(self, body: JSON, data: bytes) -> bytes:
         super()._read_whole(body, data)
+        self._note_id(body)
         # A tool's input may have a `model` too, so take the match that is outside the content.
         keys = list(body)
         is_after_content = "model" in body and keys.index("model") > keys.index("content")

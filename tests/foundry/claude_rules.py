@@ -18,6 +18,7 @@ BETAS = {
     "thinking-token-count-2026-05-13",
     "web-search-2025-03-05",
 }
+THREADS_BETA = "message-threads-2026-08-12"
 MESSAGES_FIELDS = set(
     """model messages max_tokens system metadata stop_sequences stream temperature top_k top_p
     tools tool_choice thinking service_tier output_config cache_control""".split()
@@ -42,11 +43,12 @@ def _betas_of(seen: Seen) -> list[str]:
     return [name.strip() for name in names if name.strip()]
 
 
-def check_headers(seen: Seen) -> None:
+def check_headers(seen: Seen, deployment: Deployment) -> None:
     """Refuses a missing version and unknown betas."""
     if "anthropic-version" not in seen.headers:
         raise claude_error("anthropic-version: header is required")
-    unknown = [beta for beta in _betas_of(seen) if beta not in BETAS]
+    known = BETAS if deployment.threads is None else BETAS | {THREADS_BETA}
+    unknown = [beta for beta in _betas_of(seen) if beta not in known]
     if unknown:
         listed = ", ".join(f"`{beta}`" for beta in unknown)
         raise claude_error(

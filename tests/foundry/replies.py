@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 import json
 
+from .claude_state import keep_thread
 from .model import Call, Search, Seen, Text, Thought, Turn
 
 SERIAL = itertools.count(1)  # makes every id and signature unique
@@ -27,7 +28,7 @@ def messages(turn: Turn, seen: Seen, seal: str) -> Reply:
     content = []
     block_events = []
     for index, part in enumerate(turn.parts):
-        announced, block, deltas = _content_block(part, turn, seal)
+        announced, block, deltas = _content_block(part, turn, seal + seen.binding)
         content.append(block)
         block_events.append(
             {"type": "content_block_start", "index": index, "content_block": announced}
@@ -54,6 +55,7 @@ def messages(turn: Turn, seen: Seen, seal: str) -> Reply:
         "stop_sequence": None,
         "usage": usage,
     }
+    keep_thread(seen, whole)
     start = whole | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
     events = [
         {"type": "message_start", "message": start},

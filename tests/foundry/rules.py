@@ -5,7 +5,7 @@ This module holds the order of the checks. The checks are in the `*_rules` modul
 
 from __future__ import annotations
 
-from . import chat_rules, claude_rules, responses_rules
+from . import chat_rules, claude_rules, claude_state, responses_rules
 from .chat_rules import CHAT_FIELDS, check_chat_history
 from .claude_rules import BETAS, MESSAGES_FIELDS, blocks, check_claude_history, claude_error
 from .model import NAME, Deployment, Refusal, Seen
@@ -44,12 +44,14 @@ __all__ = [
 
 def check_messages(seen: Seen, deployment: Deployment, seal: str, counting: bool = False) -> None:
     """Raises the first Refusal that Messages has for a request, or count_tokens if `counting`."""
-    claude_rules.check_headers(seen)
+    claude_rules.check_headers(seen, deployment)
+    claude_state.open_thread(seen, deployment)
     claude_rules.check_fields(seen, counting)
     claude_rules.check_thinking(seen.body, deployment, counting)
     claude_rules.check_cache_control(seen)
     claude_rules.check_tools(seen.body, deployment)
     check_claude_history(seen.body["messages"], deployment, seal)
+    claude_state.check_binding(seen, deployment)
     if not counting:
         claude_rules.check_window(seen, deployment)
 
