@@ -325,13 +325,15 @@ def status_of(error: GatewayError) -> int:
     return 400 if error.overflow else error.status
 
 
-def status_for_claude_code(error: GatewayError, has_key_helper: bool) -> int:
-    """Returns a status with which Claude Code shows an error at once, as it is worded.
+def adapt_for_claude_code(error: GatewayError) -> None:
+    """Gives a refusal a status with which Claude Code shows it at once, as it is worded.
 
-    It has words of its own for a 404. With an `apiKeyHelper`, it retries a 403 for minutes.
+    It has words of its own for a 403 and a 404. After a 400 it sends the request three more times,
+    and gives up features for them.
     """
-    status = status_of(error)
-    return 400 if status == 404 or (status == 403 and has_key_helper) else status
+    if status_of(error) in (403, 404):
+        error.status = 412
+        error.without_retry()
 
 
 def headers_for_codex(error: GatewayError) -> dict[str, str]:

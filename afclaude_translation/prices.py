@@ -120,6 +120,13 @@ def size_class(prompt_tokens: int) -> int:
     return passed
 
 
+def price_step(model: str) -> int | None:
+    """Returns the size of prompt above which a model, or else its nearest relative, costs more."""
+    name = table_name(model) if list_price(model) else nearest_relative(model)
+    long_prices = model_table.LONG_PROMPT_PRICES.get(name)
+    return long_prices[0] if long_prices else None
+
+
 @functools.lru_cache(maxsize=1024)
 def list_price(model: str, prompt_class: int = 0) -> Price | None:
     """Returns a model's price in US dollars for prompts of a `size_class`, or None if unknown."""

@@ -129,7 +129,6 @@ class Lab:
             "LANG": "C.UTF-8",
             "SSL_CERT_FILE": str(self.authority),
             "AFClaude__Home": str(self.data),
-            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "CLAUDE_CODE_MAX_RETRIES": "1",
         }
         if WINDOWS:

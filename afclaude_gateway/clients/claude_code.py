@@ -1,4 +1,4 @@
-"""What afclaude knows about Claude Code: where it is, what it must be told, and what conflicts."""
+"""Where Claude Code and its settings are, and which of those conflict with afclaude."""
 
 from __future__ import annotations
 
@@ -10,15 +10,13 @@ import sys
 from pathlib import Path
 
 from afclaude_translation.errors import GatewayError
-from afclaude_translation.jsonutil import JSON, Output
+from afclaude_translation.jsonutil import JSON
 
 from ..config import tree
-from ..state.deployments import Deployments
 from ..system import processes, repository, terminal
 
 # Each of these sends requests somewhere else, or with other credentials.
 PROVIDER_VARIABLES = (
-    "CLAUDE_CODE_USE_FOUNDRY",
     "CLAUDE_CODE_USE_BEDROCK",
     "CLAUDE_CODE_USE_VERTEX",
     "CLAUDE_CODE_USE_MANTLE",
@@ -27,21 +25,27 @@ PROVIDER_VARIABLES = (
     "CLAUDE_CODE_USE_GATEWAY",
     "CLAUDE_CODE_USE_GATEWAY_AUTH",
     "ANTHROPIC_API_KEY",
+    "ANTHROPIC_FOUNDRY_API_KEY",
+    "ANTHROPIC_FOUNDRY_RESOURCE",  # beside an address, it stops Claude Code
     "ANTHROPIC_UNIX_SOCKET",
     "ANTHROPIC_CUSTOM_HEADERS",
 )
+
+_ADDRESS_VARIABLES = (
+    "ANTHROPIC_BASE_URL",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_FOUNDRY_BASE_URL",
+    "ANTHROPIC_FOUNDRY_AUTH_TOKEN",
+)
 _SIGN_IN_SETTINGS = ("apiKeyHelper", "forceLoginMethod", "forceLoginOrgUUID")
 NOT_CHECKED = "Managed settings in the Windows registry or a macOS plist were not checked."
-_VARIABLES_FOR_OTHER_VENDORS = {
-    "CLAUDE_CODE_DISABLE_1M_CONTEXT": "1",  # or the picker's default row ignores the window
-    "ENABLE_TOOL_SEARCH": "false",  # other models are not trained to search for their tools
-    "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",  # or an error inside a stream is hidden
-    "CLAUDE_STREAM_IDLE_TIMEOUT_MS": "1800000",  # long reasoning shows nothing but pings
-}
 _OWN_HELPER = re.compile(r"(afclaude|\.pyz).* token$")
+# Every variable that any released `connect` has set, besides those above.
 _OWN_VARIABLE = re.compile(
-    r"ANTHROPIC_(BASE_URL|AUTH_TOKEN|MODEL|SMALL_FAST_MODEL|DEFAULT_[A-Z]+_MODEL)"
-    r"|CLAUDE_CODE_(SUBAGENT_MODEL|MAX_CONTEXT_TOKENS|AUTO_COMPACT_WINDOW)"
+    r"ANTHROPIC_(MODEL|SMALL_FAST_MODEL|DEFAULT_[A-Z]+_MODEL)"
+    r"|CLAUDE_CODE_(SUBAGENT_MODEL|MAX_CONTEXT_TOKENS|AUTO_COMPACT_WINDOW|GATEWAY_HINT_HEADERS"
+    r"|USE_FOUNDRY|SKIP_FOUNDRY_AUTH|DISABLE_1M_CONTEXT|DISABLE_NONSTREAMING_FALLBACK)"
+    r"|ENABLE_TOOL_SEARCH|CLAUDE_STREAM_IDLE_TIMEOUT_MS"
 )
 
 
@@ -103,7 +107,7 @@ def conflicting_settings(path: Path) -> list[str]:
     """Returns the names of a file's settings that could take requests past the gateway."""
     settings = read_settings(path)
     variables = as_object(settings.get("env"))
-    variable_names = (*PROVIDER_VARIABLES, "ANTHROPIC_BASE_URL", "ANTHROPIC_AUTH_TOKEN")
+    variable_names = (*PROVIDER_VARIABLES, *_ADDRESS_VARIABLES)
     conflicts = [name for name in variable_names if variables.get(name)]
     conflicts += [key for key in _SIGN_IN_SETTINGS if settings.get(key)]
     return conflicts
@@ -119,83 +123,6 @@ def warn_of_managed_settings() -> None:
             )
 
 
-def optional_settings(
-    deployments: Deployments, model: str, users_settings: list[JSON], own_command: list[str]
-) -> Output:
-    """Returns the settings that afclaude gives only where the user has made no choice."""
-    settings: Output = {}
-    if not any(each.get("statusLine") for each in users_settings):
-        command = processes.line_for_any_shell([*own_command, "status", "--line"])
-        settings["statusLine"] = {"type": "command", "command": command, "refreshInterval": 2}
-    if not chosen_mode(users_settings) and lacks_verdicts(deployments, model):
-        settings["permissions"] = {"defaultMode": "default"}
-    return settings
-
-
-def chosen_mode(users_settings: list[JSON]) -> str:
-    """Returns the permission mode that the user's settings start in, or ""."""
-    modes = [as_object(each.get("permissions")).get("defaultMode") for each in users_settings]
-    return str(next(filter(None, reversed(modes)), ""))
-
-
-def lacks_verdicts(deployments: Deployments, model: str) -> bool:
-    """Returns whether auto mode is sure to get no safety verdicts on a model."""
-    return is_other_vendor(deployments, model) and not deployments.settings.judge
-
-
-def warn_of_auto_mode(deployments: Deployments, model: str, mode: str) -> None:
-    """Tells a user who has chosen auto mode that it will not work, if it will not."""
-    if mode == "auto" and lacks_verdicts(deployments, model):
-        terminal.say(
-            f"Your auto mode will not work on {model}, which gives no safety verdicts, so commands "
-            "are denied. To name a model that gives them:"
-            "\n  afclaude config set Roles.Judge MODEL"
-        )
-
-
-def is_other_vendor(deployments: Deployments, model: str) -> bool:
-    """Returns whether a model's first target is not known to be Claude."""
-    return deployments.route_of(deployments.settings.models[model][0]) != "messages"
-
-
-def model_variables(deployments: Deployments, model: str) -> dict[str, str]:
-    """Returns the variables that start Claude Code on a model. An empty one is to be cleared."""
-    roles = deployments.settings.roles
-    variables = dict.fromkeys(PROVIDER_VARIABLES, "")
-    variables["ANTHROPIC_MODEL"] = model
-    variables["ANTHROPIC_SMALL_FAST_MODEL"] = roles.get("Haiku", roles["Default"])
-    for role in ("Opus", "Sonnet", "Haiku", "Fable"):
-        variables[f"ANTHROPIC_DEFAULT_{role.upper()}_MODEL"] = roles.get(role, roles["Default"])
-    if "Subagent" in roles:
-        variables["CLAUDE_CODE_SUBAGENT_MODEL"] = roles["Subagent"]
-    variables["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(deployments.window_of(model))
-    if compact_at := deployments.settings.auto_compact_window:
-        variables["CLAUDE_CODE_AUTO_COMPACT_WINDOW"] = str(compact_at)
-    if is_other_vendor(deployments, model):
-        variables |= _VARIABLES_FOR_OTHER_VENDORS
-    return variables
-
-
-def picker_settings(deployments: Deployments) -> Output:
-    """Returns the settings that make `/model` list the models.
-
-    A Claude deployment under any name also gets the request shape of its true model.
-    """
-    options = []
-    overrides: dict[str, str] = {}
-    for name in deployments.settings.chat_models:
-        underlying = deployments.model_of(deployments.settings.models[name][0])
-        option = {"model": name, "label": name}
-        if underlying:
-            option["description"] = underlying
-        if underlying.startswith("claude-") and underlying != name:
-            option["behavesAs"] = underlying
-            overrides.setdefault(underlying, name)
-        options.append(option)
-    picker = {"replaceBuiltInOptions": True, "options": options}
-    return {"modelPicker": picker, "modelOverrides": overrides}
-
-
 def leftover_keys(settings: JSON) -> list[tuple[str, ...]]:
     """Returns the keys that `connect` has set, as far as the settings alone show that."""
     if not _OWN_HELPER.search(str(settings.get("apiKeyHelper"))):
@@ -203,11 +130,13 @@ def leftover_keys(settings: JSON) -> list[tuple[str, ...]]:
     keys: list[tuple[str, ...]] = [("apiKeyHelper",), ("modelPicker",)]
     for name, value in as_object(settings.get("env")).items():
         is_cleared = name in PROVIDER_VARIABLES and not value
-        if is_cleared or name in _VARIABLES_FOR_OTHER_VENDORS or _OWN_VARIABLE.fullmatch(name):
+        if is_cleared or name in _ADDRESS_VARIABLES or _OWN_VARIABLE.fullmatch(name):
             keys.append(("env", name))
     models = listed_models(settings)
     overrides = as_object(settings.get("modelOverrides"))
     keys += [("modelOverrides", name) for name in overrides if overrides[name] in models]
+    windows = [name for name in as_object(settings.get("modelSettings")) if name in models]
+    keys += [("modelSettings", name, "autoCompactWindow") for name in windows]
     if str(settings.get("model")).removesuffix("[1m]") in models:
         keys.append(("model",))
     if str(as_object(settings.get("statusLine")).get("command")).endswith(" status --line"):

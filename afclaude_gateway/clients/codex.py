@@ -99,7 +99,7 @@ def exec_options(
             keys["auth.command"] = toml_string(sys.executable)
             keys["auth.args"] = _toml_list(["-I", "-c", _PRINT_VARIABLE, "OPENAI_API_KEY"])
         config |= {f"model_providers.{name}.{key}": value for key, value in keys.items()}
-    if window:
+    if window and document.get(("model_context_window",)) is None:
         config["model_context_window"] = str(window)
     options = []
     for key, value in config.items():

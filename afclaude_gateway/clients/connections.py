@@ -28,7 +28,16 @@ from .toml_document import TomlDocument
 Key = tuple[str, ...]
 
 CLIENTS = ("claude-code", "codex")
+REVISION = 1  # of what `connect` writes. The service brings an older connection up to date
 _VERSION = 1
+_VITAL_KEYS = (
+    "apiKeyHelper",
+    "ANTHROPIC_BASE_URL",
+    "ANTHROPIC_FOUNDRY_BASE_URL",
+    "CLAUDE_CODE_USE_FOUNDRY",
+    "model_provider",
+    *codex.PROVIDERS,
+)
 
 
 class Change(NamedTuple):
@@ -50,6 +59,7 @@ class Connection(NamedTuple):
     port: int
     models: list[str]
     default: str = ""  # the default model at the time. Version 0.1 did not record it
+    revision: int = REVISION
 
 
 def connected_clients() -> list[str]:
@@ -80,6 +90,7 @@ def find(client: str) -> Connection | None:
                 port=require(stored, "port", int),
                 models=get_strings(stored, "models"),
                 default=optional(stored, "default", str) or "",
+                revision=optional(stored, "revision", int) or 0,
             )
     hint = f"Delete that file, then run:\n  afclaude disconnect {client}"
     raise GatewayError(f"{path} is damaged, or from a newer afclaude.", hint)
@@ -153,11 +164,11 @@ def disconnect(client: str) -> Connection | None:
     return connection
 
 
-def overwritten_keys(connection: Connection) -> list[Key]:
-    """Returns the keys that no longer have the value that `connect` gave them."""
+def lost_keys(connection: Connection) -> list[Key]:
+    """Returns the keys that lead to the service, and no longer have what `connect` gave them."""
     document = parse(connection.path, read(connection.path))
-    changes = [change for change in connection.changes if not _is_parent(change, connection)]
-    return [change.key for change in changes if not _holds(document, change.key, change.after)]
+    vital = [change for change in connection.changes if change.key[-1] in _VITAL_KEYS]
+    return [change.key for change in vital if not _holds(document, change.key, change.after)]
 
 
 def has_other_values(path: Path, earlier_text: str | None, changes: list[Change]) -> bool:
@@ -179,8 +190,9 @@ def _in_order_of_setting(document: Document, values: Mapping[Key, str]) -> dict[
         return dict(values)
     ordered = {}
     for key in reversed(list(values)):
-        if len(key) > 1 and document.get(key[:-1]) is None:
-            ordered[key[:-1]] = "{}"
+        for length in range(1, len(key)):
+            if document.get(key[:length]) is None:
+                ordered[key[:length]] = "{}"
         ordered[key] = values[key]
     return ordered
 
@@ -230,10 +242,6 @@ def _restore(document: Document, key: Key, value: str | None) -> None:
 def _holds(document: Document, key: Key, value: str) -> bool:
     current = document.get(key)
     return current is not None and document.is_equal(current, value)
-
-
-def _is_parent(change: Change, connection: Connection) -> bool:
-    return any(other.key[:-1] == change.key for other in connection.changes)
 
 
 def _record_path(client: str) -> Path:

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import argparse
-import json
 import os
 from pathlib import Path
 
 from afclaude_translation import catalog
-from afclaude_translation.jsonutil import Output
 
-from ..clients import claude_code, client_files, codex, connections, no_proxy, own_command
-from ..clients.claude_code import as_object
-from ..clients.connections import Change, Connection, Key
+from ..clients import (
+    claude_code,
+    claude_setup,
+    client_files,
+    codex,
+    connection_values,
+    connections,
+    no_proxy,
+    own_command,
+)
+from ..clients.connections import Change, Connection
 from ..config import loader
 from ..config.settings import Settings
 from ..proxy.dispatcher import Dispatcher
@@ -25,7 +31,6 @@ from . import child_gateway, setup
 from .service_start import load_settings, start_from_shell
 
 _NAMES = {"claude-code": "Claude Code", "codex": "Codex"}
-_SETTINGS_WITH_USERS_KEYS = ("env", "permissions", "modelOverrides")
 _CODEX_OVERRIDES = ("profile", "model_context_window", "model_catalog_json")
 
 
@@ -50,12 +55,12 @@ async def update(client: str, settings: Settings) -> None:
     connection = connections.find(client)
     if connection is None:
         return
-    model = _model_to_start(client, connection.path, settings)
+    model = connection_values.model_to_start(client, connection.path, settings)
     with Dispatcher(settings) as dispatcher:
         if dispatcher.deployments.needs_probe(settings.models[model][0]):
             await child_gateway.check_model(dispatcher, model)
     before = client_files.read(connection.path)
-    changes = _write(client, connection, dispatcher.deployments, model)
+    changes = connection_values.write(client, connection, dispatcher.deployments, model)
     if connections.has_other_values(connection.path, before, [*connection.changes, *changes]):
         terminal.say(f"Brought {connection.path} up to date. Restart {_NAMES[client]}.")
 
@@ -63,21 +68,21 @@ async def update(client: str, settings: Settings) -> None:
 async def _connect(client: str, settings: Settings, config: str | None) -> None:
     path = connections.settings_file(client)
     original = connections.users_text(client, path)  # a file that cannot be read stops this here
-    model = _model_to_start(client, path, settings)
+    model = connection_values.model_to_start(client, path, settings)
     start_logging(settings.app.home, echo=False)
     with Dispatcher(settings) as dispatcher:
         await child_gateway.check_model(dispatcher, model)  # which also finds out its window
     command = own_command.choose(settings)
     port = start_from_shell(settings, config, client, command[0]).port
     planned = Connection(path, original, "", [], command, port, [])
-    _tell_changes(path, _write(client, planned, dispatcher.deployments, model))
+    _tell_changes(path, connection_values.write(client, planned, dispatcher.deployments, model))
     if client == "codex":
         _warn_about_codex(path, original)
         _warn_about_bing(dispatcher.deployments)
     else:
         claude_code.warn_of_managed_settings()
-        mode = claude_code.chosen_mode([claude_code.parse_settings(original or "")])
-        claude_code.warn_of_auto_mode(dispatcher.deployments, model, mode)
+        mode = claude_setup.chosen_mode([claude_code.parse_settings(original or "")])
+        claude_setup.warn_of_auto_mode(dispatcher.deployments, model, mode)
     for warning in settings.warnings:
         terminal.say(warning)
     terminal.say(claude_code.NOT_CHECKED)
@@ -85,62 +90,6 @@ async def _connect(client: str, settings: Settings, config: str | None) -> None:
         f"{_NAMES[client]} now uses {model} on Foundry, from {settings.file or 'the variables'}. "
         f"Restart it where it is open. To undo this:\n  afclaude disconnect {client}"
     )
-
-
-def _model_to_start(client: str, path: Path, settings: Settings) -> str:
-    """A choice in the client's picker stands, until the user changes the default."""
-    default = settings.roles["Default"]
-    connection = connections.find(client)
-    chosen = connections.model_in(path)
-    if connection and connection.default in ("", default) and chosen in settings.chat_models:
-        return chosen
-    return default
-
-
-def _write(client: str, planned: Connection, deployments: Deployments, model: str) -> list[Change]:
-    """Edits the client's file. Of `planned`, the path, the command and the port are used."""
-    settings = deployments.settings
-    planned = planned._replace(
-        original=connections.users_text(client, planned.path),
-        models=list(settings.models),
-        default=settings.roles["Default"],
-    )
-    url = f"http://127.0.0.1:{planned.port}"
-    if client == "codex":
-        document = client_files.parse(planned.path, client_files.read(planned.path))
-        provider = codex.provider_to_connect(document)
-        values = codex.connection_values(url, model, provider, planned.command)
-    else:
-        values = _claude_code_values(deployments, url, model, planned)
-    return connections.connect(client, planned, values)
-
-
-def _claude_code_values(
-    deployments: Deployments, url: str, model: str, planned: Connection
-) -> dict[Key, str]:
-    users = claude_code.parse_settings(planned.original or "")
-    users_variables = as_object(users.get("env"))
-    environment = {"ANTHROPIC_BASE_URL": url, **claude_code.model_variables(deployments, model)}
-    del environment["ANTHROPIC_MODEL"]  # it would beat the picker, and a project's choice
-    if "ANTHROPIC_MODEL" in users_variables:
-        environment["ANTHROPIC_MODEL"] = ""
-    environment["ANTHROPIC_AUTH_TOKEN"] = ""  # or one from the shell would beat the helper
-    environment |= no_proxy.variables(os.environ, users_variables)
-    wanted: Output = {
-        "apiKeyHelper": processes.shell_line([*planned.command, "token"]),
-        "model": model,
-        "env": environment,
-        **claude_code.picker_settings(deployments),
-        **claude_code.optional_settings(deployments, model, [users], planned.command),
-    }
-    values: dict[Key, str] = {}
-    for name, value in wanted.items():
-        if name in _SETTINGS_WITH_USERS_KEYS:
-            for inner_name, inner_value in as_object(value).items():
-                values[name, inner_name] = json.dumps(inner_value)
-        else:
-            values[(name,)] = json.dumps(value, ensure_ascii=False)
-    return values
 
 
 def _tell_changes(path: Path, changes: list[Change]) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from afclaude_translation.errors import GatewayError
 
-from ..clients import claude_code, codex, no_proxy
+from ..clients import claude_setup, codex, no_proxy
 from ..clients.options import option_value
 from ..config.settings import Settings
 from ..net.server import listen
@@ -22,7 +22,6 @@ from . import child_gateway, launch
 _CLEARED_VARIABLES = (
     "AZURE_OPENAI_AD_TOKEN",
     "AZURE_OPENAI_BASE_URL",
-    "ANTHROPIC_FOUNDRY_RESOURCE",
     "COPILOT_PROVIDER_BEARER_TOKEN",
     "COPILOT_PROVIDER_API_KEY_COMMAND",
 )
@@ -50,7 +49,8 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
             codex_catalog.use_program(program)
             window = None
             if asked not in ("", model):  # the catalogue may lack that name
-                window = gateway.dispatcher.deployments.window_of(model)
+                deployments = gateway.dispatcher.deployments
+                window = deployments.compaction_point(model, settings.auto_compact_window)
             own_options = codex.exec_options(gateway.url, model, window, arguments)
         command = processes.build_command(program, [*own_options, *arguments])
         copilot_model = option_value(arguments, "--model") if kind == "copilot" else ""
@@ -81,24 +81,23 @@ def _build_environment(gateway: Gateway, model: str, copilot_model: str) -> dict
     # The program may start a Claude Code of its own, as the Agent SDK does.
     deployments = gateway.dispatcher.deployments
     chosen = deployments.settings.find_model(os.environ.get("ANTHROPIC_MODEL", ""))
-    variables = claude_code.model_variables(deployments, chosen or model)
+    variables = claude_setup.gateway_variables(gateway.url, gateway.token)
+    variables |= claude_setup.model_variables(deployments, chosen or model)
     variables["CLAUDE_CODE_DISABLE_AGENT_VIEW"] = "1"  # its workers would outlive this gateway
     variables |= dict.fromkeys(_CLEARED_VARIABLES, "")
     variables |= {
         "OPENAI_BASE_URL": f"{gateway.url}/v1",
         "OPENAI_API_BASE": f"{gateway.url}/v1",
         "OPENAI_API_KEY": gateway.token,
-        "ANTHROPIC_BASE_URL": gateway.url,
         "ANTHROPIC_API_KEY": gateway.token,
-        "ANTHROPIC_AUTH_TOKEN": gateway.token,
         "AZURE_OPENAI_ENDPOINT": gateway.url,
         "AZURE_OPENAI_API_KEY": gateway.token,
-        "ANTHROPIC_FOUNDRY_BASE_URL": f"{gateway.url}/anthropic",
         "ANTHROPIC_FOUNDRY_API_KEY": gateway.token,
         "COPILOT_PROVIDER_TYPE": "openai",
         "COPILOT_PROVIDER_BASE_URL": f"{gateway.url}/v1",
         "COPILOT_PROVIDER_API_KEY": gateway.token,
     }
+    wanted_window = deployments.settings.auto_compact_window
     # What the user has chosen among these stands.
     azure_model = os.environ.get("AZURE_OPENAI_CHAT_MODEL") or os.environ.get("AZURE_OPENAI_MODEL")
     defaults = {
@@ -108,6 +107,10 @@ def _build_environment(gateway: Gateway, model: str, copilot_model: str) -> dict
         # Once it has any key, OpenAI's Agents SDK uploads its traces to OpenAI.
         "OPENAI_AGENTS_TRACE_INCLUDE_SENSITIVE_DATA": "0",
     }
+    # Such a Claude Code may get no settings, and then has one window for all models.
+    if claude_setup.is_other_vendor(deployments, chosen or model) or wanted_window:
+        window = deployments.compaction_point(chosen or model, wanted_window)
+        defaults["CLAUDE_CODE_AUTO_COMPACT_WINDOW"] = str(window)
     defaults |= {name: os.environ[name] for name in defaults if os.environ.get(name)}
     copilot_model = deployments.settings.resolve(copilot_model or defaults["COPILOT_MODEL"])
     window = deployments.window_of(copilot_model)

@@ -11,7 +11,7 @@ from pathlib import Path
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import JSON, Output, encode
 
-from ..clients import claude_code, connections, no_proxy
+from ..clients import claude_code, claude_setup, connections, no_proxy
 from ..clients.claude_code import as_object
 from ..clients.options import has_option, option_value
 from ..config.settings import Settings
@@ -48,12 +48,12 @@ async def run_claude(
         deployments = gateway.dispatcher.deployments
         mode = option_value(arguments, "--permission-mode")
         if not has_option(arguments, *_PERMISSION_OPTIONS):
-            mode = claude_code.chosen_mode(users_settings)
-        claude_code.warn_of_auto_mode(deployments, model, mode)
+            mode = claude_setup.chosen_mode(users_settings)
+        claude_setup.warn_of_auto_mode(deployments, model, mode)
         variables = _build_variables(gateway, model, users_settings)
         # `env` in a settings file beats the process's own, and `--settings` beats the user's files.
-        own_settings = claude_code.picker_settings(deployments)
-        own_settings |= claude_code.optional_settings(
+        own_settings = claude_setup.model_settings(deployments, model, _unconnected(users_settings))
+        own_settings |= claude_setup.optional_settings(
             deployments, model, users_settings, invocation.own_command()
         )
         own_settings |= {"env": variables, "apiKeyHelper": ""}
@@ -89,6 +89,14 @@ def _saved_model(settings: Settings, users_settings: list[JSON]) -> str:
     return saved[-1] if saved and saved[-1] in settings.chat_models else ""
 
 
+def _unconnected(users_settings: list[JSON]) -> list[JSON]:
+    """Returns the settings with the user's own file as it would be without `connect`."""
+    with contextlib.suppress(GatewayError, ValueError):
+        text = connections.users_text("claude-code", connections.settings_file("claude-code"))
+        return [claude_code.parse_settings(text or ""), *users_settings[1:]]
+    return users_settings
+
+
 def _refuse_detaching(arguments: list[str]) -> None:
     is_agent_view = arguments[:1] in (["agents"], ["attach"])
     if is_agent_view or has_option(arguments, *_DETACHING_OPTIONS):
@@ -110,9 +118,8 @@ def _listen(settings: Settings) -> Listener:
 
 
 def _build_variables(gateway: Gateway, model: str, users_settings: list[JSON]) -> dict[str, str]:
-    variables = claude_code.model_variables(gateway.dispatcher.deployments, model)
-    variables["ANTHROPIC_BASE_URL"] = gateway.url
-    variables["ANTHROPIC_AUTH_TOKEN"] = gateway.token
+    variables = claude_setup.gateway_variables(gateway.url, gateway.token)
+    variables |= claude_setup.model_variables(gateway.dispatcher.deployments, model)
     # Its background workers would outlive this gateway, and go straight to Anthropic.
     variables["CLAUDE_CODE_DISABLE_AGENT_VIEW"] = "1"
     users_variables = [as_object(each.get("env")) for each in users_settings]
@@ -156,5 +163,5 @@ def _parse_settings_option(given: str) -> JSON:
 def _merge(given: JSON, own: Output) -> JSON:
     merged = dict(given)
     for key, value in own.items():
-        merged[key] = as_object(given.get(key)) | value if isinstance(value, dict) else value
+        merged[key] = _merge(as_object(given.get(key)), value) if isinstance(value, dict) else value
     return merged

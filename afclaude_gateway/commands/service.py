@@ -11,7 +11,7 @@ from afclaude_translation import limits
 from afclaude_translation.errors import GatewayError
 
 from ..azure.tokens import credential_for
-from ..clients import connections
+from ..clients import connection_values, connections
 from ..config.settings import Settings
 from ..net.server import Exchange, listen
 from ..proxy.dispatcher import Dispatcher
@@ -54,6 +54,7 @@ async def _serve(settings: Settings, config: str | None) -> None:
         how_to_choose += ", and then run `afclaude connect` again"
     listener = listen("127.0.0.1", port, how_to_choose)
     access = AccessPolicy(state.ensure_token(), is_loopback_only=True)
+    connection_values.bring_up_to_date(settings)  # before a client that waits goes on
     lock = state.announce(port)
     if lock is None:
         raise GatewayError("The service is running already.")

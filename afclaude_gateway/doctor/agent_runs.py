@@ -10,7 +10,7 @@ import time
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.model import ClientRequest
 
-from ..clients import claude_code
+from ..clients import claude_setup
 from ..config.settings import Settings, Target
 from ..net.server import listen
 from ..proxy.dispatcher import Dispatcher
@@ -81,10 +81,9 @@ class Trial:
     async def _run_once(self) -> Run:
         gateway = self._gateway
         deployments = Deployments(self._settings)
-        variables = claude_code.model_variables(deployments, self._name)
-        variables["ANTHROPIC_BASE_URL"] = gateway.url
-        variables["ANTHROPIC_AUTH_TOKEN"] = gateway.token
-        picker = claude_code.picker_settings(deployments)
+        variables = claude_setup.gateway_variables(gateway.url, gateway.token)
+        variables |= claude_setup.model_variables(deployments, self._name)
+        picker = claude_setup.model_settings(deployments, self._name, [])
         task = agent_task.make(random.SystemRandom())
         requests_before = gateway.router.model_requests
         waited_before = self._seconds_waited()

@@ -14,7 +14,6 @@ from ..service import control
 from ..system import processes, secrets
 
 _VERSION_SECONDS = 20
-_VITAL_KEYS = ("apiKeyHelper", "ANTHROPIC_BASE_URL", "model_provider", *codex.PROVIDERS)
 
 
 async def find_claude() -> str:
@@ -82,7 +81,7 @@ async def check_connection(client: str) -> str:
         if not os.path.exists(path):
             message = f"{connection.path} runs {path}, which has been moved or deleted."
             raise GatewayError(message, again)
-    lost = [key for key in connections.overwritten_keys(connection) if key[-1] in _VITAL_KEYS]
+    lost = connections.lost_keys(connection)
     if lost:
         names = ", ".join(".".join(key) for key in lost)
         raise GatewayError(f"In {connection.path}, {names} has been changed since.", again)

@@ -96,10 +96,10 @@ def entries_for(deployments: Deployments, built_in: list[JSON]) -> list[JSON]:
 
 
 def _served_by(deployments: Deployments, name: str) -> JSON:
-    window = deployments.window_of(name)
+    wanted = deployments.settings.auto_compact_window
     return {
-        "context_window": window,
-        "max_context_window": window,
+        "context_window": deployments.compaction_point(name, wanted),
+        "max_context_window": deployments.window_of(name),  # for the user's own setting
         "supported_in_api": True,
         # These advertise what only OpenAI's own service offers.
         "upgrade": None,

@@ -12,9 +12,9 @@ from urllib.parse import unquote
 from afclaude_translation.apis import APIS
 from afclaude_translation.errors import (
     GatewayError,
+    adapt_for_claude_code,
     headers_for_codex,
     render_error,
-    status_for_claude_code,
     status_of,
 )
 from afclaude_translation.jsonutil import encode
@@ -99,7 +99,7 @@ class Router:
             error = unexpected_error()
         headers = exchange.head.headers
         if endpoint and endpoint.error_dialect == "messages" and is_claude_code(headers):
-            error.status = status_for_claude_code(error, has_key_helper="x-api-key" in headers)
+            adapt_for_claude_code(error)
         elif is_codex(headers):
             error.headers = headers_for_codex(error)
         _send_error(exchange, error, _error_dialect(exchange, endpoint))

@@ -11,6 +11,7 @@ from afclaude_translation.model import ClientRequest
 
 from .folders import texts_in
 
+HINT_HEADER = "x-claude-code-request-class"  # sent where afclaude has set Claude Code up
 ASKS_FOR_SUMMARY = "CRITICAL: Respond with TEXT"  # how Claude Code begins to compact
 _INTERACTIVE_CLAUDE_CODE = re.compile(r"claude-cli/\S+ \(\w+, (cli|claude-vscode|claude-desktop)\b")
 _SCRIPTED_CODEX = re.compile("exec|sdk|mcp")
@@ -26,6 +27,7 @@ class Kind(enum.Enum):
     OWN = enum.auto()  # the gateway's: a probe, a search, a verdict or a refresh
 
 
+_HINTED_KINDS = {"main": Kind.TURN, "subagent": Kind.SUBAGENT, "compaction": Kind.COMPACTION}
 _CODEX_KINDS = {"turn": Kind.TURN, "compaction": Kind.COMPACTION}
 
 
@@ -48,6 +50,9 @@ def kind_of(request: ClientRequest, last_turn: Outline | None) -> Kind:
         return Kind.TURN
     if not request.is_main_thread or "x-openai-subagent" in request.headers:
         return Kind.SUBAGENT
+    if hint := request.headers.get(HINT_HEADER):
+        is_count = request.dialect == "count_tokens"
+        return Kind.SIDE_CALL if is_count else _HINTED_KINDS.get(hint, Kind.SIDE_CALL)
     if request.dialect == "responses":
         stated = str(request.codex_metadata.get("request_kind", "turn"))
         return _CODEX_KINDS.get(stated, Kind.SIDE_CALL)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from afclaude_translation import catalog
+from afclaude_translation import catalog, prices
 from afclaude_translation.apis import APIS
 
 from ..config.settings import Settings, Target
@@ -75,9 +75,16 @@ class Deployments:
         return self.smallest_window(self.settings.models[model])
 
     def smallest_window(self, targets: list[Target]) -> int:
-        """Returns the largest prompt that each of some targets takes."""
-        windows = [self.limits_of(target).window for target in targets]
-        return min(window or catalog.DEFAULT_WINDOW_TOKENS for window in windows)
+        """Returns the largest prompt that a chain takes. A fallback counts only if its is known."""
+        first, *fallbacks = [self.limits_of(target).window for target in targets]
+        return min([first or catalog.DEFAULT_WINDOW_TOKENS, *filter(None, fallbacks)])
+
+    def compaction_point(self, model: str, wanted: int | None) -> int:
+        """Returns the window that a client should fill: as wanted, or else up to a price step."""
+        underlying = self.model_of(self.settings.models[model][0])
+        if wanted is None and not catalog.is_claude(underlying):
+            wanted = prices.price_step(underlying)
+        return min(self.window_of(model), wanted or self.window_of(model))
 
     def candidates_for(self, targets: list[Target]) -> list[Candidate]:
         """Returns a model's targets as the scheduler sees them."""

@@ -14,7 +14,7 @@ SDK = {"x-api-key": "any"}
 
 
 @pytest.mark.parametrize(
-    "denial, statuses", [(NO_ROLE, [400, 403, 403]), (DELETED, [400, 400, 404])]
+    "denial, statuses", [(NO_ROLE, [412, 412, 403]), (DELETED, [412, 412, 404])]
 )
 def test_only_claude_code_gets_another_status(lab, foundry, denial, statuses):
     gateway = lab.serve("cedar")
