@@ -213,3 +213,24 @@ def test_the_refusals_of_bb8153e_open():
 def test_a_reminder_in_a_transcript_of_codex_is_still_read():
     (item,) = stored(RELEASED / "bb8153e/codex-reminder.json")
     assert read_reminder(item["encrypted_content"]).startswith("Your last reply was empty.")
+
+
+@pytest.mark.parametrize("is_led_elsewhere", [False, True])
+def test_the_service_brings_a_connection_of_a_release_up_to_date(lab, release, is_led_elsewhere):
+    path, original = connect_as_it_did(lab, release, "claude-code")
+    record_path = lab.data / "service/claude-code.json"
+    if is_led_elsewhere:
+        path.write_text(path.read_text("utf-8").replace("127.0.0.1:5278", "other.test"), "utf-8")
+    before = path.read_bytes()
+    lab.save_settings()
+    assert len(said(lab.run("token")).split()) == 1
+    if is_led_elsewhere:
+        assert path.read_bytes() == before
+        return
+    variables = stored(path)["env"]
+    assert variables["CLAUDE_CODE_USE_FOUNDRY"] == "1"
+    assert variables["ANTHROPIC_DEFAULT_FABLE_MODEL"] == ""
+    assert stored(path)["apiKeyHelper"] == json.loads(before)["apiKeyHelper"]
+    assert stored(record_path)["revision"] == 1
+    said(lab.run("disconnect", "claude-code"))
+    assert path.read_bytes() == original

@@ -138,10 +138,8 @@ def test_a_connected_client_follows_and_keeps_the_model_that_was_picked(lab):
 
     said(lab.run("config", "set", "AutoCompactWindow", "150000"))
     written = json.loads(path.read_text())
-    assert (written["model"], written["env"]["CLAUDE_CODE_AUTO_COMPACT_WINDOW"]) == (
-        "other",
-        "150000",
-    )
+    assert written["model"] == "other"
+    assert written["modelSettings"]["other"] == {"autoCompactWindow": 150000}
     said(lab.run("config", "set", "Roles.Default", "third"))
     assert json.loads(path.read_text())["model"] == "third"
     said(lab.run("disconnect", "claude-code"))

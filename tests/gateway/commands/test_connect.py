@@ -59,6 +59,8 @@ def test_claude_code_gets_what_launch_gives_it_and_launch_edits_nothing(lab):
     assert different == {
         "ANTHROPIC_BASE_URL",
         "ANTHROPIC_AUTH_TOKEN",
+        "ANTHROPIC_FOUNDRY_BASE_URL",
+        "ANTHROPIC_FOUNDRY_AUTH_TOKEN",
         "ANTHROPIC_MODEL",
         "CLAUDE_CODE_DISABLE_AGENT_VIEW",
     }

@@ -47,7 +47,7 @@ def test_any_program_gets_the_variables_for_a_claude_code_of_its_own(lab):
     assert env["ANTHROPIC_MODEL"] == env["ANTHROPIC_DEFAULT_OPUS_MODEL"] == "ember"
     assert env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] == "128000"
     assert env["CLAUDE_CODE_DISABLE_AGENT_VIEW"] == "1"
-    assert env["ENABLE_TOOL_SEARCH"] == "false"
+    assert env["CLAUDE_CODE_USE_FOUNDRY"] == "1"
     assert "CLAUDE_CODE_USE_BEDROCK" not in env
     assert "127.0.0.1" in env["NO_PROXY"]
 

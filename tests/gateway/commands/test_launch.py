@@ -46,7 +46,7 @@ def test_claude_code_is_told_its_models_and_nothing_that_diverts_it(lab):
     (lab.work / "mine.json").write_text('{"env": {"MINE": "kept"}}')
     shell = {
         "ANTHROPIC_API_KEY": "mine",
-        "CLAUDE_CODE_USE_FOUNDRY": "1",
+        "ANTHROPIC_FOUNDRY_RESOURCE": "mine",
         "no_proxy": "corp.example",
     }
     done = lab.run("launch", "--model=delta", "--settings", "mine.json", **azure, **shell)
@@ -55,10 +55,12 @@ def test_claude_code_is_told_its_models_and_nothing_that_diverts_it(lab):
     assert env["ANTHROPIC_MODEL"] == "delta"
     assert env["ANTHROPIC_DEFAULT_OPUS_MODEL"] == "amber"
     assert env["ANTHROPIC_DEFAULT_HAIKU_MODEL"] == "basalt"
-    assert env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] == "272000"
+    assert settings["modelSettings"]["delta"] == {"autoCompactWindow": 272000}
     assert env["NO_PROXY"] == "corp.example,127.0.0.1,localhost"
     assert "ANTHROPIC_API_KEY" not in env
-    assert "CLAUDE_CODE_USE_FOUNDRY" not in env
+    assert "ANTHROPIC_FOUNDRY_RESOURCE" not in env
+    assert env["CLAUDE_CODE_USE_FOUNDRY"] == "1"
+    assert env["ANTHROPIC_FOUNDRY_BASE_URL"] == env["ANTHROPIC_BASE_URL"] + "/anthropic"
     assert "simulated" not in str(env)  # every token from the fake az ends in this word
     assert settings["env"]["MINE"] == "kept"
     offered = [row["model"] for row in settings["modelPicker"]["options"]]

@@ -52,7 +52,8 @@ def test_the_picker_has_our_chat_models_and_the_default_first():
 def test_each_model_has_its_true_window_and_reasoning_levels():
     found = entries(BUILT_IN)
     windows = [found[name]["context_window"] for name in ("sonnet", "old", "gpt")]
-    assert windows == [1_000_000, 128_000, 922_000]
+    assert windows == [1_000_000, 128_000, 272_000]  # above that, GPT costs double
+    assert found["gpt"]["max_context_window"] == 922_000
     assert "high" in [level["effort"] for level in found["sonnet"]["supported_reasoning_levels"]]
     assert found["old"]["supported_reasoning_levels"] == []
     assert found["old"]["default_reasoning_level"] is None
