@@ -70,6 +70,7 @@ def test_programs_are_run_only_where_the_page_says():
         "commands/child_gateway.py",
         "doctor/client_checks.py",
         "doctor/confined_claude.py",
+        "net/peer_lsof.py",
         "server/codex_catalog.py",
         "service/control.py",
     }

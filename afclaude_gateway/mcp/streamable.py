@@ -16,8 +16,9 @@ from afclaude_translation.errors import GatewayError, render_error
 from afclaude_translation.jsonutil import encode
 
 from .. import __version__
+from ..net.peer import Peer
 from ..server.access import AccessPolicy
-from ..system import signals
+from ..system import signals, tables
 from .definition import NAME
 from .tool import Tool
 
@@ -28,6 +29,7 @@ async def serve(tool: Tool, listener: socket.socket, access: AccessPolicy) -> No
         _with_access_checks(_build_application(tool), access),
         log_config=None,
         ws="none",
+        proxy_headers=False,  # or a caller could name another connection as its own
         limit_concurrency=limits.CONNECTIONS,
         timeout_graceful_shutdown=limits.GRACE_SECONDS,
     )
@@ -62,6 +64,15 @@ def _build_application(tool: Tool) -> Any:
 
 
 def _with_access_checks(application: Any, access: AccessPolicy) -> Any:
+    peers: dict[object, Peer] = {}
+
+    def peer_of(scope: Any) -> Peer:
+        address = scope["client"]
+        # uvicorn makes one address object for each connection. An equal one is a port used again.
+        if address not in peers or peers[address].address is not address:
+            tables.remember(peers, address, Peer(address, scope["server"]), limits.CONNECTIONS)
+        return peers[address]
+
     async def checked_application(scope: Any, receive: Any, send: Any) -> None:
         try:
             if scope["type"] != "lifespan":
@@ -70,7 +81,7 @@ def _with_access_checks(application: Any, access: AccessPolicy) -> Any:
                     for name, value in scope["headers"]
                 }
                 access.check_origin(headers)
-                access.check_token(headers)
+                await access.check_caller(headers, peer_of(scope))
         except GatewayError as error:
             await _send_error(send, error)
             return

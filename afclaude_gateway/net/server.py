@@ -18,6 +18,7 @@ from ..system import resources
 from .connection import Connection
 from .http11 import LAST_CHUNK, Head, encode_chunk, encode_head
 from .origin import Origin
+from .peer import Peer
 
 _REASON_PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _STREAM_HEADERS = {
@@ -31,8 +32,9 @@ _UNPARSED_HEAD = Head("", "", 0, {}, is_http10=True)
 class Exchange:
     """One request, and the means to answer it whole or as a stream."""
 
-    def __init__(self, connection: Connection, head: Head) -> None:
+    def __init__(self, connection: Connection, head: Head, peer: Peer) -> None:
         self.head = head
+        self.peer = peer  # the same for each request of a connection
         self.keep_alive = head.keep_alive
         self.has_started = False  # the response's head has been sent
         self.encode_failure: Callable[[GatewayError], bytes] | None = None  # ends a broken stream
@@ -164,24 +166,26 @@ class Server:
 
     async def _serve_requests(self, connection: Connection, has_room: bool) -> bool:
         """Serves until the connection must close. Returns whether the client may still send."""
+        details = connection.transport.get_extra_info
+        peer = Peer(details("peername"), details("sockname"))
         try:
             if not has_room:
                 message = f"The gateway already has {limits.CONNECTIONS} busy connections."
                 raise GatewayError(message, "Try again.", 503)
-            while await self._serve_one(connection):
+            while await self._serve_one(connection, peer):
                 pass
         except GatewayError as error:
             body = encode(render_error(error, "messages"))
-            Exchange(connection, _UNPARSED_HEAD).respond(error.status, {}, body)
+            Exchange(connection, _UNPARSED_HEAD, peer).respond(error.status, {}, body)
             return True
         return not connection.parser.done
 
-    async def _serve_one(self, connection: Connection) -> bool:
+    async def _serve_one(self, connection: Connection, peer: Peer) -> bool:
         """Serves one request. Returns whether the connection may carry another."""
         head = await self._wait_for_head(connection)
         if head is None:
             return False
-        exchange = Exchange(connection, head)
+        exchange = Exchange(connection, head, peer)
         connection.on_end = self._tasks[connection].cancel
         if connection.is_ended:
             # This takes effect at the first wait, so an answer that needs none still goes out.

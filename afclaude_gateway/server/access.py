@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from afclaude_translation.errors import GatewayError
 
+from ..net.peer import Peer
+
 _LOOPBACK = r"(?:localhost|127(?:\.[0-9]{1,3}){3}|\[::1\])(?::[0-9]{1,5})?"
 _FROM_CONTAINER = re.compile(r"host\.docker\.internal(?::[0-9]{1,5})?", re.IGNORECASE)
 _TOKEN_HEADERS = ("authorization", "x-api-key", "api-key")
@@ -17,7 +19,7 @@ _TOKEN_HEADERS = ("authorization", "x-api-key", "api-key")
 class AccessPolicy(NamedTuple):
     """The checks of one listening socket."""
 
-    token: str  # empty if none is asked for
+    token: str  # if it is empty, only the user's own programs are served
     is_loopback_only: bool
 
     def check_origin(self, headers: Mapping[str, str]) -> None:
@@ -35,17 +37,27 @@ class AccessPolicy(NamedTuple):
         host = headers.get("host", "localhost")
         is_from_container = _FROM_CONTAINER.fullmatch(host) is not None
         if is_from_container and self.token:
-            self.check_token(headers)  # on every route
+            self._check_token(headers)  # on every route
         elif not is_loopback(host):
             hint = "Use 127.0.0.1. A reverse proxy must send `Host: 127.0.0.1`."
             if is_from_container:
                 hint = "For a container, set AFClaude__Http__Token and give it that as its key."
             raise GatewayError("The Host header is not a loopback name.", hint, 403)
 
-    def check_token(self, headers: Mapping[str, str]) -> None:
-        """Requires the token, if there is one, in any of the headers that clients use for it."""
-        if not self.token:
-            return
+    async def check_caller(self, headers: Mapping[str, str], peer: Peer) -> None:
+        """Requires the token or, if there is none, a program of the same user."""
+        if self.token:
+            self._check_token(headers)
+        elif not await peer.is_same_user():
+            raise _unauthorized_error(
+                "With no token set, afclaude serves only the user who started it. "
+                "This program runs as another user, or its user could not be found.",
+                "To let it in, start afclaude with AFClaude__Http__Token, "
+                "and give the program that token as its key.",
+            )
+
+    def _check_token(self, headers: Mapping[str, str]) -> None:
+        """Takes the token in any of the headers that clients use for it."""
         for name in _TOKEN_HEADERS:
             offered = re.sub(r"(?i)^bearer +", "", headers.get(name, ""))
             if hmac.compare_digest(offered.encode("latin-1"), self.token.encode()):
@@ -54,9 +66,13 @@ class AccessPolicy(NamedTuple):
             "Send it as a bearer token, x-api-key or api-key. "
             "It is AFClaude__Http__Token or, for the service, what `afclaude token` prints."
         )
-        error = GatewayError("The gateway's token is missing or wrong.", hint, 401)
-        error.headers["www-authenticate"] = "Bearer"
-        raise error.without_retry()
+        raise _unauthorized_error("The gateway's token is missing or wrong.", hint)
+
+
+def _unauthorized_error(message: str, hint: str) -> GatewayError:
+    error = GatewayError(message, hint, 401)
+    error.headers["www-authenticate"] = "Bearer"
+    return error.without_retry()
 
 
 def is_loopback(host: str) -> bool:

@@ -46,7 +46,7 @@ class HttpEndpoint(NamedTuple):
     path: str  # a regular expression; its named groups become the handler's arguments
     handler: Callable[..., Awaitable[None]]
     error_dialect: Dialect | None = None  # None lets the request's headers decide
-    is_public: bool = False  # it needs no token
+    is_public: bool = False  # anybody may call it
 
 
 async def _serve_health(dispatcher: Dispatcher, exchange: Exchange) -> None:
@@ -111,7 +111,7 @@ class Router:
         method = "GET" if head.method == "HEAD" else head.method
         self._access.check_origin(head.headers)
         if not (endpoint and endpoint.is_public and method == endpoint.method):
-            self._access.check_token(head.headers)
+            await self._access.check_caller(head.headers, exchange.peer)
         if endpoint is None:
             paths = ", ".join(f"/v1/{api.path}" for api in APIS.values())
             hint = f"The routes are {paths} and /v1/models."

@@ -31,6 +31,23 @@ class SingleFlight:
         await asyncio.shield(self.start())
 
 
+class Turns:
+    """Lets only some callers into an `async with` block at once. The others wait in order."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    async def __aenter__(self) -> None:
+        if self._loop is not asyncio.get_running_loop():  # a semaphore belongs to one loop
+            self._loop = asyncio.get_running_loop()
+            self._semaphore = asyncio.Semaphore(self._count)
+        await self._semaphore.acquire()
+
+    async def __aexit__(self, *_: object) -> None:
+        self._semaphore.release()
+
+
 def run_in_background(work: Work) -> asyncio.Task[None]:
     """Starts a task. If it fails and nobody waits, the next request meets the same failure."""
     task = asyncio.ensure_future(work)

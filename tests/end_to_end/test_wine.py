@@ -104,11 +104,13 @@ class Laptop:
         assert not (self.lab.work / "planted.txt").exists()
         return done
 
-    def serve(self, **env):
+    def serve(self, token="secret", **env):
+        """Starts a gateway. The tests themselves are no Windows program, so they need a token."""
         port = free_port()
         command = [*self.command, "--http", "--port", str(port)]
-        process = self.lab.listen(command, self.env(**env), port, **PIPES)
-        return Gateway(port, "cedar", process)
+        variables = self.env(AFClaude__Http__Token=token, **env)
+        process = self.lab.listen(command, variables, port, **PIPES)
+        return Gateway(port, "cedar", process, token)
 
     def install_claude(self, as_npm_does):
         script = self.programs / "node_modules" / "cli.js"
@@ -148,6 +150,24 @@ def test_http_streams_and_names_a_port_that_cannot_be_bound(laptop, lab):
     with socket.create_server(("127.0.0.1", 0)) as busy:
         port = busy.getsockname()[1]
         assert "Windows reserves" in said(laptop.run("--http", "--port", str(port)), 1)
+
+
+def test_with_no_token_a_program_of_the_user_is_served_and_an_unknown_one_is_not(laptop, lab):
+    gateway = laptop.serve(token="")
+    env = laptop.env(ANTHROPIC_BASE_URL=gateway.url, ANTHROPIC_AUTH_TOKEN="any")
+    assert '"OK"' in said(lab.run_any([*laptop.command[:-1], "-c", CLAUDE], env), 7)
+    assert "could not be found" in gateway.post("hi").error_message
+
+
+def test_the_peers_user_and_arguments_are_found_while_it_runs(laptop, lab):
+    """Wine names no process for an IPv6 socket, and has no second user."""
+    probe = drive(ROOT / "tests/gateway/net/peer_probe.py")
+    command = [*laptop.command[:-1], probe, "127.0.0.1", "127.0.0.1"]
+    done = lab.run_any(command, laptop.env(PYTHONPATH=drive(lab.archive)))
+    found = json.loads(done.stdout)
+    assert found["running"]
+    assert found["arguments"][-2:] == ["--model", "two words"]
+    assert not found["ended"]
 
 
 def test_mcp_speaks_utf8_and_az_leaves_its_input_alone(laptop, lab):

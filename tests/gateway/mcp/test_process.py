@@ -10,6 +10,7 @@ from lab import free_port, posix_only, said
 from wire import Gateway
 
 from afclaude_gateway.mcp.tool import Tool
+from afclaude_gateway.net import tls
 from afclaude_translation import limits
 
 CALL = {
@@ -89,6 +90,7 @@ def test_an_uncollected_answer_expires(lab, foundry, monkeypatch):
     monkeypatch.setattr(limits, "MCP_ANSWER_SECONDS", 0)
     for name, value in lab.env("cedar", AFClaude__Mcp__WaitSeconds="0", NO_PROXY="*").items():
         monkeypatch.setenv(name, value)
+    tls.start_loading.cache_clear()  # an earlier test's context lacks the lab's authority
     asyncio.run(scenario())
 
 
@@ -104,3 +106,10 @@ def test_http_needs_its_extra_and_keeps_the_gateways_guards(lab):
     assert status_for({}) == 401
     assert status_for({"x-api-key": "secret", "host": "other.example"}) == 403
     assert status_for({"x-api-key": "secret", "origin": "https://site.example"}) == 403
+
+
+def test_with_no_token_the_connection_decides_and_not_a_forwarded_address(lab):
+    port = free_port()
+    lab.listen([*lab.with_extras, "mcp", "--port", str(port)], lab.env(), port)
+    headers = {"x-forwarded-for": "127.0.0.2:1"}
+    assert Gateway(port, "").call("/absent", headers=headers).status == 404

@@ -8,8 +8,8 @@ import sys
 import psutil
 import pytest
 from foundry import Refusal, Text, Turn
-from lab import EVERY_MODEL, said
-from wire import text_of
+from lab import EVERY_MODEL, free_port, posix_only, said
+from wire import Gateway, text_of
 
 from afclaude_translation import limits
 
@@ -62,6 +62,30 @@ def test_a_token_guards_all_but_the_root(lab):
     assert gateway.call("/", headers=container).status == 401
     assert status_for(container | key | {"origin": "https://site.example"}) == 403
     assert status_for(key | {"host": "host.docker.internal.example"}) == 403
+
+
+# Tests have no second user, so afclaude is made to believe that it is one.
+AS_ANOTHER_USER = """
+import os, runpy, sys
+other_user = os.geteuid() + 1
+os.geteuid = lambda: other_user
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+@posix_only
+@pytest.mark.parametrize(("command", "path"), [("--http", "/v1/messages"), ("mcp", "/mcp")])
+def test_with_no_token_another_user_is_told_to_use_one(lab, foundry, command, path):
+    port = free_port()
+    start = [sys.executable, "-c", AS_ANOTHER_USER, lab.archive, command, "--port", str(port)]
+    lab.listen(start, lab.env("cedar"), port)
+    gateway = Gateway(port, "cedar")
+    answer = gateway.call(path, gateway.body("hi"), {"x-api-key": "any"})
+    assert answer.status == 401
+    assert "another user" in answer.error_message
+    assert "AFClaude__Http__Token" in answer.error_message
+    assert foundry.seen == []
 
 
 AZURE_PATHS = [
