@@ -41,6 +41,7 @@ JUDGE_SECONDS = 45  # for all the verdicts of one reply
 LOG_BYTES = 1 * MB
 USAGE_DAYS = 400  # a year, and the month to compare with
 USAGE_ROWS_PER_DAY = 300  # of daily totals; past it, the smallest sessions are added together
+UNWRITTEN_RECORDS = 1000  # of usage, while the disk is full; past it, they are added up
 
 MCP_FILES = 100
 MCP_FILE_BYTES = 16 * MB  # all of one call's files; as base64 they still fit Anthropic's 32 MB

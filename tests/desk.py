@@ -128,6 +128,8 @@ class Desk:
         with mock.patch.dict(os.environ, AFClaude__Home=environment["AFClaude__Home"]):
             settings = loader.load(None, environment)
             self.dispatcher = Dispatcher(settings, client=self, sessions=sessions and sessions())
+        if "AFClaude__Home" not in variables:  # or it would warn that usage cannot be written
+            self.dispatcher.accounting._usage_log.hold = lambda record: None
         target = self.dispatcher.settings.targets[0]
         self.known = self.dispatcher.deployments.capabilities_of(target)
 

@@ -151,6 +151,8 @@ async def _forward_signals(stop_signals: asyncio.Queue[int], child: processes.Pr
 def _print_summary(log: LogHandler, accounting: Accounting) -> None:
     # Dropped beta flags are routine, and `status` and the log have them.
     counts = Counter({text: count for text, count in log.counts.items() if not _BETA.search(text)})
+    loss = accounting.describe_loss()
+    del counts[loss]  # it comes last, however many other messages there are
     for message, count in counts.most_common(_MAX_SUMMARY_LINES):
         terminal.say(message if count == 1 else f"{message} ({count} times)")
     if len(counts) > _MAX_SUMMARY_LINES:
@@ -164,3 +166,5 @@ def _print_summary(log: LogHandler, accounting: Accounting) -> None:
         f"({terminal.abbreviate(totals.cached)} cached), {terminal.abbreviate(totals.output)} out."
     )
     terminal.say(f"{summary} {accounting.cost.in_sentences()}".rstrip())
+    if loss:
+        terminal.say(loss)

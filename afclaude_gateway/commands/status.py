@@ -24,7 +24,9 @@ async def run(options: argparse.Namespace) -> int:
     if options.json:
         print(json.dumps(gateways, indent=2))
     else:
-        print("\n\n".join(map(_format_gateway, gateways)) or "No gateway is running.")
+        print("\n\n".join(map(_format_gateway, gateways)) or "No gateway is running.", flush=True)
+    for warning in registry.failures_to_write(files.home_folder()):
+        terminal.say(warning)
     return 0
 
 

@@ -30,6 +30,8 @@ def print_line() -> None:
     if process := session_files.parse_process(os.environ.get("CLAUDE_PID", "")):
         session_files.note_process(home, session_id, process)  # a cache is not kept after its end
     line = format_line(session_files.read(home, session_id), asked_model, time.time())
+    if session_files.is_out_of_date(home, session_id):
+        line += " | out of date: afclaude cannot write its files. Is the disk full?"
     sys.stdout.buffer.write(line.encode(errors="replace") + b"\n")
 
 

@@ -14,7 +14,8 @@ from ..money import page, summaries, tables
 from ..money.pricing import Pricing
 from ..money.usage_log import UsageLog
 from ..state.deployments import Deployments
-from ..system import saving, terminal
+from ..status import registry
+from ..system import files, saving, terminal
 
 
 async def run(options: argparse.Namespace) -> int:
@@ -26,6 +27,7 @@ async def run(options: argparse.Namespace) -> int:
     settings = loader.load(options.config)
     pricing = Pricing(Deployments(settings))
     history = UsageLog(settings.app.home).read(since, until)
+    history.warnings.extend(registry.failures_to_write(files.home_folder()))
     rows = summaries.price(history.rows, pricing)
     key = options.by
 

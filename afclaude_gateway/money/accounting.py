@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import logging
 import time
 
@@ -14,13 +15,15 @@ from ..config.settings import Target
 from ..scheduling.outcome import Outcome
 from ..sessions import session_files
 from ..sessions.kinds import Kind
+from ..sessions.session import Session
 from ..state.cost import Cost
 from ..state.deployments import Deployments
 from ..state.ending import Approach
 from ..state.job import Job
-from ..status import registry
+from ..status import registry, status_line
 from ..status.notices import Notices
-from ..system import files
+from ..system import files, terminal
+from ..system.tables import remember
 from . import usage_rows
 from .budget import Budget
 from .pricing import Pricing
@@ -28,6 +31,8 @@ from .usage_log import UsageLog
 from .usage_rows import Record, Row
 
 _MAX_NAME_LENGTH = 100
+_RETRY_SECONDS = 2
+_UNWRITTEN = "usage cannot be written. Run: afclaude status"
 
 
 class Accounting:
@@ -43,6 +48,10 @@ class Accounting:
         self.budget = Budget(deployments, self._usage_log, notices)
         self._home = files.home_folder()
         self._tidied_on = ""
+        self._notices = notices
+        self._warning = ""  # while the log cannot be written
+        self._warned_sessions: dict[str, Session] = {}
+        self._retry: asyncio.TimerHandle | None = None
 
     def record(self, job: Job, target: Target, approach: Approach, outcome: Outcome) -> Cost:
         """Records how a job ended, and returns its cost. The log is written after the response."""
@@ -52,7 +61,7 @@ class Accounting:
         record = self._record_of(job, target, approach, outcome)
         loop = asyncio.get_running_loop()
         self._usage_log.hold(record)
-        loop.call_soon(self._usage_log.flush)
+        loop.call_soon(self._keep_writing, job.session)
         row = usage_rows.row_of(record)
         cost = self._pricing.budget_cost(row)
         self.budget.add(row, cost)
@@ -64,6 +73,49 @@ class Accounting:
             self._tidied_on = row.day
             loop.run_in_executor(None, self._tidy)
         return cost
+
+    def close(self) -> None:
+        """Makes a last try to write the log, and tells what is lost if that fails."""
+        self._write()
+        if loss := self.describe_loss():
+            logging.warning("%s", loss)
+
+    def describe_loss(self) -> str:
+        """Returns what the log will lack if the process ends now, or "" if nothing."""
+        rows = self._usage_log.unwritten()
+        if not rows or not self._usage_log.failure:
+            return ""
+        cost = functools.reduce(Cost.plus, map(self._pricing.budget_cost, rows))
+        requests = terminal.pluralize(sum(row.requests for row in rows), "request")
+        return (
+            f"Writing failed to the end, so `afclaude usage` and the budget will lack {requests}. "
+            f"{cost.in_sentences()}"
+        ).rstrip()
+
+    def _keep_writing(self, session: Session | None = None) -> None:
+        """Writes the log. While that fails, it warns and tries again."""
+        self._write()
+        if not self._usage_log.failure:
+            return
+        self._warning = self._warning or (
+            f"{self._usage_log.failure} It waits in memory, and counts for this gateway's budget. "
+            "Free some disk space, or check AFClaude__Home."
+        )
+        self._notices.warn(self._warning, session, _UNWRITTEN)
+        if session:
+            remember(self._warned_sessions, session.id, session)
+        self._retry = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._keep_writing)
+
+    def _write(self) -> None:
+        if self._retry:
+            self._retry.cancel()
+        self._usage_log.flush()
+        if self._warning and not self._usage_log.failure:
+            self._notices.withdraw(self._warning)
+            self._warning = ""
+            logging.warning("The usage that had to wait has been written.")
+            while self._warned_sessions:
+                status_line.withdraw(self._warned_sessions.popitem()[1], _UNWRITTEN)
 
     def _record_of(self, job: Job, target: Target, approach: Approach, outcome: Outcome) -> Record:
         bill = outcome.bill

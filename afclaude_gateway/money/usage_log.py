@@ -3,6 +3,8 @@
 Each process appends to a file of its own, `DAY-TIME-PID.jsonl`, so writing needs no lock and a
 crash can spoil one line at most. Once a day is well over, its files are added up into
 `DAY.totals.json`, which names them, so that none counts twice if deleting them is interrupted.
+
+A write succeeds whole or not at all, and its records stay in the backlog until it has.
 """
 
 from __future__ import annotations
@@ -10,7 +12,6 @@ from __future__ import annotations
 import contextlib
 import datetime
 import json
-import logging
 import os
 import time
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ from afclaude_translation.jsonutil import encode
 from ..system import files, locks, terminal
 from ..system.local_time import local_day
 from . import usage_rows
+from .backlog import Backlog
 from .usage_rows import Record, Row
 
 _TOTALS_VERSION = 2  # version 1 has fewer columns
@@ -53,9 +55,10 @@ class UsageLog:
     def __init__(self, home: Path) -> None:
         self._folder = home / "usage"
         self._own_suffix = f"-{time.time_ns()}-{os.getpid()}.jsonl"
-        self._has_warned = False
-        self._held: list[Record] = []
+        self._backlog = Backlog()
+        self._late_files = 0
         self._read_sizes: dict[str, int] = {}
+        self.failure = ""  # why the last `flush` has left records unwritten
 
     def add(self, record: Record) -> None:
         """Appends a record to this process's file."""
@@ -63,30 +66,40 @@ class UsageLog:
         self.flush()
 
     def hold(self, record: Record) -> None:
-        """Keeps a record for the next `flush`."""
-        self._held.append(record)
+        """Keeps a record until a `flush` has written it."""
+        self._backlog.add(local_day(record.time), record)
 
     def flush(self) -> None:
-        """Appends the records that were held."""
+        """Writes the records that are held, or sets `failure`."""
         try:
-            while self._held:
-                record = self._held.pop(0)
-                path = self._folder / (local_day(record.time) + self._own_suffix)
-                files.append(path, usage_rows.encode_line(record))
+            for day, entries in list(self._backlog.by_day.items()):
+                self._write(day, b"".join(map(usage_rows.encode_line, entries)))
+                del self._backlog.by_day[day]
         except OSError as error:
-            if not self._has_warned:
-                self._has_warned = True
-                message = "Usage is not being recorded in %s: %s. Check AFClaude__Home."
-                logging.warning(message, self._folder, error.strerror)
+            self.failure = f"Usage cannot be written in {self._folder}: {error.strerror}."
+        else:
+            self.failure = ""
+
+    def _write(self, day: str, lines: bytes) -> None:
+        if not self.failure:
+            files.append_whole(self._folder / (day + self._own_suffix), lines)
+            return
+        # By now the day may have been added up, after which its files' names are not read again.
+        files.replace(self._folder / f"{day}-{self._late_files}{self._own_suffix}", lines)
+        self._late_files += 1
+
+    def unwritten(self) -> list[Row]:
+        """Returns the usage that is held."""
+        return [row for day in self._backlog.by_day for row in self._backlog.rows_of(day)]
 
     def read_again(self, day: str) -> list[Row]:
         """Returns a day's totals and this process's records, and starts `read_others` afresh."""
-        self.flush()
         self._read_sizes = {}
-        own = self._folder / (day + self._own_suffix)
+        rows = self._backlog.rows_of(day)
         with contextlib.suppress(OSError, GatewayError):  # there are totals if a clock was ahead
-            return self._read_day(day, [own] if own.exists() else []).rows
-        return []
+            own = list(self._folder.glob(f"{day}*{self._own_suffix}"))
+            rows += self._read_day(day, own).rows
+        return rows
 
     def read_others(self, day: str) -> Iterator[Row]:
         """Yields what other processes have recorded on a day since the last call."""

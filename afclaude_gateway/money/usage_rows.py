@@ -17,6 +17,7 @@ from ..azure.endpoint import key_of
 from ..system.local_time import local_day
 
 LINE_VERSION = 1  # keys that version 0.1 did not write are optional
+_SUM_VERSION = 2  # of a line that holds a row, for records that had to wait for a full disk
 CLIENT_LEFT = 499
 WAIT_ONLY = 0  # the status of a line that only adds waiting time to a recorded 429
 OTHERS = "(others)"  # a project or session that stands for several small ones
@@ -96,12 +97,15 @@ _FIELD_TYPES = list(get_type_hints(Row).values())
 _RECORD_FIELDS = frozenset(Record._fields)
 
 
-def encode_line(record: Record) -> bytes:
-    """Returns a record's line. It starts with its line break, to stand clear of a torn one."""
-    fields = {"v": LINE_VERSION, **record._asdict(), "usage": record.usage._asdict()}
-    for name, default in Record._field_defaults.items():
-        if fields[name] == default:
-            del fields[name]
+def encode_line(entry: Record | Row) -> bytes:
+    """Returns a line of the log. It starts with its line break, to stand clear of a torn one."""
+    if isinstance(entry, Row):
+        fields = {"v": _SUM_VERSION, **entry._asdict()}
+    else:
+        fields = {"v": LINE_VERSION, **entry._asdict(), "usage": entry.usage._asdict()}
+        for name, default in Record._field_defaults.items():
+            if fields[name] == default:
+                del fields[name]
     return b"\n" + json.dumps(fields, separators=(",", ":")).encode()
 
 
@@ -109,7 +113,10 @@ def parse_line(line: bytes) -> Row | None:
     """Returns the row for a line of the log, or None if the line is damaged."""
     try:
         fields = json.loads(line)
-        if fields.pop("v") != LINE_VERSION:
+        version = fields.pop("v")
+        if version == _SUM_VERSION:
+            return rows_in([list(fields.values())], list(fields))[0]
+        if version != LINE_VERSION:
             return None
         for name in fields.keys() - _RECORD_FIELDS:  # a later version may add optional keys
             del fields[name]
@@ -201,7 +208,8 @@ def merge_equal(rows: Iterable[Row]) -> list[Row]:
     """Returns one row for each kind of request."""
     groups: dict[tuple[object, ...], list[Row]] = {}
     for row in rows:
-        groups.setdefault(row[:_KEY_LENGTH], []).append(row)
+        has_typed_cost = row.typed_cost > 0  # which the budget takes for the cost of the whole row
+        groups.setdefault((*row[:_KEY_LENGTH], has_typed_cost), []).append(row)
     return [add_up(group) for group in groups.values()]
 
 

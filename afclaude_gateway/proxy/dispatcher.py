@@ -100,6 +100,7 @@ class Dispatcher:
 
     def __exit__(self, *_: object) -> None:
         self._cache_keeper.stop()
+        self.accounting.close()
         self.sessions.save()
         self.client.close()
 

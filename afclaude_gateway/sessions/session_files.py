@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import re
 import time
 from pathlib import Path
@@ -100,8 +101,13 @@ def read(home: Path, session_id: str) -> Record:
 
 def write(home: Path, session_id: str, session: Record) -> None:
     """Stores a session, if that is possible."""
-    with contextlib.suppress(OSError, ValueError):
-        files.replace(_path(home, session_id), json.dumps(session).encode())
+    with contextlib.suppress(ValueError):
+        files.replace_or_mark(_path(home, session_id), json.dumps(session).encode())
+
+
+def is_out_of_date(home: Path, session_id: str) -> bool:
+    """Returns whether the last `write` failed."""
+    return is_plain_id(session_id) and os.path.exists(files.mark_of(_path(home, session_id)))
 
 
 def stamp_of(home: Path, session_id: str) -> tuple[int, ...]:

@@ -45,6 +45,13 @@ class Notices:
         if session:
             status_line.warn(session, in_short)
 
+    def withdraw(self, notice: str) -> None:
+        """Takes a warning that no longer holds out of `status`."""
+        self._told.discard(notice)
+        if notice in self.warnings:
+            self.warnings.remove(notice)
+        self._on_change(True)
+
     def note_settings(self) -> None:
         """Replaces the warnings with those of the settings that are now in force."""
         self.warnings.clear()

@@ -27,8 +27,7 @@ class Registration:
 
     def publish(self, state: Output) -> None:
         """Replaces the state."""
-        with contextlib.suppress(OSError):
-            files.replace(self._path, encode({"v": _VERSION, **state}))
+        files.replace_or_mark(self._path, encode({"v": _VERSION, **state}))
 
     def close(self) -> None:
         """Removes the entry."""
@@ -50,7 +49,20 @@ def running_gateways(home: Path) -> list[JSON]:
     return states
 
 
+def failures_to_write(home: Path) -> list[str]:
+    """Returns a warning for each running gateway that could not even store its state."""
+    warnings = []
+    for lock in sorted((home / "running").glob("[0-9]*.lock")):
+        if files.mark_of(lock).exists() and locks.is_held(lock):
+            warnings.append(
+                f"The gateway in process {lock.name.partition('-')[0]} cannot write its files, so "
+                "this is out of date. It keeps its usage in memory, and counts it for the budget. "
+                "Free some disk space before it ends."
+            )
+    return warnings
+
+
 def _remove(path: Path) -> None:
-    for each in (path.with_suffix(".lock"), path):
+    for each in (path.with_suffix(".lock"), files.mark_of(path), path):
         with contextlib.suppress(OSError):
             files.delete(each)

@@ -33,6 +33,14 @@ def warn(session: Session, warning: str) -> None:
         record["warning_until"] = time.time() + _WARNING_SECONDS
 
 
+def withdraw(session: Session, warning: str) -> None:
+    """Ends a warning. The session is stored again in any case."""
+    record = session.edit()
+    if record["warning"] == warning:
+        record["warning"] = ""
+        record["warning_until"] = 0
+
+
 def note_problem(session: Session, error: GatewayError) -> None:
     """Shows what stops every request, until one is answered."""
     if error_hints.needs_the_user(error):

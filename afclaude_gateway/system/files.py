@@ -75,6 +75,17 @@ def append(path: Path, data: bytes, max_bytes: float = math.inf) -> None:
         os.replace(path, older_copy_of(path))
 
 
+def append_whole(path: Path, data: bytes) -> None:
+    """Adds to a file that no other process writes. If that fails, no part of the data stays."""
+    size = path.stat().st_size if path.exists() else 0
+    try:
+        append(path, data)
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.truncate(path, size)
+        raise
+
+
 def older_copy_of(path: Path) -> Path:
     """Returns what a file becomes once `append` has filled it."""
     return path.with_name(f"{path.name}.1")
@@ -106,3 +117,19 @@ def replace(path: Path, data: bytes, *, durable: bool = False, keep_mode: bool =
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
+
+
+def replace_or_mark(path: Path, data: bytes) -> None:
+    """Replaces a file, or else marks it as out of date. An empty file fits on most full disks."""
+    with contextlib.suppress(OSError):
+        try:
+            replace(path, data)
+        except OSError:
+            append(mark_of(path), b"")
+        else:
+            delete(mark_of(path))
+
+
+def mark_of(path: Path) -> Path:
+    """Returns the file that exists while `replace_or_mark` has left another out of date."""
+    return path.with_suffix(".unwritten")

@@ -75,7 +75,7 @@ def report_of(work):
 
 
 @pytest.mark.parametrize(
-    "model, count", [("claude-sonnet-5-5", 3), (OPUS, 6), ("claude-fable-5-1", 12)]
+    "model, count", [("claude-sonnet-4-6", 3), (OPUS, 6), ("claude-fable-5-1", 12)]
 )
 def test_a_pause_costs_at_most_a_quarter_of_a_rewrite(pause, model, count):
     work = pause(48 * HOUR, model=model)

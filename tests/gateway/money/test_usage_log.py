@@ -56,18 +56,20 @@ def test_5000_short_runs_lose_nothing_and_end_in_one_small_file(tmp_path):
 def test_daily_totals_keep_every_sum_and_the_price_class(tmp_path):
     records = [
         record(age=5, written_for_an_hour=4, typed_cost=0.5, milliseconds=10),
-        record(age=5, milliseconds=30),
+        record(age=5, milliseconds=70),
         record(age=5, milliseconds=90),
+        record(age=5, milliseconds=20),
         record(age=5, status=429, usage=Usage(), waited_ms=1500),
         record(age=5, status=usage_rows.WAIT_ONLY, usage=Usage(), waited_ms=500),
         record(age=5, status=usage_rows.CLIENT_LEFT),
         record(age=5, usage=Usage(input=900_000)),
     ]
-    short, long = write(tmp_path, *records).read().rows
-    assert (short.requests, short.successes, short.failures, short.throttled) == (5, 3, 1, 1)
-    assert short.usage == Usage(400, 240, 40, 28)
+    typed, untyped, long = write(tmp_path, *records).read().rows
+    short = usage_rows.add_up([typed, untyped])
+    assert (short.requests, short.successes, short.failures, short.throttled) == (6, 4, 1, 1)
+    assert short.usage == Usage(500, 300, 50, 35)
     assert (short.waited_ms, short.written_for_an_hour, short.typed_cost) == (2000, 4, 0.5)
-    assert short.median_ms == 30
+    assert untyped.median_ms == 70
     assert long.prompt_class > short.prompt_class
 
 
@@ -118,7 +120,7 @@ def test_both_ends_of_a_period_are_included(tmp_path):
     "right, wrong",
     [
         (b"}}", b""),
-        (b'"v":1', b'"v":2'),
+        (b'"v":1', b'"v":3'),
         (b'"input":100', b'"input":"100"'),
         (b'"input":100', b'"input":-1'),
         (b'"input":100', b'"input":1' + b"0" * 400),
@@ -175,9 +177,3 @@ def test_another_process_is_followed_and_half_a_line_waits(tmp_path):
     assert list(log.read_others(day(0))) == []
     others_file.write_bytes(line + line)
     assert len(list(log.read_others(day(0)))) == 1
-
-
-def test_a_folder_that_cannot_be_written_is_told_once(tmp_path, caplog):
-    (tmp_path / "usage").write_text("a file where the folder should be")
-    write(tmp_path, record(), record())
-    assert caplog.text.count("Usage is not being recorded") == 1
