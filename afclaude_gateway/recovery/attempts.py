@@ -2,7 +2,7 @@
 
 After a refusal, the first of these that applies is done:
 
-1. What the refusal names is adjusted.
+1. What the refusal names is adjusted. Of reasoning, that which was refused before goes first.
 2. If the route is in doubt and refuses a minimal request too, another address is tried.
 3. The request is sent again as it is, and then with the changes that helped others like it, or
    else without the fields that the refusal mentions.
@@ -20,7 +20,14 @@ import contextlib
 from typing import TYPE_CHECKING
 
 from afclaude_translation import planner
-from afclaude_translation.adjustments import actions, attachments, candidates, fields, lessons
+from afclaude_translation.adjustments import (
+    actions,
+    attachments,
+    candidates,
+    fields,
+    lessons,
+    sealed,
+)
 from afclaude_translation.adjustments.actions import Adjustment, Edit
 from afclaude_translation.adjustments.experiment import (
     REFUSALS_TO_CONFIRM,
@@ -40,6 +47,7 @@ from ..config.settings import Target
 from . import error_hints, retry_policy
 from .capabilities import Capabilities
 from .lesson_use import LessonUse
+from .mark_use import MarkUse
 from .probe import RouteProbe
 from .retry_policy import Address
 from .steps import Attempt, AttemptBudget, Procedure, Steps
@@ -70,6 +78,7 @@ class Attempts(Procedure):
         self._now = now
         # Not `self`: a cycle would keep each large request in memory until a full collection.
         self._lessons = LessonUse(Procedure(request, target, budget), known, now)
+        self._marks = MarkUse(known)
         self._experiments = known.resume_experiments(request.raw)
         self._refused_addresses: list[Address] = []
         self._served_addresses: list[Address] = []  # where a minimal request has just succeeded
@@ -150,7 +159,7 @@ class Attempts(Procedure):
 
     def _plan(self) -> Plan:
         self._destination = retry_policy.destination_of(self.target, self._route)
-        self._applied = self._lessons.adjustments_for(self._route)
+        self._applied = self._lessons.adjustments_for(self._route) + self._marks.adjustments
         if self._quota and fields.is_openai(self._route):
             self._applied.append(Adjustment("quota", value=self._quota))
         if self._route in self._experiments:
@@ -170,9 +179,10 @@ class Attempts(Procedure):
             raise threads.unsupported_error(f"{self.target} says: {error.message}")
         if self.budget.is_spent or error.is_about_thread:
             return False
-        if found := planner.find_adjustments(
-            error, plan.upstream, self._destination, self._applied
-        ):
+        found = planner.find_adjustments(error, plan.upstream, self._destination, self._applied)
+        if self._may_refuse_sealed_part(error, found) and self._marks.try_doubtful(plan.upstream):
+            return True
+        if found:
             yield from self._adjust(found, plan.upstream)
             return True
         if error.lacks_stored_item:  # another resource may have it
@@ -190,6 +200,12 @@ class Attempts(Procedure):
         if doubts_route and len(self._addresses) > 1 and not (yield from self._is_served()):
             return (yield from self._leave_address(is_sure=is_unsupported and has_never_worked))
         return is_unexplained and (yield from self._experiment(error, plan.upstream))
+
+    def _may_refuse_sealed_part(self, error: GatewayError, found: list[Adjustment]) -> bool:
+        if found:
+            return found[0].action in sealed.TYPES
+        # The first refusal that gives no reason may be chance.
+        return retry_policy.is_unexplained(error) and self._address in self._first_refusals
 
     def _adjust(self, found: list[Adjustment], refused: UpstreamRequest) -> Steps[None]:
         for adjustment in found:
@@ -355,7 +371,9 @@ class Attempts(Procedure):
         self.accepted = Attempt(self._address.base, plan)
         self.notes = plan.notes
         self.reductions = sorted({edit.reduction for edit in plan.edits} - {""})
-        if experiment := self._experiments.get(self._route):
+        experiment = self._experiments.get(self._route)
+        self._marks.keep(plan, guesses=experiment.adjustments if experiment else [])
+        if experiment:
             findings = experiment.conclude()
             known.replace_suspects(self._kind, findings.tested, findings.remaining)
             for edit in plan.edits:

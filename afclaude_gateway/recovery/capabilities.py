@@ -41,6 +41,7 @@ RefreshFault = Literal["", "writes", "refused"]
 _VERSION = 3  # version 2 lacks the evidence, and version 1 also `base`, `served` and `suspects`
 _MAX_SUSPENDED_REQUESTS = 32
 _MAX_SUSPECTED_KINDS = 32
+_MAX_MARKS = 512  # a conversation seldom needs a second
 _LOCK_SECONDS = 0.2
 
 
@@ -58,6 +59,7 @@ class Capabilities:
         self.route_evidence = Evidence(since)  # for all the unsupported routes together
         self.lessons: dict[str, dict[Adjustment, Evidence]] = {}
         self.suspects: dict[str, list[Suspect]] = {}  # by route and combination of options
+        self.marks: dict[str, None] = {}  # see `adjustments.sealed`; the oldest first
         self.refresh_fault: RefreshFault = ""  # while there is one, no cache is kept
         self.refresh_misses = 0.0  # refreshes that wrote, less what later reads have made good
         self._suspended: dict[int, dict[str, Experiment]] = {}  # in memory only
@@ -97,6 +99,10 @@ class Capabilities:
             lessons[adjustment] = lessons[adjustment].refused(scope, now)
         else:
             remember(lessons, adjustment, Evidence(now, (scope,)), limits.ADJUSTMENTS)
+
+    def note_mark(self, mark: str) -> None:
+        """Notes how far the sealed parts of a history are refused."""
+        remember(self.marks, mark, None, _MAX_MARKS)
 
     def replace_suspects(
         self, name: str, tested: Sequence[Suspect], remaining: Sequence[Suspect]
@@ -175,6 +181,9 @@ def _merge(before: JSON, ours: JSON, theirs: JSON) -> JSON:
     """Returns another gateway's state, with the changes that this one has made since `before`."""
     merged = {key: theirs[key] if ours[key] == before[key] else ours[key] for key in ours}
     merged["since"] = min(ours["since"], theirs["since"])
+    removed = set(before["marks"]).difference(ours["marks"])
+    marks = dict.fromkeys([*theirs["marks"], *ours["marks"]])
+    merged["marks"] = [mark for mark in marks if mark not in removed][-_MAX_MARKS:]
     merged["lessons"] = {}
     for route in {**theirs["lessons"], **ours["lessons"]}:
         earlier, own, other = (_lessons_in(state, route) for state in (before, ours, theirs))
@@ -227,6 +236,7 @@ def _to_json(capabilities: Capabilities, key: str) -> JSON:
         "closed_evidence": _evidence_to_json(capabilities.route_evidence),
         "lessons": {route: _lessons_to_json(each) for route, each in capabilities.lessons.items()},
         "suspects": suspects,
+        "marks": list(capabilities.marks),
         "refresh_fault": capabilities.refresh_fault,
         "refresh_misses": capabilities.refresh_misses,
     }
@@ -256,6 +266,7 @@ def _from_json(state: JSON) -> Capabilities:
     if state.get("refresh_fault") in get_args(RefreshFault):
         capabilities.refresh_fault = state["refresh_fault"]
     capabilities.refresh_misses = optional(state, "refresh_misses", float) or 0.0
+    capabilities.marks = dict.fromkeys(get_strings(state, "marks"))
     closed = get_object(state, "closed_evidence")
     capabilities.route_evidence = _evidence_from_json(closed, capabilities.since)
     for route in get_object(state, "lessons"):

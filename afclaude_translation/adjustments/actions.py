@@ -50,6 +50,8 @@ class Edit(NamedTuple):
         action, subject, value, _ = self.adjustment
         if action in ("cap", "quota"):
             return "output limit"
+        if isinstance(value, frozenset):
+            return ""  # these marks cost only what was lost, and shown, at an earlier refusal
         if _effort_of(self.after) < _effort_of(self.before):
             return "effort"
         if subject == "prompt_cache_key" and self.before.route == "chat":

@@ -8,7 +8,8 @@ from .. import blocks, history, openai_common, tools
 from ..jsonutil import JSON, digest, get_objects, get_parts, get_string, require, to_text, without
 from ..model import UpstreamRequest
 from ..responses import compaction, items, references
-from . import fields, paths
+from . import fields, paths, sealed
+from .sealed import Marks
 
 if TYPE_CHECKING:
     from ..shapes import Message
@@ -114,20 +115,36 @@ def end_with_user(request: UpstreamRequest, *_: object) -> JSON:
     return {**request.body, "messages": [*messages, {"role": "user", "content": "Continue."}]}
 
 
-def drop_reasoning(request: UpstreamRequest, *_: object) -> JSON:
-    """Removes all earlier reasoning."""
+def drop_reasoning(request: UpstreamRequest, _: str, marks: Marks) -> JSON:
+    """Removes earlier reasoning: all of it, or as far as it is marked."""
+    unwanted = {id(part) for part in sealed.marked_parts(request.body, "no_reasoning", marks)}
+    if not unwanted and marks is not None:
+        return request.body
     if fields.is_openai(request.route):
-        body = paths.remove(request.body, "input.*:reasoning")
-        return drop_item_ids(request._replace(body=body))  # they link an item to its reasoning
+        return _without_reasoning_items(request.body, unwanted)
 
     def without_reasoning(message: JSON) -> Any:
         content = get_parts(message, "content")
-        kept = [block for block in content if block.get("type") not in blocks.REASONING_TYPES]
+        kept = [block for block in content if id(block) not in unwanted]
         if not kept:
             return paths.REMOVE
         return message if len(kept) == len(content) else {**message, "content": kept}
 
     return paths.edit(request.body, "messages.*:assistant", without_reasoning)
+
+
+def _without_reasoning_items(body: JSON, unwanted: set[int]) -> JSON:
+    """An id links an item to its reasoning, so the ids go too, up to the reasoning that stays."""
+    has_kept_reasoning = False
+
+    def edit_item(item: object) -> object:
+        nonlocal has_kept_reasoning
+        if id(item) in unwanted:
+            return paths.REMOVE
+        has_kept_reasoning = has_kept_reasoning or paths.type_of(item) == "reasoning"
+        return item if has_kept_reasoning else _without_id(item)
+
+    return paths.edit(body, "input.*", edit_item)
 
 
 def keep_latest_reasoning(request: UpstreamRequest, *_: object) -> JSON:
@@ -156,19 +173,23 @@ def add_reasoning_placeholder(request: UpstreamRequest, *_: object) -> JSON:
 
 def drop_item_ids(request: UpstreamRequest, *_: object) -> JSON:
     """Removes the id of each input item that can do without one."""
-
-    def without_id(item: object) -> object:
-        if not isinstance(item, dict) or "id" not in item or references.is_reference(item):
-            return item
-        return item if paths.type_of(item) in _ITEMS_THAT_NEED_AN_ID else without(item, "id")
-
-    return paths.edit(request.body, "input.*", without_id)
+    return paths.edit(request.body, "input.*", _without_id)
 
 
-def drop_compaction(request: UpstreamRequest, *_: object) -> JSON:
+def _without_id(item: object) -> object:
+    if not isinstance(item, dict) or "id" not in item or references.is_reference(item):
+        return item
+    return item if paths.type_of(item) in _ITEMS_THAT_NEED_AN_ID else without(item, "id")
+
+
+def drop_compaction(request: UpstreamRequest, _: str, marks: Marks) -> JSON:
     """Replaces a history that another deployment compacted with a note."""
-    note = items.user_message(compaction.UNREADABLE_NOTE)
-    return paths.edit(request.body, "input.*:compaction", lambda _: note)
+    unwanted = {id(part) for part in sealed.marked_parts(request.body, "no_compaction", marks)}
+
+    def as_note(item: JSON) -> JSON:
+        return items.user_message(compaction.UNREADABLE_NOTE) if id(item) in unwanted else item
+
+    return paths.edit(request.body, "input.*:compaction", as_note)
 
 
 def truncate_results(request: UpstreamRequest, _: str, max_length: int) -> JSON:
@@ -198,10 +219,16 @@ def truncate_arguments(request: UpstreamRequest, _: str, max_length: int) -> JSO
     return body
 
 
-def drop_encrypted_messages(request: UpstreamRequest, *_: object) -> JSON:
+def drop_encrypted_messages(request: UpstreamRequest, _: str, marks: Marks) -> JSON:
     """Replaces what another resource encrypted in an agent's message or a tool's output."""
+    marked = sealed.marked_parts(request.body, "no_encrypted_messages", marks)
+    unwanted = {id(part) for part in marked}
+    if not unwanted:
+        return request.body
 
     def as_text(part: JSON) -> JSON:
+        if id(part) not in unwanted:
+            return part
         return {"type": "input_text", "text": openai_common.readable_text(part)}
 
     body = paths.edit(request.body, "input.*.content.*:encrypted_content", as_text)
