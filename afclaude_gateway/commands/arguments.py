@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     Commands = argparse._SubParsersAction[argparse.ArgumentParser]
 
 CHILD_COMMANDS = {"launch": "launch", "exec": "execute"}  # with the names of their modules
-USAGE_KEYS = ("deployment", "model", "project", "session", "day")
+USAGE_KEYS = ("deployment", "model", "project", "session", "day", "month")
 _OPTIONS_WITH_A_PATH = ("--config", "--home", "--html", "--report")
 _DESCRIPTION = "Lets Claude Code, Claude Desktop, Codex and OpenAI clients use Azure AI Foundry."
 _EPILOG = (

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import getpass
 import json
 import sys
+import time
 
 from afclaude_translation.errors import GatewayError
 
@@ -16,6 +18,7 @@ from ..money.usage_log import UsageLog
 from ..state.deployments import Deployments
 from ..status import registry
 from ..system import files, saving, terminal
+from ..system.local_time import local_day
 
 
 async def run(options: argparse.Namespace) -> int:
@@ -39,10 +42,16 @@ async def run(options: argparse.Namespace) -> int:
         listed = [tables.to_json(summary, key) for summary in summaries.summarize_by(rows, key)]
         print(json.dumps(listed, indent=2))
     elif options.csv:
-        sys.stdout.buffer.write(tables.to_csv(summaries.summarize_by(rows, key), key))
+        table = tables.to_csv(summaries.summarize_by(rows, key), key, _user_name())
+        sys.stdout.buffer.write(table)
     elif rows:
         print(tables.to_text(rows, key))
-        if note := summaries.pauses_note(rows, pricing):
+        notes = [
+            summaries.budget_note(rows, pricing, local_day(time.time())),
+            summaries.judge_note(rows),
+            summaries.pauses_note(rows, pricing),
+        ]
+        for note in filter(None, notes):
             print(f"\n{terminal.wrap(note)}")
     else:
         print("No request has been recorded in this period.")
@@ -50,6 +59,13 @@ async def run(options: argparse.Namespace) -> int:
     for warning in history.warnings:
         terminal.say(warning)
     return 0
+
+
+def _user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (OSError, KeyError, ImportError):  # which of them depends on the version and the system
+        return ""
 
 
 def _quotas(settings: Settings) -> dict[str, int]:

@@ -32,6 +32,7 @@ from .usage_rows import Record, Row
 
 _MAX_NAME_LENGTH = 100
 _RETRY_SECONDS = 2
+_MAX_REFUSED_REQUESTS = 256
 _UNWRITTEN = "usage cannot be written. Run: afclaude status"
 
 
@@ -48,6 +49,7 @@ class Accounting:
         self.budget = Budget(deployments, self._usage_log, notices)
         self._home = files.home_folder()
         self._tidied_on = ""
+        self._refusals: dict[str, list[Record]] = {}  # by request, in case it is yet answered
         self._notices = notices
         self._warning = ""  # while the log cannot be written
         self._warned_sessions: dict[str, Session] = {}
@@ -61,6 +63,8 @@ class Accounting:
         record = self._record_of(job, target, approach, outcome)
         loop = asyncio.get_running_loop()
         self._usage_log.hold(record)
+        if job.purpose not in usage_rows.UPKEEP:
+            self._follow_refusals(request.id, record)
         loop.call_soon(self._keep_writing, job.session)
         row = usage_rows.row_of(record)
         cost = self._pricing.budget_cost(row)
@@ -116,6 +120,18 @@ class Accounting:
             logging.warning("The usage that had to wait has been written.")
             while self._warned_sessions:
                 status_line.withdraw(self._warned_sessions.popitem()[1], _UNWRITTEN)
+
+    def _follow_refusals(self, request_id: str, record: Record) -> None:
+        """A refusal is recorded at once, and marked as repaired if its request gets an answer."""
+        refusals = self._refusals.pop(request_id, [])
+        if record.status == 200:
+            for each in refusals:
+                self._usage_log.hold(usage_rows.repair_of(each))
+            return
+        if 400 <= record.status < usage_rows.CLIENT_LEFT:
+            refusals.append(record)
+        if refusals:
+            remember(self._refusals, request_id, refusals, _MAX_REFUSED_REQUESTS)
 
     def _record_of(self, job: Job, target: Target, approach: Approach, outcome: Outcome) -> Record:
         bill = outcome.bill

@@ -17,7 +17,7 @@ from ..system import terminal
 from ..system.terminal import abbreviate, pluralize
 from . import summaries
 from .pricing import Pricing
-from .summaries import PricedRow, Summary, format_estimate
+from .summaries import PricedRow, Summary, format_estimate, format_share
 from .usage_rows import OTHERS
 
 _TOP_ROWS = 6
@@ -85,26 +85,50 @@ def _notes(rows: list[PricedRow]) -> list[str]:
 def _headline_figures(rows: list[PricedRow], total: Summary, pricing: Pricing) -> str:
     totals = total.totals
     day_count = len({priced.row.day for priced in rows})
-    savings = None if total.estimate is None else summaries.cache_savings(rows, pricing)
     cards = [
         _card(
             "Estimated cost",
             format_estimate(total),
             f"{pluralize(day_count, 'day')} of use",
         ),
+        _budget_card(rows, pricing),
+        _judge_card(rows, total),
         _card(
             "Requests",
             f"{totals.requests:,}",
             f"{abbreviate(totals.input)} tokens in, {abbreviate(totals.output)} out",
         ),
-        _card(
-            "Saved by caching",
-            format_estimate(total._replace(estimate=savings)),
-            f"{_cached_share(total)} of input was cached",
-        ),
+        _kept_cache_card(rows, pricing),
         _card("Lost to throttling", _duration(totals.waited_ms), "spent waiting for quota"),
     ]
     return f'<div class="cards">{"".join(cards)}</div>'
+
+
+def _budget_card(rows: list[PricedRow], pricing: Pricing) -> str:
+    budget = pricing.daily_budget
+    if budget is None:
+        return _card("Daily budget", "None", "spending has no limit")
+    detail = summaries.days_at_budget(summaries.spent_by_day(rows, pricing), budget)
+    return _card("Daily budget", str(Cost(budget)), detail)
+
+
+def _judge_card(rows: list[PricedRow], total: Summary) -> str:
+    title = "Judge for auto mode"
+    judge = summaries.judges_part(rows)
+    if judge is None:
+        return _card(title, "-", "it was not asked")
+    if judge.estimate is None:
+        return _card(title, "unknown", pluralize(judge.totals.requests, "request"))
+    return _card(title, format_estimate(judge), f"{format_share(judge, total)} of the cost")
+
+
+def _kept_cache_card(rows: list[PricedRow], pricing: Pricing) -> str:
+    """Only this saving is afclaude's. The client's own cache works without it."""
+    title = "Saved by KeepCache"
+    pauses = summaries.add_up_pauses(rows, pricing)
+    if not pauses.refreshes:
+        return _card(title, "-", "no cache was refreshed")
+    return _card(title, str(Cost(pauses.gain)), "after the cost of its refreshes")
 
 
 def _card(title: str, figure: str, detail: str) -> str:
@@ -124,7 +148,7 @@ def _cost_by_model(rows: list[PricedRow], total: Summary) -> str:
             abbreviate(model.totals.input),
             _cached_share(model),
             abbreviate(model.totals.output),
-            _cost_share(model, total),
+            format_share(model, total),
             _cost(model),
         ]
         lines.append(line)
@@ -142,7 +166,7 @@ def _costliest_projects(rows: list[PricedRow], total: Summary) -> str:
     projects = summaries.summarize_by(rows, "project")
     lines = []
     for project in projects[:_TOP_ROWS]:
-        lines.append([_escape(project.name), _cost_share(project, total), _cost(project)])
+        lines.append([_escape(project.name), format_share(project, total), _cost(project)])
     table = _table(["Project", "Share", "Cost"], lines)
     return _section("Costliest projects", table, _how_many(len(projects), "project"))
 
@@ -195,12 +219,6 @@ def _throttling(rows: list[PricedRow], quotas: Mapping[str, int]) -> str:
 
 def _cost(summary: Summary) -> str:
     return f"<b>{_escape(format_estimate(summary))}</b>"
-
-
-def _cost_share(part: Summary, total: Summary) -> str:
-    if part.estimate is None or not total.estimate:
-        return "-"
-    return f"{part.estimate / total.estimate:.0%}"
 
 
 def _cached_share(summary: Summary) -> str:
@@ -358,7 +376,7 @@ p { margin: 4px 0 0; }
 .advice { margin: 0 0 8px; }
 .quiet, th, footer { color: var(--quiet); font-size: 13px; }
 .cards, .pair { display: grid; gap: 12px; }
-.cards { grid-template-columns: repeat(4, 1fr); margin-top: 16px; }
+.cards { grid-template-columns: repeat(3, 1fr); margin-top: 16px; }
 .pair { grid-template-columns: 1fr 1fr; }
 section {
   min-width: 0; margin-top: 12px; padding: 16px; break-inside: avoid;

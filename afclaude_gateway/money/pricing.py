@@ -58,6 +58,11 @@ class Pricing:
         """Whether KeepCache is on for any target."""
         return any(target.keeps_cache for target in self._deployments.by_key.values())
 
+    @property
+    def daily_budget(self) -> float | None:
+        """The limit in US dollars, if the settings have one."""
+        return self._deployments.settings.app.daily_budget_usd
+
     def typed_cost(self, row: Row) -> float | None:
         """Returns the cost by the `Price` in the settings, in whichever currency."""
         target = self._deployments.by_key.get(row.key)

@@ -20,7 +20,7 @@ _DAYS_SHOWN = 30
 _BAR_WIDTH = 46
 _COLUMNS = """
     requests failures input_tokens cached_tokens output_tokens median_ms cost estimated_usd
-    unpriced_tokens throttled waited_seconds estimated_requests
+    unpriced_tokens throttled waited_seconds estimated_requests judge_usd first_day last_day
 """.split()
 
 
@@ -32,33 +32,46 @@ def to_json(summary: Summary, key: str) -> Output:
         names["resource"] = totals.resource
     values = [
         totals.requests,
-        totals.failures,
+        summary.failed,
         totals.input,
         totals.cached,
         totals.output,
         totals.median_ms if totals.successes else None,
-        None if summary.typed_cost is None else round(summary.typed_cost, 6),
-        None if summary.estimate is None else round(summary.estimate, 6),
+        _rounded(summary.typed_cost),
+        _rounded(summary.estimate),
         summary.unpriced_tokens,
         totals.throttled,
         round(totals.waited_ms / 1000),
         totals.estimated,
+        _rounded(summary.judge_estimate),
+        summary.first_day,
+        summary.last_day,
     ]
     return {**names, **dict(zip(_COLUMNS, values))}
 
 
-def to_csv(rows: list[Summary], key: str) -> bytes:
-    """Returns the rows with a byte order mark, without which Excel misreads UTF-8."""
+def _rounded(amount: float | None) -> float | None:
+    return None if amount is None else round(amount, 6)
+
+
+def to_csv(rows: list[Summary], key: str, user: str) -> bytes:
+    """Returns the rows with a byte order mark, without which Excel misreads UTF-8.
+
+    Each row names its user and its days, so that several people's files can be stacked and summed.
+    """
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow([key, "resource", *_COLUMNS] if key == "deployment" else [key, *_COLUMNS])
+    names = [key, "resource"] if key == "deployment" else [key]
+    writer.writerow([*names, *_COLUMNS, "user"])
     for summary in rows:
-        writer.writerow(map(_as_cell, to_json(summary, key).values()))
+        writer.writerow(map(_as_cell, [*to_json(summary, key).values(), user]))
     return text.getvalue().encode("utf-8-sig", errors="replace")
 
 
 def _as_cell(value: object) -> object:
     """A spreadsheet would run a name that starts like a formula, also after a `;`."""
+    if isinstance(value, float):
+        return f"{value:.6f}"  # and never as 1e-06
     if not isinstance(value, str):
         return value
     return re.sub(r"(^|;)(?=\s*[=+@-])", r"\1'", terminal.printable(value))
@@ -116,7 +129,7 @@ def _table_row(name: str, summary: Summary, has_typed: bool) -> list[str]:
     row = [
         name,
         str(totals.requests),
-        str(totals.failures),
+        str(summary.failed),
         terminal.abbreviate(totals.input),
         f"{totals.cached / totals.input:.0%}" if totals.input else "-",
         terminal.abbreviate(totals.output),

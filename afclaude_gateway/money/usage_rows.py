@@ -19,8 +19,9 @@ from ..system.local_time import local_day
 LINE_VERSION = 1  # keys that version 0.1 did not write are optional
 _SUM_VERSION = 2  # of a line that holds a row, for records that had to wait for a full disk
 CLIENT_LEFT = 499
-WAIT_ONLY = 0  # the status of a line that only adds waiting time to a recorded 429
+WAIT_ONLY = 0  # the status of a line that only adds to an earlier one, such as a wait to a 429
 OTHERS = "(others)"  # a project or session that stands for several small ones
+UPKEEP = ("probe", "refresh")  # purposes whose failure is no failure of the user's work
 _DAY = re.compile(r"2[0-9]{3}-[0-9]{2}-[0-9]{2}")
 _MAX_COUNT = 10**18
 
@@ -48,6 +49,7 @@ class Record(NamedTuple):
     purpose: str = ""  # of one of the gateway's own requests, such as "refresh"
     expired: int = 0  # tokens that were written again, since a pause had outlasted the cache
     kept: int = 0  # tokens that were read from a cache which only refreshes had kept
+    repaired: bool = False  # an earlier line's refusal was followed by an answer
 
 
 class Row(NamedTuple):
@@ -78,6 +80,7 @@ class Row(NamedTuple):
     searches: int
     expired: int
     kept: int
+    repaired: int  # of the failures
     typed_cost: float  # by the price that was set when the request was made
     median_ms: int  # of the successes
 
@@ -95,6 +98,23 @@ class Row(NamedTuple):
 _KEY_LENGTH = Row._fields.index("requests")
 _FIELD_TYPES = list(get_type_hints(Row).values())
 _RECORD_FIELDS = frozenset(Record._fields)
+
+
+def repair_of(refusal: Record) -> Record:
+    """Returns the line that says of a refusal that its request was answered after all."""
+    return Record(
+        time=refusal.time,
+        resource=refusal.resource,
+        deployment=refusal.deployment,
+        status=WAIT_ONLY,
+        milliseconds=0,
+        usage=Usage(),
+        model=refusal.model,
+        project=refusal.project,
+        session=refusal.session,
+        purpose=refusal.purpose,
+        repaired=True,
+    )
 
 
 def encode_line(entry: Record | Row) -> bytes:
@@ -155,6 +175,7 @@ def row_of(record: Record) -> Row:
         searches=record.searches,
         expired=record.expired,
         kept=record.kept,
+        repaired=int(record.repaired),
         typed_cost=float(record.typed_cost),
         median_ms=record.milliseconds,
     )

@@ -94,6 +94,17 @@ def test_a_warning_stays_out_of_the_spreadsheet_and_goes_into_the_page(lab):
     assert "could not be read" in page
 
 
+def test_the_table_is_followed_by_the_budget_and_the_judges_share(lab):
+    now = int(time.time())
+    for purpose, tokens in [("", 1_200_000), ("judge", 400_000)]:
+        record = Record(now, "resource", "cedar", 200, 9, Usage(tokens), "gpt-4o", purpose=purpose)
+        UsageLog(lab.data).add(record)
+    text = said(lab.run("usage", "--by", "month", AFClaude__Budget__DailyUsd="25"))
+    assert f"{local_day(now)[:7]} 2 0 1.6M" in text
+    assert "budget is $25.00, reached on 0 of 1 day. Spent today: $4.00." in text
+    assert "judge for auto mode took 1 request and $1.00: 25% of all." in text
+
+
 def test_with_no_records_and_no_settings(lab):
     assert "No request has been recorded" in said(lab.run("usage"))
     assert rows_of(lab) == []

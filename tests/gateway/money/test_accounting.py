@@ -8,7 +8,9 @@ import json
 import pytest
 from desk import DIALECTS, CannedResponse, Desk, messages, request
 from foundry import Refusal, Text, Turn, replies
+from paused_work import live, turn_body
 
+from afclaude_gateway.money import summaries
 from afclaude_gateway.money.pricing import Pricing
 from afclaude_gateway.money.usage_log import UsageLog
 from afclaude_gateway.sessions import session_files
@@ -284,3 +286,24 @@ def test_a_projects_price_does_not_reach_the_books(home, tmp_path, monkeypatch):
     ask(desk, "hi", {})
     assert desk.dispatcher.settings.targets[0].price
     assert 0 < desk.dispatcher.accounting.cost.usd < 0.01
+
+
+@pytest.mark.parametrize(
+    "first, second, failed",
+    [(429, 200, 0), (401, 200, 0), (503, 200, 1), (401, 401, 2)],
+)
+def test_a_refusal_has_not_failed_if_its_request_is_answered(tmp_path, first, second, failed):
+    chain = [{"Endpoint": f"https://{name}.test", "Deployment": "main"} for name in ("a", "b")]
+    (tmp_path / "config.json").write_text(json.dumps({"Models": {"main": chain}}))
+
+    async def story(work):
+        work.claude.status_for = lambda body, host: first if host == "a.test" else second
+        with contextlib.suppress(GatewayError):
+            await work.send(turn_body(["task:100"]))
+        work.claude.status_for = lambda body, host: 200
+        await work.send(turn_body(["another:100"]))
+
+    work = live(story, tmp_path, Foundry__Endpoint="", Foundry__Deployment="")
+    rows = summaries.price(UsageLog(tmp_path).read().rows, Pricing(work.dispatcher.deployments))
+    total = summaries.summarize("", rows)
+    assert (total.failed, total.totals.throttled) == (failed, int(first == 429))

@@ -7,9 +7,11 @@ import re
 from html.parser import HTMLParser
 
 import pytest
+from desk import Desk
 from lab import posix_only, program
 
 from afclaude_gateway.money import page
+from afclaude_gateway.money.pricing import Pricing
 from afclaude_translation import model_table
 from afclaude_translation.usage import Usage
 
@@ -59,7 +61,7 @@ def hostile_row(priced, **fields):
     return priced(waited_ms=5000, **names, **fields)
 
 
-def test_the_page_has_the_cost_the_savings_and_the_quota_to_raise(priced, pricing):
+def test_the_page_has_the_cost_and_the_quota_to_raise(priced, pricing):
     rows = [
         priced(project="billing", session="0123456789", usage=Usage(200_000, cached=100_000)),
         priced(day=2, project="search", deployment="slow", waited_ms=600_000),
@@ -67,7 +69,8 @@ def test_the_page_has_the_cost_the_savings_and_the_quota_to_raise(priced, pricin
     ]
     text = " ".join(Parsed(page.render(rows, pricing, QUOTAS, [])).text.split())
     assert "Estimated cost $2.10" in text
-    assert "Saved by caching $0.90" in text
+    assert "Saved by KeepCache - " in text  # the client's own cache has saved $0.90
+    assert "$0.90" not in text
     assert "Lost to throttling 11 min" in text
     assert "billing 52% $1.10 search 48% $1.00" in text
     assert "billing 0123456789" in text
@@ -75,9 +78,27 @@ def test_the_page_has_the_cost_the_savings_and_the_quota_to_raise(priced, pricin
     assert "slow on sweden 250k 0 10 min main on sweden unknown 1 60 s" in text
 
 
-def test_a_cache_that_is_only_written_saves_less_than_nothing(priced, pricing):
-    rows = [priced(usage=Usage(100_000, written=100_000))]
-    assert "-$1.00" in page.render(rows, pricing, {}, [])
+def text_of(rows, pricing):
+    return " ".join(Parsed(page.render(rows, pricing, {}, [])).text.split())
+
+
+@pytest.mark.parametrize("kept, saving", [(100_000, "$1.80"), (0, "-$0.10")])
+def test_the_saving_is_that_of_the_refreshes_less_their_cost(priced, pricing, kept, saving):
+    read = Usage(100_000, cached=100_000)
+    rows = [
+        priced(usage=read),
+        priced(usage=read, purpose="refresh"),
+        priced(usage=read, kept=kept),
+    ]
+    assert f"Saved by KeepCache {saving}" in text_of(rows, pricing)
+
+
+def test_the_page_has_the_budget_and_the_judges_share(priced):
+    desk = Desk("chat", AFClaude__Budget__DailyUsd="2.5")
+    rows = [priced(), priced(day=1), priced(day=1), priced(day=1, purpose="judge")]
+    text = text_of(rows, Pricing(desk.dispatcher.deployments))
+    assert "Daily budget $2.50 reached on 1 of 2 days" in text
+    assert "Judge for auto mode $1.00 25% of the cost" in text
 
 
 def test_with_no_known_price_nothing_looks_free(priced, pricing):

@@ -16,7 +16,7 @@ def as_json(rows, key):
 
 
 def cells_of(rows, key, delimiter=","):
-    text = tables.to_csv(summaries.summarize_by(rows, key), key).decode("utf-8-sig")
+    text = tables.to_csv(summaries.summarize_by(rows, key), key, "ada").decode("utf-8-sig")
     return list(csv.reader(io.StringIO(text), delimiter=delimiter))
 
 
@@ -30,6 +30,24 @@ def test_rows_are_added_up_by_a_key_with_the_costliest_first(priced, key):
 def test_days_come_in_order(priced):
     days = as_json([priced(day=1), priced(day=1), priced(day=0)], "day")
     assert [day["requests"] for day in days] == [1, 2]
+
+
+def test_months_come_in_order_and_each_row_says_whose_days_it_holds(priced):
+    rows = [priced(day=15), priced(day=16, purpose="judge"), priced(usage=Usage(1))]
+    heading, *lines = cells_of(rows, "month")
+    wanted = ["month", "estimated_usd", "judge_usd", "first_day", "last_day", "user"]
+    first, last, earliest = (each.row.day for each in rows)
+    assert [[line[heading.index(name)] for name in wanted] for line in lines] == [
+        ["2026-12", "0.000010", "0", earliest, earliest, "ada"],
+        ["2027-01", "2.000000", "1.000000", first, last, "ada"],
+    ]
+
+
+@pytest.mark.parametrize("purpose, failed", [("", 1), ("judge", 1), ("probe", 0), ("refresh", 0)])
+def test_afclaudes_own_upkeep_never_fails(priced, purpose, failed):
+    rows = [priced(), priced(status=400, purpose=purpose)]
+    assert as_json(rows, "deployment")[0]["failures"] == failed
+    assert f"main 2 {failed} " in " ".join(tables.to_text(rows, "deployment").split())
 
 
 def test_short_prompts_do_not_add_up_to_the_price_of_a_long_one(priced):
