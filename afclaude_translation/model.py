@@ -155,6 +155,7 @@ class UpstreamRequest(NamedTuple):
     betas: tuple[str, ...] = ()
     needs_search: bool = False  # the client would take any answer for search results
     translated: bool = False
+    can_compact: bool = False  # the client does that by itself if the request is too large
 
 
 class Finish(NamedTuple):

@@ -123,6 +123,7 @@ def make_plan(
             betas=_select_betas(request, destination),
             needs_search=request.dialect == "messages",
             translated=translation is not None,
+            can_compact=request.is_from_claude_code,
         )
         upstream, edits = _apply_adjustments(upstream, destination, adjustments)
         edits += [Edit(each, upstream, upstream) for each in need_translation]
@@ -174,9 +175,15 @@ def experiment_candidates(
 
 
 def prefers_responses(request: ClientRequest, chat_adjustments: Sequence[Adjustment]) -> bool:
-    """Returns whether Chat would take this Chat request only with less reasoning than it asks."""
+    """Returns whether Chat would take a Chat request's tools only with less reasoning, or never."""
+    if request.body.get("tools") and Adjustment("tools_on_responses") in chat_adjustments:
+        return True
+    upstream = UpstreamRequest("chat", request.body)
+    for adjustment in chat_adjustments:
+        if adjustment.action == "efforts":  # a model that lacks "none" reasons all the same
+            upstream = actions.apply(adjustment, upstream)
     relevant = [each for each in chat_adjustments if each.action == "effort_with_tools"]
-    return actions.changes(relevant, UpstreamRequest("chat", request.body))
+    return actions.changes(relevant, upstream)
 
 
 def prefers_chat(

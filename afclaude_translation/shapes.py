@@ -202,6 +202,7 @@ Action = Literal[
     "tool_choice_in_words",
     "schema_keyword",
     "plain_tools",
+    "tools_on_responses",
     "call_ids",
     "system_as_user",
     "developer_as_system",

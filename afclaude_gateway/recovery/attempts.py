@@ -7,8 +7,9 @@ After a refusal, the first of these that applies is done:
 3. The request is sent again as it is, and then with the changes that helped others like it, or
    else without the fields that the refusal mentions.
 4. A minimal request is sent. If no address takes that, the target is at fault, and not the request.
-5. If there are earlier attachments, a minimal request shows whether it takes their kind at all.
-6. An experiment searches for what is refused. Last, each earlier attachment is tried by itself.
+5. If there are earlier attachments, minimal requests show whether it refuses any of them. This is
+   also done after a 415 or a 500. If Chat refuses even an ordinary tool, Responses is tried.
+6. An experiment searches for what is refused.
 
 What the attempts show is kept only if the request succeeds. None of this is done for a request in a
 message thread: its client is told to send the whole conversation first.
@@ -17,6 +18,7 @@ message thread: its client is told to send the whole conversation first.
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from afclaude_translation import planner
@@ -45,6 +47,7 @@ from afclaude_translation.usage import estimate_tokens
 from ..azure import endpoint
 from ..config.settings import Target
 from . import error_hints, retry_policy
+from .attachment_search import AttachmentSearch
 from .capabilities import Capabilities
 from .lesson_use import LessonUse
 from .mark_use import MarkUse
@@ -83,7 +86,7 @@ class Attempts(Procedure):
         self._refused_addresses: list[Address] = []
         self._served_addresses: list[Address] = []  # where a minimal request has just succeeded
         self._first_refusals: dict[Address, GatewayError] = {}
-        self._sampled: set[Adjustment] = set()
+        self._searched: set[str] = set()  # "tool", and the kinds of attachment
         self._missing_role: GatewayError | None = None
         self._is_targets_fault = False
 
@@ -189,6 +192,8 @@ class Attempts(Procedure):
             return False
         if retry_policy.lacks_role(error):
             return self._after_missing_role(error)
+        if retry_policy.may_refuse_attachment(error):
+            return (yield from self._after_odd_status(error, plan.upstream))
         is_unexplained = retry_policy.is_unexplained(error)
         is_unsupported = retry_policy.says_route_is_unsupported(error)
         if is_unexplained and self._is_past_window(plan, _FAR_PAST_WINDOW):
@@ -239,16 +244,11 @@ class Attempts(Procedure):
         with contextlib.suppress(GatewayError):
             if not (yield from self._is_served()):
                 return (yield from self._leave_address(is_sure=False))
-        kinds = [Adjustment("attachments", kind, 0) for kind in attachments.KINDS]
-        if (yield from self._blame_attachment(kinds, refused)):
+        if (yield from self._search_attachments(refused, retry_policy.is_unexplained)):
             return True
-        if not self.budget.is_spent and experiment.widen(self._candidates_for(error, refused)):
+        if (yield from self._move_tools_to_responses(refused)):
             return True
-        singles = []
-        for kind in attachments.KINDS:
-            for each in reversed(attachments.find(refused.body, kind)):
-                singles.append(Adjustment("bad_image", kind, attachments.fingerprint(each)))
-        return (yield from self._blame_attachment(singles, refused))
+        return not self.budget.is_spent and experiment.widen(self._candidates_for(error, refused))
 
     def _suspects_for(self, error: GatewayError, refused: UpstreamRequest) -> list[Suspect]:
         """A lesson that was withheld needs one more refusal. Version 2 kept suspects by route."""
@@ -275,20 +275,57 @@ class Attempts(Procedure):
     def _kind(self) -> str:
         return f"{self._route} {lessons.options_of(self.request)}"
 
-    def _blame_attachment(self, options: list[Adjustment], refused: UpstreamRequest) -> Steps[bool]:
-        for adjustment in options:
-            if self.budget.is_spent or not planner.is_allowed(adjustment, self._destination):
-                return False
-            edit = Edit(adjustment, refused, actions.apply(adjustment, refused))
-            is_untested = adjustment not in self._sampled and edit.changed_fields
-            if is_untested and (yield from self._refuses_sample(edit)):
-                self._lessons.add(edit, was_named=True)
-                self._experiments[self._route] = Experiment([])  # its changes were needless
+    def _after_odd_status(self, error: GatewayError, refused: UpstreamRequest) -> Steps[bool]:
+        """An outage and a refused attachment look alike, but only one spares a minimal request."""
+        with contextlib.suppress(GatewayError):
+            if self._kinds_to_search(refused) and (yield from self._is_served()):
+                is_alike = retry_policy.may_refuse_attachment
+                return (yield from self._search_attachments(refused, is_alike))
+        return False
+
+    def _kinds_to_search(self, refused: UpstreamRequest) -> list[str]:
+        kinds = []
+        for kind in attachments.KINDS:
+            removal = Adjustment("attachments", kind, 0)
+            is_allowed = planner.is_allowed(removal, self._destination)
+            if is_allowed and kind not in self._searched and actions.changes([removal], refused):
+                kinds.append(kind)
+        return kinds
+
+    def _search_attachments(
+        self, refused: UpstreamRequest, is_refusal: Callable[[GatewayError], bool]
+    ) -> Steps[bool]:
+        base = self._address.base
+        for kind in self._kinds_to_search(refused):
+            self._searched.add(kind)
+            search = AttachmentSearch(refused, kind, self._lessons, base, self.budget, is_refusal)
+            needed = yield from search.run()
+            for adjustment in needed:
+                edit = Edit(adjustment, refused, actions.apply(adjustment, refused))
+                # Several may be too many only for their size, which says nothing about others.
+                is_a_count = adjustment.action == "attachments" and adjustment.value > 0
+                self._lessons.add(edit, was_named=not is_a_count)
+            if needed:
+                self._experiments.pop(self._route, None)  # its changes were needless
                 return True
         return False
 
+    def _move_tools_to_responses(self, refused: UpstreamRequest) -> Steps[bool]:
+        """Some models take no tools on Chat, whatever the effort."""
+        move = Adjustment("tools_on_responses")
+        is_from_chat = self.request.dialect == refused.route == "chat"
+        has_responses = any(address.route == "responses" for address in self._addresses)
+        is_possible = is_from_chat and has_responses and bool(refused.body.get("tools"))
+        if not is_possible or "tool" in self._searched or self.budget.is_spent:
+            return False
+        self._searched.add("tool")
+        sample = lessons.with_chat_tool()
+        if not (yield from self._lessons.is_refused(sample, move, self._address.base)):
+            return False
+        self._lessons.add(Edit(move, refused, refused), was_named=True)
+        return not self.budget.is_spent
+
     def _refuses_sample(self, edit: Edit) -> Steps[bool]:
-        self._sampled.add(edit.adjustment)
         sample = lessons.sample_for(edit)
         if sample is None:
             return False

@@ -5,12 +5,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from afclaude_translation.adjustments import lessons
 from afclaude_translation.adjustments.actions import Adjustment, Edit, costs_quality
 from afclaude_translation.adjustments.lessons import EVERY_REQUEST
+from afclaude_translation.errors import GatewayError
 from afclaude_translation.model import UpstreamRequest
 
 from . import retry_policy
@@ -78,7 +79,12 @@ class LessonUse:
         return False
 
     def is_refused(
-        self, sample: UpstreamRequest, tested: Adjustment, base: str, tries: int = 2
+        self,
+        sample: UpstreamRequest,
+        tested: Adjustment,
+        base: str,
+        tries: int = 2,
+        is_refusal: Callable[[GatewayError], bool] = retry_policy.is_unexplained,
     ) -> Steps[bool | None]:
         """Sends a sample without one adjustment. None means that nothing can be told from it."""
         stored = self._known.lessons.get(sample.route, {})
@@ -86,10 +92,10 @@ class LessonUse:
         others = [
             each for each in self.adjustments_for(sample.route) if each not in (tested, *narrow)
         ]
-        error = yield FeatureProbe(sample, others, self._owner, base, tries)
+        error = yield FeatureProbe(sample, others, self._owner, base, tries, is_refusal)
         if error is None:
             return False
-        return True if retry_policy.is_unexplained(error) else None
+        return True if is_refusal(error) else None
 
     def add(self, edit: Edit, was_named: bool) -> None:
         """Takes an adjustment that this request needs."""

@@ -6,7 +6,7 @@ is pure, like `attempts`, and the same attempt loop carries it out.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from afclaude_translation import planner
@@ -88,6 +88,7 @@ class FeatureProbe(Procedure):
         owner: Procedure,
         base: str,
         tries: int,
+        is_refusal: Callable[[GatewayError], bool],
     ) -> None:
         """`lessons` are the deployment's others, and `owner` has the target and the budget."""
         headers = {"anthropic-beta": ",".join(sample.betas)}
@@ -97,6 +98,7 @@ class FeatureProbe(Procedure):
         self._lessons = lessons
         self._base = base
         self._tries = tries
+        self._is_refusal = is_refusal
 
     def steps(self) -> Steps[None]:
         destination = retry_policy.destination_of(self.target, self.request.dialect)
@@ -106,7 +108,7 @@ class FeatureProbe(Procedure):
             if error is None:
                 return
             self._tries -= 1
-            if self._tries == 0 or not retry_policy.is_unexplained(error):
+            if self._tries == 0 or not self._is_refusal(error):
                 raise error
 
 

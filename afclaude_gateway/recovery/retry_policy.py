@@ -139,6 +139,11 @@ def is_unexplained(error: GatewayError) -> bool:
     return not (error.is_filtered or error.overflow or is_wrong_tenant(error))
 
 
+def may_refuse_attachment(error: GatewayError) -> bool:
+    """Returns whether an error has another status than 400 with which hosts refuse an image."""
+    return error.status in (415, 500) and bool(error.host)
+
+
 def says_route_is_unsupported(error: GatewayError) -> bool:
     """Returns whether an error's status or wording says that the route is not served."""
     if error.status in (405, 501):

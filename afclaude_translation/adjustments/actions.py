@@ -234,6 +234,10 @@ _ACTIONS: dict[Action, _Action] = {
         "sent Codex's tools and agent messages in plain form",
         needs_translation=lambda body, _: tool_edits.uses_extensions(body),
     ),
+    "tools_on_responses": _Action(
+        lambda request, *_: request.body,  # it only chooses the route
+        "sent requests with tools to Responses, since Chat Completions refuses them",
+    ),
     # The history.
     "whole_history": _Action(lambda request, *_: request.body, references.WRITTEN_OUT_NOTE),
     "call_ids": _Action(

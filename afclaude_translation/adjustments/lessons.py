@@ -148,11 +148,12 @@ def sample_for(edit: Edit) -> UpstreamRequest | None:
     if before.route not in DIALECTS:
         return None
     if attachments.refuses_all(adjustment.action, adjustment.value):
-        return with_attachment(before.route, _ordinary_attachment(before.route, adjustment.subject))
+        ordinary = ordinary_attachment(before.route, adjustment.subject)
+        return with_attachments(before.route, [ordinary])
     if adjustment.action == "bad_image":
         found = attachments.find(before.body, adjustment.subject or "image")
         named = [each for each in found if attachments.fingerprint(each) == adjustment.value]
-        return with_attachment(before.route, named[0])
+        return with_attachments(before.route, named[:1])
     feature = {}
     if fields.is_openai(before.route) and not may_reason(before):  # by default the model may
         name = fields.effort_path(before.route).partition(".")[0]
@@ -177,10 +178,18 @@ def sample_for(edit: Edit) -> UpstreamRequest | None:
     return sample if actions.changes([adjustment], sample) else None
 
 
-def with_attachment(route: Route, attachment: JSON) -> UpstreamRequest:
-    """Returns a minimal request with an attachment, which is in the route's own form."""
+def with_attachments(route: Route, shown: list[JSON]) -> UpstreamRequest:
+    """Returns a minimal request with attachments, which are in the route's own form."""
     question = {"type": "input_text" if route == "responses" else "text", "text": _QUESTION}
-    return UpstreamRequest(route, _minimal_body(route, [attachment, question]))
+    return UpstreamRequest(route, _minimal_body(route, [*shown, question]))
+
+
+def with_chat_tool() -> UpstreamRequest:
+    """Returns a minimal Chat request that offers an ordinary tool."""
+    schema = {"type": "object", "properties": {"seconds": {"type": "integer"}}}
+    function = {"name": "wait", "description": "Waits.", "parameters": schema}
+    tools = [{"type": "function", "function": function}]
+    return UpstreamRequest("chat", _minimal_body("chat", _QUESTION) | {"tools": tools})
 
 
 def stands_for_any_value(adjustment: Adjustment) -> bool:
@@ -226,7 +235,8 @@ def _with_values(node: Any, values: JSON) -> Any:
     return replaced
 
 
-def _ordinary_attachment(route: Route, kind: str) -> JSON:
+def ordinary_attachment(route: Route, kind: str) -> JSON:
+    """Returns a small image or document that any model which takes the kind can read."""
     media_type, data = "image/png", _WHITE_SQUARE
     if kind == "document":
         media_type, data = "application/pdf", base64.b64encode(_BLANK_PAGE).decode()

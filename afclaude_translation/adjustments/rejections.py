@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 _FORMAT_PATHS = ("response_format", "text.format", "output_config.format")
 # Only these have a default that is as good as any value that the client chose.
 _SAMPLING_FIELD = r"temperature|top_p|\w+_penalty|(text\.)?verbosity|reasoning\.summary"
+_ONE_BY_ONE = 4  # refused images; more of them would use up a request's attempts
+_MANY_IMAGES = 20  # in a request with more, Claude takes only small ones
 _MIN_USEFUL_OUTPUT_TOKENS = 1024  # with less room, compacting serves the user better
 
 
@@ -231,7 +233,7 @@ def no_room_for_output(match: re.Match[str], rejection: Rejection) -> Alternativ
 
 def bad_image(match: re.Match[str], rejection: Rejection) -> Alternatives:
     """Replaces the image that the refusal points to, or else all the earlier ones."""
-    error, request, _ = rejection
+    error, request, applied = rejection
     location = re.search(r"(?:messages|input)[.\[][\w.\[\]]+", f"{error.param} {error.message}")
     node: Any = request.body
     for step in re.findall(r"\w+", location[0] if location else ""):
@@ -240,7 +242,9 @@ def bad_image(match: re.Match[str], rejection: Rejection) -> Alternatives:
         elif isinstance(node, dict) and isinstance(node.get(step), list):
             node = node[step]
     images = attachments.find({"messages": [node]}, "image")
-    if len(images) == 1:
+    if sum(each.action == "bad_image" and not each.lasting for each in applied) >= _ONE_BY_ONE:
+        yield [half_of_attachments(request, "image")]
+    elif len(images) == 1:
         yield [for_this_request("bad_image", value=attachments.fingerprint(images[0]))]
     else:
         yield [for_this_request("attachments", "image", 0)]
@@ -258,8 +262,9 @@ def candidate_adjustments(rejection: Rejection) -> Alternatives:
     if error.status == 429 and fields.is_openai(request.route):
         if re.fullmatch(r"[0-9]{1,12}", quota):
             yield [Adjustment("quota", value=int(quota))]
-    elif error.status == 413 and not request.needs_search:  # Claude Code compacts by itself
-        yield [half_of_attachments(request, "image")]
+    elif error.status == 413 and not request.can_compact:
+        for kind in attachments.KINDS:
+            yield [half_of_attachments(request, kind)]
     elif error.status in (400, 404, 422) and not error.is_filtered:
         for pattern, handler in _WORDINGS:
             if match := re.search(pattern, f"{error.message} [{error.code}]", re.IGNORECASE):
@@ -409,6 +414,7 @@ _WORDINGS: tuple[tuple[str, Handler], ...] = (
     (r"too many images.{0,80}?(?:max(?:imum)?|limit)\D{0,24}(\d{1,4})", _IMAGE_LIMIT),
     (r"(?:at most|maximum of|more than|up to) (\d{1,4}) image", _IMAGE_LIMIT),
     (r"too much media: \d+ document pages \+ \d+ images > (\d{1,4})", _IMAGE_LIMIT),
+    (r"many-image requests", always(for_this_request("attachments", "image", _MANY_IMAGES))),
     (
         r"image(_url|s| inputs?)?'? (is |are )?(not|only) supported"
         r"|not support (image|vision)|not a multimodal model",

@@ -293,3 +293,26 @@ def test_a_filtered_prompt_is_sent_once(code):
     with pytest.raises(GatewayError):
         desk.ask("hi", temperature=1)
     assert len(desk.history) == 1
+
+
+@pytest.mark.parametrize("hides_reasons", [False, True])
+@pytest.mark.parametrize("effort", ["none", "high", None])
+def test_tools_go_to_responses_where_chat_takes_them_with_no_effort(effort, hides_reasons, wait):
+    no_none = "Unsupported value: 'reasoning_effort' does not support 'none' with this model."
+    no_tools = "Function tools with reasoning_effort are not supported for this model."
+    desk = Desk("responses", Foundry__Api="openai")
+    desk.hides_reasons = hides_reasons
+    desk.refuse_when(lambda seen: '"none"' in seen.flat, openai_error(no_none))
+    desk.refuse_when(lambda seen: seen.route == "chat" and seen.tools, openai_error(no_tools))
+    function = {"name": "lookup", "parameters": tool()["input_schema"]}
+    plain = {"messages": [user("hi")], "reasoning_effort": effort}
+    with_tools = plain | {"tools": [{"type": "function", "function": function}]}
+    for seconds in (0, 0, 0, 0, 0, 200, 7000):
+        wait(seconds)
+        seen = desk.deliver(request("chat", with_tools))
+        assert (seen.route, list(seen.tools)) == ("responses", ["lookup"])
+        assert effort != "high" or seen.body["reasoning"]["effort"] == "high"
+    sent = len(desk.history)
+    desk.deliver(request("chat", with_tools))
+    assert "chat" not in [seen.route for seen in desk.history[sent:]]
+    assert desk.deliver(request("chat", plain)).route == "chat"

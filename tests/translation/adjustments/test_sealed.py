@@ -117,7 +117,7 @@ def test_that_holds_under_a_system_prompt_that_tells_the_time():
     "foreign",
     [
         {"type": "compaction", **FOREIGN},
-        {"role": "user", "content": [{"type": "encrypted_content", **FOREIGN}]},
+        {"type": "agent_message", "content": [{"type": "encrypted_content", **FOREIGN}]},
     ],
     ids=["compaction", "message"],
 )
