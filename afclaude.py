@@ -6,10 +6,17 @@ import sys
 if sys.version_info < (3, 9):  # noqa: UP036
     sys.exit("afclaude needs Python 3.9 or later, and this is " + sys.version.split()[0] + ".")
 
-import gc
-import io
+import os
 
-from afclaude_gateway.commands import quick
+# `python -m` looks for modules in the current folder first, and an MCP host starts it in a project.
+_LOOKS_HERE_FIRST = __spec__ and not (sys.flags.isolated or getattr(sys.flags, "safe_path", False))
+if __name__ == "__main__" and _LOOKS_HERE_FIRST and sys.path[0] != os.path.dirname(__file__):
+    del sys.path[0]
+
+import gc  # noqa: E402
+import io  # noqa: E402
+
+from afclaude_gateway.commands import quick  # noqa: E402
 
 
 def main() -> int:

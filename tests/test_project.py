@@ -163,6 +163,15 @@ def test_launch_and_mcp_run_from(lab, way):
     assert json.loads(listed.stdout)["result"]["tools"][0]["name"] == "ask_foundry"
 
 
+def test_python_m_runs_no_module_of_the_current_folder_unless_that_is_the_clone(lab):
+    for name in ("queue", "json", "argparse", "afclaude_bridge"):
+        (lab.work / f"{name}.py").write_text("raise SystemExit('a module of the project ran')")
+    command = [PYTHON, "-S", "-B", "-m", "afclaude", "models"]
+    assert "cedar" in said(lab.run_any(command, lab.env("cedar", PYTHONPATH=str(lab.archive))))
+    lab.work = ROOT
+    assert "cedar" in said(lab.run_any(command, lab.env("cedar")))
+
+
 def test_the_docs_name_every_setting_and_limit():
     settings_page, security_page = (
         (ROOT / "docs" / name).read_text("utf-8") for name in ("settings.md", "security.md")
