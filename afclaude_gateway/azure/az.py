@@ -1,4 +1,8 @@
-"""Runs the Azure CLI, and explains its failures."""
+"""Runs the Azure CLI, and explains its failures.
+
+All runs of az share one token cache, and those that overlap fail by chance. So this process runs
+one at a time, and repeats one that may have met another program's.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,7 @@ import re
 
 from afclaude_translation.errors import GatewayError
 
-from ..system import files, processes, secrets
+from ..system import files, processes, secrets, tasks
 from .sign_in import MORE_TIME, SIGN_IN_FAILED, SignIn, sign_in_error
 
 _USUAL_FOLDERS = (  # desktop apps start with a short PATH
@@ -30,6 +34,14 @@ _BROKEN_CACHE = re.compile(
     r"|UnpicklingError|throttled_http_client|Failed to load token"
 )
 _PATH_VARIABLES = ("AZURE_CONFIG_DIR", "REQUESTS_CA_BUNDLE")
+_CACHE_IN_USE = re.compile(r"MSAL (token )?cache|msal_(token|http)_cache|\.lockfile|portalocker")
+_PAUSES_SECONDS = (0.5, 0.5, 1)  # the least before each repeat
+_CERTIFICATE_FAILURE = re.compile(r"certificate verify failed: (.+?)(?: \(_ssl|['\"]\)|$)", re.M)
+_NETWORK_CAUSE = re.compile(r"\(Caused by (.+)\)")
+_MAX_REASON_LENGTH = 400
+TURN_SECONDS = 15  # a run that takes longer is waiting for the network
+
+_turns = tasks.Turns(1, TURN_SECONDS)
 
 
 class UnknownSubscriptionError(GatewayError):
@@ -57,13 +69,13 @@ def locate(given_path: str) -> str:
 async def run(arguments: list[str], sign_in: SignIn) -> object:
     """Runs az, and returns the JSON that it prints."""
     command = processes.build_command(locate(sign_in.az_path), [*arguments, "--output", "json"])
-    try:
-        result = await processes.run_captured(command, sign_in.timeout_seconds, _environment())
-    except asyncio.TimeoutError:
-        raise sign_in_error(
-            f"az did not answer within {sign_in.timeout_seconds:g} seconds.",
-            f"You may well be signed in. {MORE_TIME}",
-        ) from None
+    result = await _run_in_turn(command, sign_in.timeout_seconds)
+    for seconds in _PAUSES_SECONDS:
+        if not result.returncode or not _CACHE_IN_USE.search(result.stderr):
+            break
+        chance = os.urandom(1)[0] / 256  # or two programs that collided would start together again
+        await asyncio.sleep(seconds * (1 + chance))
+        result = await _run_in_turn(command, sign_in.timeout_seconds)
     if result.returncode:
         raise _explain_failure(result.stderr, sign_in.login_command)
     # A shell's start-up script or a wrapper may print other lines around it.
@@ -71,12 +83,21 @@ async def run(arguments: list[str], sign_in: SignIn) -> object:
         with contextlib.suppress(ValueError):
             value, _ = json.JSONDecoder().raw_decode(result.stdout, start.start())
             return value
-    raise unreadable_output_error()
+    raise unreadable_output_error("it has no JSON")
 
 
-def unreadable_output_error() -> GatewayError:
-    """Returns the error for output of az that has the wrong shape."""
-    message = "az printed something other than the JSON that was asked for."
+async def _run_in_turn(command: processes.Command, seconds: float) -> processes.Finished:
+    try:
+        async with _turns.take():
+            return await processes.run_captured(command, seconds, _environment())
+    except asyncio.TimeoutError:
+        message = f"az did not answer within {seconds:g} seconds."
+        raise sign_in_error(message, f"You may well be signed in. {MORE_TIME}") from None
+
+
+def unreadable_output_error(problem: object) -> GatewayError:
+    """Returns the error for output of az that has the wrong shape. It may hold a token."""
+    message = f"az printed something other than the JSON that was asked for: {problem}."
     return sign_in_error(message, "Check that this works:\n  az account show")
 
 
@@ -91,17 +112,17 @@ def _environment() -> dict[str, str]:
 def _explain_failure(stderr: str, login_command: str) -> GatewayError:
     reason = _reason_in(stderr)
     if re.search("CERTIFICATE_VERIFY_FAILED|Certificate verification failed", stderr):
-        return sign_in_error(
-            "az does not trust the certificate of Microsoft's sign-in service.",
-            "If your company inspects TLS, set REQUESTS_CA_BUNDLE to a PEM file of its authority.",
-        )
+        return _explain_certificate(stderr)
     if re.search("Max retries exceeded|ConnectionError|ProxyError", stderr):
         hint = "Check your network. Behind a proxy, set HTTPS_PROXY."
-        return sign_in_error("az cannot reach Microsoft's sign-in service.", hint)
+        return sign_in_error(f"az cannot reach Microsoft's sign-in service: {reason}", hint)
     if re.search("Subscription '.*' not found|No subscription found", stderr):
         hint = "Check Foundry__Subscription against:\n  az account list --output table"
         error = UnknownSubscriptionError(f"az says: {reason}", hint, 403, code=SIGN_IN_FAILED)
         return error.for_every_request()
+    if ".lockfile" in stderr:
+        hint = "Another program is using az. Try again."
+        return sign_in_error(f"az cannot lock its token cache: {reason}", hint)
     if _BROKEN_CACHE.search(stderr):
         return sign_in_error(
             f"az cannot read its token cache: {reason}",
@@ -113,9 +134,25 @@ def _explain_failure(stderr: str, login_command: str) -> GatewayError:
     return sign_in_error(f"az gave no token: {reason}", f"Sign in with:\n  {login_command}")
 
 
+def _explain_certificate(stderr: str) -> GatewayError:
+    failure = _CERTIFICATE_FAILURE.search(stderr)
+    reason = failure[1] if failure else _reason_in(stderr)
+    hint = "If your company inspects TLS, set REQUESTS_CA_BUNDLE to a PEM file of its authority."
+    if failure and not re.search("issuer|self.signed", reason):  # the words for an unknown one
+        hint = (
+            "Trusting the authority does not cure that. If your company inspects TLS, show this "
+            "to whoever runs it: newer versions of az check certificates more strictly."
+        )
+    message = f"az does not trust the certificate of Microsoft's sign-in service: {reason}"
+    return sign_in_error(f"{message.rstrip('.')}.", hint)
+
+
 def _reason_in(stderr: str) -> str:
     """Returns the first line that is marked as an error, or else the last line."""
+    if cause := _NETWORK_CAUSE.search(stderr):  # it follows a long address
+        return cause[1][:_MAX_REASON_LENGTH]
     lines = [line.strip() for line in stderr.splitlines() if line.strip()]
-    marked = [line for line in lines if line.startswith("ERROR")]
+    # After a crash the first marked line only announces the second.
+    marked = [line for line in lines if line.startswith("ERROR") and "traceback:" not in line]
     candidates = marked or lines[-1:] or ["no reason"]
-    return candidates[0].removeprefix("ERROR: ")[:400]
+    return candidates[0].removeprefix("ERROR: ")[:_MAX_REASON_LENGTH]

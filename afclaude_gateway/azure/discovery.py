@@ -1,4 +1,8 @@
-"""Lists the signed-in user's resources and deployments, from all subscriptions at once."""
+"""Lists the signed-in user's resources and deployments, from all subscriptions at once.
+
+az knows the accounts, and the subscriptions that they had at the last `az login`. Resource Manager
+is asked for those that have been added since.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +25,7 @@ from afclaude_translation.jsonutil import (
 )
 
 from ..net.client import Client
+from ..system import tasks
 from . import az, endpoint
 from .endpoint import Endpoint
 from .resource_manager import ResourceManager
@@ -29,6 +34,8 @@ from .token_providers import AzProvider
 
 _MAX_CONCURRENT_REQUESTS = 32
 _PLAIN_ID = re.compile(r"[0-9A-Za-z][0-9A-Za-z-]+")
+_SUBSCRIPTIONS_API_VERSION = "2022-12-01"
+_CLOSED_STATES = ("Disabled", "Deleted")  # Warned and PastDue still serve
 _RESOURCE_KINDS = ("AIServices", "OpenAI")
 _MANAGEMENT_HOSTS = {
     "AzureCloud": "management.azure.com",
@@ -47,6 +54,15 @@ class Subscription(NamedTuple):
     user: str
     management_host: str
     is_default: bool
+    state: str = "Enabled"
+
+    def __str__(self) -> str:
+        return f"Subscription {self.name} ({self.id})"
+
+    @property
+    def may_have_resources(self) -> bool:
+        """A sign-in to a tenant alone is listed as a subscription with the tenant's id."""
+        return self.id != self.tenant and self.state not in _CLOSED_STATES
 
 
 class Deployment(NamedTuple):
@@ -85,14 +101,16 @@ class Discovery:
         self._sign_in = sign_in
         self._report_progress = report_progress
         self._slots = asyncio.Semaphore(_MAX_CONCURRENT_REQUESTS)
-        self._searched = 0
-        self._total = 0
+        # Tenants queue here, so that a gateway's own token need not wait behind them all.
+        self._turns = tasks.Turns(1, az.TURN_SECONDS)
+        self._wanted: set[str] = set()  # the ids of the subscriptions to search
+        self._done: set[str] = set()
 
     async def find_resources(self) -> list[Resource]:
         """Returns the resources of every subscription, those of the default one first."""
         subscriptions = await self._list_subscriptions()
-        self._total = len(subscriptions)
-        self._report_progress(0, self._total)
+        self._wanted = {each.id for each in subscriptions if each.may_have_resources}
+        self._note_done([])
         # One token serves all the subscriptions of an account in a tenant.
         groups: dict[str, list[Subscription]] = {}
         for subscription in subscriptions:
@@ -100,24 +118,34 @@ class Discovery:
             if subscription.user:
                 name += f" (as {subscription.user})"
             groups.setdefault(name, []).append(subscription)
-        return await self._gather({name: self._search_tenant(groups[name]) for name in groups})
+        resources = await self._gather({name: self._search_tenant(groups[name]) for name in groups})
+        for each in subscriptions:
+            if each.state in _CLOSED_STATES and not self._wanted:  # else it is hardly the one
+                self.problems.append(f"{each} was skipped. Its state is {each.state}.")
+        return resources
 
     async def _list_subscriptions(self) -> list[Subscription]:
-        printed = await az.run(["account", "list"], self._sign_in)
+        # Without --all, az leaves out every state but Enabled. With it, it adds the other clouds.
+        printed = await az.run(["account", "list", "--all"], self._sign_in)
         try:
             listed = [_parse_subscription(row) for row in get_objects({"rows": printed}, "rows")]
-        except MalformedJSONError:
-            raise az.unreadable_output_error() from None
+        except MalformedJSONError as problem:
+            raise az.unreadable_output_error(problem) from None
         if not listed:
             hint = f"Sign in with:\n  {self._sign_in.login_command}"
             raise sign_in_error("You are not signed in to Azure.", hint)
+        if current := next((each for each in listed if each.is_default), None):
+            listed = [each for each in listed if each.management_host == current.management_host]
         if wanted := self._sign_in.subscription.lower():
             listed = [each for each in listed if wanted in (each.id.lower(), each.name.lower())]
         if not listed:
             message = f"az knows no subscription '{self._sign_in.subscription}'."
-            raise GatewayError(message, "Check Foundry__Subscription.")
-        # A sign-in to a tenant alone is listed as a subscription with the tenant's id.
-        by_id = {each.id: each for each in listed if each.id != each.tenant}
+            hint = (
+                "Check Foundry__Subscription. If you were given it after you signed in, run:\n"
+                f"  {self._sign_in.login_command}"
+            )
+            raise GatewayError(message, hint)
+        by_id = {each.id: each for each in listed}
         return sorted(by_id.values(), key=lambda subscription: not subscription.is_default)
 
     async def _gather(self, searches: dict[str, Awaitable[list[Resource]]]) -> list[Resource]:
@@ -134,17 +162,50 @@ class Discovery:
         return resources
 
     async def _search_tenant(self, subscriptions: list[Subscription]) -> list[Resource]:
-        first = subscriptions[0]
-        if not _PLAIN_ID.fullmatch(first.tenant) or not _PLAIN_ID.fullmatch(first.id):
-            raise az.unreadable_output_error()  # they become arguments of az
-        host = first.management_host
-        provider = AzProvider(self._sign_in._replace(tenant=first.tenant, subscription=first.id))
-        token = await provider.fetch(f"https://{host}//.default")
-        manager = ResourceManager(self._client, host, token.value, self._slots)
+        known = [each for each in subscriptions if each.may_have_resources]
+        try:
+            manager = await self._open_manager(subscriptions[0])
+        except GatewayError:
+            self._note_done(known)
+            raise
+        in_known, in_new = await asyncio.gather(
+            self._search_each(manager, known), self._search_new(manager, subscriptions[0])
+        )
+        return in_known + in_new
+
+    async def _open_manager(self, account: Subscription) -> ResourceManager:
+        if not _PLAIN_ID.fullmatch(account.tenant) or not _PLAIN_ID.fullmatch(account.id):
+            raise az.unreadable_output_error("an id is not plain")  # they become arguments of az
+        host = account.management_host
+        sign_in = self._sign_in._replace(tenant=account.tenant, subscription=account.id)
+        async with self._turns.take():
+            token = await AzProvider(sign_in).fetch(f"https://{host}//.default")
+        return ResourceManager(self._client, host, token.value, self._slots)
+
+    async def _search_new(self, manager: ResourceManager, account: Subscription) -> list[Resource]:
+        """Searches the account's subscriptions that az has not listed."""
+        if self._sign_in.subscription:
+            return []
+        new = []
+        with contextlib.suppress(GatewayError, MalformedJSONError):  # az's own list then stands
+            for row in await manager.list_all("/subscriptions", _SUBSCRIPTIONS_API_VERSION):
+                listed = account._replace(
+                    id=require(row, "subscriptionId", str),
+                    name=get_string(row, "displayName"),
+                    is_default=False,
+                    state=get_string(row, "state"),
+                )
+                if listed.may_have_resources and listed.id not in self._wanted:
+                    self._wanted.add(listed.id)
+                    new.append(listed)
+        return await self._search_each(manager, new)
+
+    async def _search_each(
+        self, manager: ResourceManager, subscriptions: list[Subscription]
+    ) -> list[Resource]:
         searches: dict[str, Awaitable[list[Resource]]] = {}
         for subscription in subscriptions:
-            name = f"Subscription {subscription.name} ({subscription.id})"
-            searches[name] = self._search_subscription(manager, subscription)
+            searches[str(subscription)] = self._search_subscription(manager, subscription)
         return await self._gather(searches)
 
     async def _search_subscription(
@@ -160,8 +221,11 @@ class Discovery:
                     searches[name] = _read_resource(manager, subscription, account)
             return await self._gather(searches)
         finally:
-            self._searched += 1
-            self._report_progress(self._searched, self._total)
+            self._note_done([subscription])
+
+    def _note_done(self, subscriptions: list[Subscription]) -> None:
+        self._done.update(each.id for each in subscriptions)
+        self._report_progress(len(self._done), len(self._wanted))
 
 
 async def _read_resource(
@@ -185,6 +249,7 @@ def _parse_subscription(row: JSON) -> Subscription:
         user=get_string(get_object(row, "user"), "name"),
         management_host=_MANAGEMENT_HOSTS.get(cloud, _MANAGEMENT_HOSTS["AzureCloud"]),
         is_default=bool(row.get("isDefault")),
+        state=get_string(row, "state"),
     )
 
 

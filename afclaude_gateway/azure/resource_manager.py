@@ -10,12 +10,15 @@ from afclaude_translation.errors import GatewayError, parse_error_response
 from afclaude_translation.jsonutil import JSON, decode, get_objects, get_string
 
 from ..net.client import Client
+from ..net.failures import UNREACHABLE
 from ..net.origin import Origin
 
-_API_VERSION = "2024-10-01"
+_API_VERSION = "2024-10-01"  # of Microsoft.CognitiveServices
 _MAX_PAGES = 200
 _PAGE_SECONDS = 30
-_MAX_THROTTLED_SECONDS = 60  # for one page
+_MAX_WAIT_SECONDS = 60  # for one page
+_PASSING_FAULTS = (408, 500, 502, 503, 504)  # a connection that breaks is a 502 too
+_MAX_FAULTS = 3  # for one page
 
 
 class ResourceManager:
@@ -28,12 +31,12 @@ class ResourceManager:
         self._headers = {"authorization": f"Bearer {token}"}
         self._slots = slots
 
-    async def list_all(self, path: str) -> list[JSON]:
+    async def list_all(self, path: str, api_version: str = _API_VERSION) -> list[JSON]:
         """Returns the rows of every page of a list. Even an empty page may have a next one."""
         rows: list[JSON] = []
-        target = f"{path}?api-version={_API_VERSION}"
+        target = f"{path}?api-version={api_version}"
         for _ in range(_MAX_PAGES):
-            page = await self._get_when_allowed(target)
+            page = await self._get_patiently(target)
             rows += get_objects(page, "value")
             next_link = get_string(page, "nextLink")
             if not next_link:
@@ -48,9 +51,10 @@ class ResourceManager:
         parts = urlsplit(link)
         return quote(f"{parts.path}?{parts.query}", safe="/?&=%$+,:;@")
 
-    async def _get_when_allowed(self, target: str) -> JSON:
-        """Waits as long as a 429 asks, since an earlier try would be refused again."""
+    async def _get_patiently(self, target: str) -> JSON:
+        """Tries again after a passing fault or a 429, and no sooner than Azure asks."""
         waited = 0
+        faults = 0
         while True:
             try:
                 async with self._slots:
@@ -59,9 +63,13 @@ class ResourceManager:
                 message = f"{self._host} did not answer within {_PAGE_SECONDS} seconds."
                 raise GatewayError(message) from None
             except GatewayError as error:
-                wait = error.wait or 1
+                if error.status in _PASSING_FAULTS and error.code != UNREACHABLE:
+                    faults += 1
+                elif error.status != 429:
+                    raise
+                wait = error.wait or max(faults, 1)
                 waited += wait
-                if error.status != 429 or waited > _MAX_THROTTLED_SECONDS:
+                if faults > _MAX_FAULTS or waited > _MAX_WAIT_SECONDS:
                     raise
             await asyncio.sleep(wait)
 

@@ -109,9 +109,9 @@ class AzProvider:
                 expires_at = time.mktime(local_time)
             token = Token(str(answer["accessToken"]), float(expires_at))
         except (KeyError, TypeError, ValueError):
-            raise az.unreadable_output_error() from None
+            raise az.unreadable_output_error("it lacks a token or its expiry") from None
         if not re.fullmatch(r"[!-~]+", token.value):
-            raise az.unreadable_output_error()
+            raise az.unreadable_output_error("its token is not one word")
         return token
 
     async def _ask_for_account(self, scope: str) -> dict[str, Any]:
@@ -135,7 +135,7 @@ class AzProvider:
         arguments = ["account", "get-access-token", "--resource", scope.removesuffix("/.default")]
         answer = await az.run([*arguments, *account], self._sign_in)
         if not isinstance(answer, dict):
-            raise az.unreadable_output_error()
+            raise az.unreadable_output_error("it is not an object")
         return answer
 
 
@@ -157,8 +157,8 @@ class IdentityProvider:
     def _fetch_blocking(self, scope: str) -> Token:
         try:
             return Token(*self._identity.fetch_token(scope))
-        except ImportError:
-            message = "Foundry__Auth=identity needs the `identity` extra."
+        except ImportError as error:
+            message = f"Foundry__Auth=identity needs the `identity` extra: {error}."
             raise sign_in_error(message, "Install it with:\n  pip install azure-identity") from None
         except ValueError as error:
             reason = " ".join(str(error).split())[:600]

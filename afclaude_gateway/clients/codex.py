@@ -43,8 +43,8 @@ def managed_conflict() -> str:
     path = settings_file().with_name(name) if processes.WINDOWS else Path("/etc/codex", name)
     try:
         document = client_files.parse(path, client_files.read(path))
-    except GatewayError:
-        return f"Your organization's {path} beats afclaude's settings, and could not be read."
+    except GatewayError as error:
+        return f"Your organization's {path} beats afclaude's settings. {error.message}"
     names = [key[-1] for key in _MANAGED_KEYS if document.get(key) is not None]
     if not names:
         return ""

@@ -43,9 +43,9 @@ async def _serve_http(tool: Tool, options: argparse.Namespace) -> None:
     with listener.socket:
         try:
             from ..mcp import streamable
-        except ImportError:
+        except ImportError as error:
             raise GatewayError(
-                "MCP over HTTP needs the `mcp` extra.",
+                f"MCP over HTTP needs the `mcp` extra: {error}.",
                 'On Python 3.11 or later, install it with `pip install ".[mcp]"` in a clone of '
                 'afclaude, or with:\n  pip install "mcp>=2.4,<3"',
             ) from None

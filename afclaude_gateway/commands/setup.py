@@ -31,6 +31,7 @@ from ..setup.section import Section, place_of
 from ..system import files, processes, terminal
 
 _TRIAL_SECONDS = 60
+_PROGRESS_SECONDS = 2
 _BY_HAND = (
     "If you may call models but not list them, set Foundry__Endpoint and Foundry__Deployment, "
     "or run `afclaude setup` at a terminal."
@@ -152,20 +153,35 @@ async def _discover(current: Settings) -> tuple[list[Resource], bool]:
     """Returns the resources, and whether nothing was skipped."""
     terminal.say("Looking for your deployments.")
     client = Client(current.app.strict_tls)
-    discovery = Discovery(client, current.sign_in, _show_progress)
+    progress = _Progress()
+    discovery = Discovery(client, current.sign_in, progress.show)
     try:
         resources = await discovery.find_resources()
     finally:
         client.close()
+    progress.finish()
     for problem in discovery.problems:
         terminal.say(problem)
     return resources, not discovery.problems
 
 
-def _show_progress(done: int, total: int) -> None:
-    if sys.stderr.isatty() or done == total:
-        ending = "\n" if done == total else "\r"
-        print(f"Searched {done} of {total} subscriptions.", end=ending, file=sys.stderr, flush=True)
+class _Progress:
+    """One line that changes on a terminal, and elsewhere a new line every few seconds."""
+
+    def __init__(self) -> None:
+        self._line = ""
+        self._shown_at = time.monotonic()
+
+    def show(self, done: int, total: int) -> None:
+        self._line = f"Searched {done} of {total} subscriptions."
+        if sys.stderr.isatty():
+            print(self._line, end="\r", file=sys.stderr, flush=True)
+        elif done < total and time.monotonic() - self._shown_at > _PROGRESS_SECONDS:
+            self._shown_at = time.monotonic()
+            print(self._line, file=sys.stderr, flush=True)
+
+    def finish(self) -> None:
+        print(self._line, file=sys.stderr, flush=True)
 
 
 async def _type_and_try(draft: SettingsDraft, auth: AuthMethod, has_az: bool) -> JSON:

@@ -19,6 +19,7 @@ from .. import __version__
 from . import tls
 from .connect import connect
 from .connection import Connection
+from .failures import describe
 from .http11 import Head, encode_head
 from .origin import Origin
 
@@ -232,7 +233,10 @@ def _exchange_error(origin: Origin, error: Exception) -> GatewayError:
         return _silence_error(origin, limits.SILENCE_SECONDS)
     if isinstance(error, GatewayError):
         return error if error.status == 413 else bad_upstream_error(error.message.rstrip("."))
-    return GatewayError(f"{origin} closed the connection before it answered.", "Try again.", 502)
+    message = f"{origin} closed the connection before it answered."
+    if str(error):
+        message += f" The system says: {describe(error)}."
+    return GatewayError(message, "Try again.", 502)
 
 
 class ConnectionPool:

@@ -50,7 +50,8 @@ async def look_up(origin: Origin, is_proxy: bool) -> Sequence[AddressInfo]:
         return await loop.getaddrinfo(origin.host, origin.port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
         resources.check_descriptors(error)
-        raise _cannot_reach(origin, is_proxy, "DNS does not know that name") from None
+        reason = f"DNS gave no address ({getattr(error, 'strerror', None) or error})"
+        raise _cannot_reach(origin, is_proxy, reason) from None
 
 
 async def _connect_by_tcp(origin: Origin, is_proxy: bool) -> Connection:

@@ -64,7 +64,8 @@ def _system_proxy(urllib_request: ModuleType, origin: Origin) -> str | None:
         get_proxies = getattr(urllib_request, f"getproxies_{source}", None)
         if get_proxies and not getattr(urllib_request, f"proxy_bypass_{source}")(origin.host):
             url: str | None = get_proxies().get("https")
-            return url
+            # Before 3.9.13 and 3.10.5, Python labels Windows's plain proxy by what it carries.
+            return url and re.sub("^https://", "http://", url)
     return None
 
 

@@ -17,7 +17,8 @@ assert sys.platform != "win32"  # noqa: S101  (mypy skips the rest there)
 _SYSTEM_FOLDERS = ("/usr/sbin", "/usr/bin", "/bin")
 _TIMEOUT_SECONDS = 30
 _IPV4_IN_IPV6 = re.compile(r"\[::(?:ffff:)?(\d+\.\d+\.\d+\.\d+)\]")
-_turns = tasks.Turns(4)  # a burst of connections must not become as many processes
+# A burst of connections must not become as many processes.
+_turns = tasks.Turns(4, _TIMEOUT_SECONDS)
 
 
 async def find_own_socket(local: tuple[str, int], remote: tuple[str, int]) -> int | None:
@@ -47,7 +48,7 @@ async def _output_of(name: str, *arguments: str) -> str:
         return ""
     environment = secrets.environment_for_child()
     try:
-        async with _turns:
+        async with _turns.take():
             done = await processes.run_captured(
                 [program, *arguments], _TIMEOUT_SECONDS, environment
             )

@@ -104,6 +104,7 @@ def _explain_address(error: GatewayError, target: Target) -> GatewayError | None
     host = error.host or target.endpoint.origin
     if error.code == _NO_DEPLOYMENT:
         message = f"There is no deployment '{target.deployment}' on {host}."
+        message += f" Azure says: {error.message}"
         hint = (
             "Foundry__Deployment is the deployment's name, not the model's. "
             "`afclaude setup` lists them."
@@ -120,5 +121,6 @@ def _explain_address(error: GatewayError, target: Target) -> GatewayError | None
             "Redirects are not followed, so that the token goes nowhere else. "
             "Check Foundry__Endpoint and your proxy."
         )
-        return GatewayError(f"{host} answered with status {error.status}.", hint, 502)
+        message = f"{host} answered with status {error.status}. It says: {error.message}"
+        return GatewayError(message, hint, 502)
     return None

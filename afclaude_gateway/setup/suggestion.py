@@ -11,7 +11,10 @@ _THOUSANDS_OF_TOKENS = 500
 def how_to_deploy(resources: list[Resource]) -> str:
     """Returns the advice for somebody who has nothing deployed."""
     where = az_options_for(resources[0].id if resources else "")
-    lines = []
+    lines = [
+        "If you were given access in a tenant that az has not signed in to, run this first:",
+        "  az login --tenant TENANT",
+    ]
     if not resources:
         lines += [
             "To create a Foundry resource:",

@@ -26,6 +26,7 @@ _WINDOWS_ENDINGS = (".exe", ".com", ".cmd", ".bat")  # never the bare name: npm 
 _NPM_SHIM = re.compile(r'"%(?:dp0%|~dp0)\\?([^"%]+)"\s+%\*')
 
 Command = Union[list[str], str]  # arguments to run directly, or one line for cmd.exe
+Finished = subprocess.CompletedProcess[str]
 _SYNCHRONIZE = 0x100000
 _NO_SUCH_PROCESS = 87  # ERROR_INVALID_PARAMETER
 
@@ -165,7 +166,7 @@ async def run_captured(
     timeout: float,
     environment: Mapping[str, str] | None = None,
     folder: str = "",
-) -> subprocess.CompletedProcess[str]:
+) -> Finished:
     """Runs a program with no input, window or Ctrl+C. Raises asyncio.TimeoutError if it is slow."""
     # The current folder could hold modules that a program run by `python -m` would import.
     folder = folder or os.environ.get("SYSTEMROOT", "/")

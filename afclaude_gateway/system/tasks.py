@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -32,20 +33,27 @@ class SingleFlight:
 
 
 class Turns:
-    """Lets only some callers into an `async with` block at once. The others wait in order."""
+    """Lets only some callers work at once. The others wait in order."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, seconds: float) -> None:
+        """After `seconds` the next caller starts anyway, so one that hangs does not stop all."""
         self._count = count
+        self._seconds = seconds
         self._loop: asyncio.AbstractEventLoop | None = None
 
-    async def __aenter__(self) -> None:
-        if self._loop is not asyncio.get_running_loop():  # a semaphore belongs to one loop
-            self._loop = asyncio.get_running_loop()
+    @contextlib.asynccontextmanager
+    async def take(self) -> AsyncIterator[None]:
+        """Waits for a turn, and holds it for an `async with` block."""
+        loop = asyncio.get_running_loop()
+        if self._loop is not loop:  # a semaphore belongs to one loop
+            self._loop = loop
             self._semaphore = asyncio.Semaphore(self._count)
-        await self._semaphore.acquire()
-
-    async def __aexit__(self, *_: object) -> None:
-        self._semaphore.release()
+        with contextlib.ExitStack() as turn:  # closing it a second time does nothing
+            await self._semaphore.acquire()
+            turn.callback(self._semaphore.release)
+            timer = loop.call_later(self._seconds, turn.close)
+            turn.callback(timer.cancel)
+            yield
 
 
 def run_in_background(work: Work) -> asyncio.Task[None]:

@@ -39,6 +39,7 @@ def subscription(identifier: str, tenant: str) -> dict:
         "name": f"Team {identifier[-2:]}",
         "tenantId": tenant,
         "cloudName": "AzureCloud",
+        "state": "Enabled",
     }
 
 
@@ -133,7 +134,8 @@ def answer(state: dict, args: list[str]) -> object:
     if state["error"]:
         sys.exit(state["error"])
     if command == "account list":
-        return state["subscriptions"]
+        listed = state["subscriptions"]
+        return [each for each in listed if each["state"] == "Enabled" or "--all" in words]
     if command == "account get-access-token":
         return _get_access_token(state, words)
     sys.exit(f"ERROR: '{command}' is misspelled or not recognized by the system.")

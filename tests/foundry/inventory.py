@@ -67,8 +67,10 @@ class Inventory:
         self.waiting.remove(target)
 
         path = target.partition("?")[0]
-        owner = target.split("/")[2]
         claims = claims_of(authorization)
+        if path == "/subscriptions":
+            return 200, {"value": self._subscriptions_of(claims.get("tid"))}
+        owner = target.split("/")[2]
         is_for_management = "management" in claims.get("aud", "")
         if not is_for_management or claims["tid"] != self.subscriptions[owner]["tenantId"]:
             error = {"code": "InvalidAuthenticationToken", "message": "Wrong audience or issuer."}
@@ -79,6 +81,13 @@ class Inventory:
         if "page=2" in target:
             return 200, {"value": self.lists[path]}
         return 200, {"value": [], "nextLink": f"https://management.azure.com{target}&page=2"}
+
+    def _subscriptions_of(self, tenant: str) -> list[dict]:
+        return [
+            {"subscriptionId": each["id"], "displayName": each["name"], "state": each["state"]}
+            for each in self.subscriptions.values()
+            if each["tenantId"] == tenant
+        ]
 
 
 def _listed(name: str, deployment: Deployment, sku: str) -> dict:

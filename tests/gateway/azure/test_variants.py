@@ -104,7 +104,7 @@ def test_setup_waits_for_resource_manager_but_not_for_long(lab, monkeypatch, wai
     refusals = [Refusal(429, {"error": {"message": "Too many reads."}}, {"Retry-After": wait})]
 
     def throttled_once(handler):
-        if not refusals:
+        if not refusals or "/accounts" not in handler.path:
             return get(handler)
         refusal = refusals.pop()
         return handler.send_json(refusal.status, refusal.body, refusal.headers)

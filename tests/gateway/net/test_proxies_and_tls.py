@@ -4,6 +4,7 @@ import datetime
 import os
 import ssl
 import sys
+import urllib.request
 
 import pytest
 import trustme
@@ -141,3 +142,13 @@ def test_api_management_in_front_of_foundry(lab, foundry):
     assert keys == {"key"}
     audiences = {claims_of(seen.headers["authorization"])["aud"] for seen in foundry.seen}
     assert audiences == {"api://gate"}
+
+
+@pytest.mark.parametrize("given", ["https://gate:8080", "http://gate:8080"])
+def test_the_systems_proxy_is_plain_however_python_labels_it(monkeypatch, given):
+    monkeypatch.setattr(os, "environ", {"NO_PROXY": "other.test"})
+    registry = {"getproxies_registry": lambda: {"https": given}}
+    registry["proxy_bypass_registry"] = lambda host: False
+    for name, function in registry.items():
+        monkeypatch.setattr(urllib.request, name, function, raising=False)
+    assert proxy_for(Origin("foundry.test", 443)).origin == Origin("gate", 8080, tls=False)
