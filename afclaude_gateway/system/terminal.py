@@ -62,7 +62,10 @@ def discard_output() -> None:
 
 
 def table(rows: Sequence[Sequence[object]], first_number_column: int = sys.maxsize) -> str:
-    """Lays out a table. The widest columns shrink to fit, and their cells wrap."""
+    """Lays out a table. The widest columns shrink to fit, and their cells wrap at spaces.
+
+    A word or a model's name is never broken, since people copy them. The table rather grows wide.
+    """
     return "\n".join(table_rows(rows, first_number_column))
 
 
@@ -73,9 +76,18 @@ def table_rows(
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(1, *map(len, column)) for column in zip(*cells)]
     room = _table_width() - len(_COLUMN_GAP) * (len(widths) - 1)
-    while sum(widths) > room:
-        widths[widths.index(max(widths))] -= 1
+    least_widths = [_least_width(column) for column in zip(*cells)]
+    least_widths[first_number_column:] = widths[first_number_column:]
+    while sum(widths) > room and widths != least_widths:
+        may_shrink = [at for at, width in enumerate(widths) if width > least_widths[at]]
+        widths[max(may_shrink, key=widths.__getitem__)] -= 1
     return [_format_row(row, widths, first_number_column) for row in cells]
+
+
+def _least_width(column: Sequence[str]) -> int:
+    if column[0] == "Model":  # users name their models, and may use spaces
+        return max(map(len, column))
+    return max(map(len, " ".join(column).split()), default=1)
 
 
 def _table_width() -> int:
@@ -85,7 +97,9 @@ def _table_width() -> int:
 
 
 def _format_row(row: list[str], widths: list[int], first_number_column: int) -> str:
-    wrapped = [textwrap.wrap(cell, width) for cell, width in zip(row, widths)]
+    wrapped = [
+        textwrap.wrap(cell, width, break_on_hyphens=False) for cell, width in zip(row, widths)
+    ]
     lines = []
     for pieces in itertools.zip_longest(*wrapped, fillvalue=""):
         padded = []
