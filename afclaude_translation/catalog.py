@@ -117,6 +117,15 @@ def is_gpt(model: str) -> bool:
     return re.match(r"gpt-(?!oss)|o\d|codex|chat-latest", model.lower()) is not None
 
 
+def maker_of(model: str) -> str:
+    """Returns a word that the models of one family share, or "" if that is not known."""
+    if is_gpt(model):
+        return "gpt"
+    if is_router(model):
+        return ""
+    return re.split(r"[^a-z]", model.lower())[0]
+
+
 def offers_long_retention(model: str) -> bool:
     """Returns whether a model keeps its prompt cache for a day if asked, at the same price."""
     return base_name(model) in _LONG_RETENTION

@@ -16,7 +16,7 @@ from ..proxy import internal_requests
 from ..proxy.dispatcher import Dispatcher
 from ..system.log import unexpected_error
 from ..system.tables import remember
-from . import attachments
+from . import attachments, second_opinion
 from .definition import Question, tool_result
 
 if TYPE_CHECKING:
@@ -36,34 +36,53 @@ class _Reply(NamedTuple):
     deployment: str
 
 
-async def answer(dispatcher: Dispatcher, threads: Threads, question: Question) -> Output:
+async def answer(
+    dispatcher: Dispatcher, threads: Threads, question: Question, client: str
+) -> Output:
     """Returns the tool's result for a question. One model's failure loses no other's answer."""
     settings = dispatcher.settings
     try:
         root = settings.app.mcp_root
-        content = await asyncio.to_thread(attachments.read_files, question.files, root)
+        files = await asyncio.to_thread(attachments.read_files, question.files, root)
     except GatewayError as error:
         return tool_result(str(error), is_error=True)
-    content.append(blocks.text(question.prompt))
+    content = [*files.content, blocks.text(question.prompt)]
     named = [settings.model_named(name) or name for name in question.models]
-    models = list(dict.fromkeys(named)) or [settings.roles["Default"]]
 
-    asking = []
-    for model in models:
+    async def ask(model: str) -> _Reply | GatewayError:
         messages = [*threads.history(question.thread, model), blocks.message("user", content)]
-        asking.append(_ask_model(dispatcher, model, question, messages))
-    outcomes = dict(zip(models, await asyncio.gather(*asking)))
+        return await _ask_model(dispatcher, model, question, messages)
+
+    if models := list(dict.fromkeys(named)):
+        outcomes = dict(zip(models, await asyncio.gather(*map(ask, models))))
+    else:
+        for model in second_opinion.models_for(client, dispatcher.deployments):
+            outcome = await ask(model)
+            if isinstance(outcome, _Reply) or not outcome.blocks_target:
+                break
+        outcomes = {model: outcome}
     replies = {name: reply for name, reply in outcomes.items() if isinstance(reply, _Reply)}
     if question.thread and replies:
         threads.add(question.thread, content, {name: replies[name].text for name in replies})
+    note = _note_on_letters(files.partly_unreadable)
     if len(outcomes) > 1:
-        return tool_result(_combine(outcomes), is_error=not replies)
+        return tool_result(_combine(outcomes) + note, is_error=not replies)
     (outcome,) = outcomes.values()
     if isinstance(outcome, GatewayError):
         return tool_result(str(outcome), is_error=True)
     # The text stays the bare answer. A host that shows the structured form gets the answer too.
-    structured = {"model": outcome.model, "deployment": outcome.deployment, "answer": outcome.text}
-    return tool_result(outcome.text) | {"structuredContent": structured}
+    text = outcome.text + note
+    structured = {"model": outcome.model, "deployment": outcome.deployment, "answer": text}
+    return tool_result(text) | {"structuredContent": structured}
+
+
+def _note_on_letters(names: list[str]) -> str:
+    if not names:
+        return ""
+    return (
+        f"\n\n[Some letters in {', '.join(map(repr, names))} were unreadable, and were replaced. "
+        "To send them all, save the text as UTF-8.]"
+    )
 
 
 def _combine(outcomes: dict[str, _Reply | GatewayError]) -> str:

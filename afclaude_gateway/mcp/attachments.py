@@ -1,4 +1,7 @@
-"""Reads the files of a question, from under one root folder and nowhere else."""
+"""Reads the files of a question, from under one root folder and nowhere else.
+
+Files of secrets are refused.
+"""
 
 from __future__ import annotations
 
@@ -7,24 +10,36 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from afclaude_translation import blocks, limits
 from afclaude_translation.errors import GatewayError
+
+from . import secret_files
 
 if TYPE_CHECKING:
     from afclaude_translation.shapes import Base64Source, ContentBlock
 
 
-def read_files(names: Sequence[str], root: Path | None) -> list[ContentBlock]:
+_SECRETS_HINT = "ask_foundry sends no secrets. Put what the question needs into the prompt."
+
+
+class Files(NamedTuple):
+    """The files of one question."""
+
+    content: list[ContentBlock]
+    partly_unreadable: list[str]  # the names of those in which letters were replaced
+
+
+def read_files(names: Sequence[str], root: Path | None) -> Files:
     """Returns the named files as content. With no root, the current folder serves if it is safe."""
-    content = []
+    files = Files([], [])
     bytes_left = limits.MCP_FILE_BYTES
     for name in names:
         data = _read_file(name, root, bytes_left)
         bytes_left -= len(data)
-        content += _to_content(name, data)
-    return content
+        _add_file(files, name, data)
+    return files
 
 
 def _not_read_error(name: str, reason: str, hint: str = "") -> GatewayError:
@@ -68,17 +83,24 @@ def _resolve(name: str, root: Path) -> Path:
         raise _not_read_error(name, f"it is outside {root}", hint)
     if not path.is_file():
         raise _not_read_error(name, f"there is no such file in {root}")
+    if secret_files.has_secret_name(path) or secret_files.has_secret_name(Path(name)):
+        raise _not_read_error(name, "a file of that name usually holds secrets", _SECRETS_HINT)
     return path
 
 
-def _to_content(name: str, data: bytes) -> list[ContentBlock]:
+def _add_file(files: Files, name: str, data: bytes) -> None:
     if media_type := blocks.media_type_of(data):
         encoded = base64.b64encode(data).decode()
         source: Base64Source = {"type": "base64", "media_type": media_type, "data": encoded}
-        return [blocks.text(f"The file {name}:"), blocks.attachment("document", source)]
-    text = blocks.text_in(data)
-    if text is not None:
-        quoted_name = json.dumps(name, ensure_ascii=False)
-        return [blocks.text(f"<file name={quoted_name}>\n{text}\n</file>")]
-    reason = "it is not UTF-8 or UTF-16 text, a PDF, or a PNG, JPEG, GIF or WebP image"
-    raise _not_read_error(name, reason)
+        files.content.append(blocks.text(f"The file {name}:"))
+        files.content.append(blocks.attachment("document", source))
+        return
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    if "\0" in text:
+        raise _not_read_error(name, "it is not text, a PDF, or a PNG, JPEG, GIF or WebP image")
+    if secret_files.holds_private_key(text):
+        raise _not_read_error(name, "it holds a private key", _SECRETS_HINT)
+    if text != blocks.text_in(data):  # as in a table that Excel saved, or a log that was cut
+        files.partly_unreadable.append(name)
+    quoted_name = json.dumps(name, ensure_ascii=False)
+    files.content.append(blocks.text(f"<file name={quoted_name}>\n{text}\n</file>"))

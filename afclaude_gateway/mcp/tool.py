@@ -67,7 +67,10 @@ class Tool:
             model = dispatcher.deployments.model_of(settings.models[name][0])
             labels.append(name if model in ("", name) else f"{name} ({model})")
         default = settings.roles["Default"]
-        return describe_tool(f"Models: {', '.join(labels)}. The default is {default}.")
+        return describe_tool(
+            f"Models: {', '.join(labels)}. The default is {default} or, if that is of your own "
+            "family, the best model of another in the same place."
+        )
 
     async def call(self, arguments: JSON, client: str, report: ReportProgress) -> Output:
         """Returns the result of a call by the named client."""
@@ -75,7 +78,7 @@ class Tool:
             question = parse_arguments(arguments)
             dispatcher = self._current_dispatcher()
             if question not in self._jobs:
-                self._start_job(dispatcher, question)
+                self._start_job(dispatcher, question, client)
         except MalformedJSONError as error:
             return tool_result(f"Bad arguments: {error}.", is_error=True)
         except GatewayError as error:
@@ -96,12 +99,12 @@ class Tool:
         self._dispatcher.replace_settings(settings)
         return self._dispatcher
 
-    def _start_job(self, dispatcher: Dispatcher, question: Question) -> None:
+    def _start_job(self, dispatcher: Dispatcher, question: Question, client: str) -> None:
         running = [job for job in self._jobs.values() if not job.task.done()]
         if len(running) >= limits.MCP_CALLS:
             message = f"{limits.MCP_CALLS} calls are running already."
             raise GatewayError(message, "Wait for one of them.")
-        task = asyncio.ensure_future(answers.answer(dispatcher, self._threads, question))
+        task = asyncio.ensure_future(answers.answer(dispatcher, self._threads, question, client))
         task.add_done_callback(lambda _: self._expire_later(question))
         self._jobs[question] = _Job(task)
 

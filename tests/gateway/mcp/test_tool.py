@@ -198,3 +198,9 @@ def test_a_slow_answer_is_collected_by_asking_again_and_billed_once(lab, foundry
 
     assert Server(lab, transport, 0.2).talk(scenario) == "at last"
     assert len(foundry.accepted(prompt)) == 1
+
+
+def test_the_result_says_that_letters_were_unreadable(server):
+    (server.lab.work / "orders.csv").write_bytes("Zürich;12".encode("cp1252"))
+    (answer,) = server.ask({"prompt": "read", "files": ["orders.csv"]})
+    assert answer.startswith("OK\n\n[Some letters in 'orders.csv' were unreadable")
