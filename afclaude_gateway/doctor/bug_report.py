@@ -1,7 +1,8 @@
 """`doctor --report`: what each deployment accepted and refused, and what failed on the way.
 
-Only listed facts go in. Messages lose the names that afclaude knows, and whatever looks like an
-address, an id or a key. They may hold other names, so the user is told to read the file.
+Only listed facts go in. Messages lose what they quote of a request, the names that afclaude knows,
+and whatever looks like an address, an id or a key. They may hold other names from Azure, so the
+user is told to read the file.
 """
 
 from __future__ import annotations

@@ -1,11 +1,12 @@
 """The latest refusals and failures that requests met, for `doctor --report`.
 
-A line has the names of a request's fields and the error, without the request's own texts.
+A line has the names of a request's fields and the error, without what that quotes of the request.
 """
 
 from __future__ import annotations
 
 import contextlib
+import re
 import time
 from pathlib import Path
 
@@ -13,14 +14,17 @@ from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import JSON, encode, try_decode
 from afclaude_translation.model import ClientRequest, UpstreamRequest
 
-from ..system import files, secrets
+from ..azure.sign_in import SIGN_IN_FAILED
+from ..net.failures import UNREACHABLE
+from ..system import files, log, secrets
 from ..system.tables import remember
+from . import quoted_words
 
-_VERSION = 1
+_VERSION = 2
 _MAX_FILE_BYTES = 100_000  # one older file is kept too
 _MAX_MESSAGE_LENGTH = 2000
 _REPEAT_SECONDS = 3600  # within which the same kind of error is not written again
-_MIN_PROMPT_LENGTH = 7
+_CODE = re.compile(r"[A-Za-z0-9_.-]{0,64}")
 
 
 class RefusalLog:
@@ -34,6 +38,10 @@ class RefusalLog:
         self, key: str, request: ClientRequest, sent: UpstreamRequest, error: GatewayError
     ) -> None:
         """Writes an error of the target with this key, if that is possible."""
+        message = secrets.mask(error.message)[:_MAX_MESSAGE_LENGTH]
+        if error.code not in (UNREACHABLE, SIGN_IN_FAILED):  # which come before anything is sent
+            message = without_prompts(error.message, sent.body)
+            log.reword(error.message, message)
         wording = "".join(filter(str.isalpha, error.message[:200]))  # its figures and ids vary
         kind = (key, error.status, error.code, "" if error.transient else wording)
         if time.time() - self._written_at.get(kind, 0) < _REPEAT_SECONDS:
@@ -48,7 +56,7 @@ class RefusalLog:
             "fields": sorted(sent.body)[:100],
             "status": error.status,
             "code": without_prompts(error.code, sent.body),
-            "message": without_prompts(error.message, sent.body),
+            "message": message,
         }
         with contextlib.suppress(OSError):
             files.append(self._path, b"\n" + encode(line), _MAX_FILE_BYTES)
@@ -59,23 +67,24 @@ class RefusalLog:
         for path in (files.older_copy_of(self._path), self._path):
             with contextlib.suppress(OSError):
                 lines += [try_decode(line) or {} for line in path.read_bytes().splitlines()]
-        return [line for line in lines if line.pop("v", None) == _VERSION]
+        readable = []
+        for line in lines:
+            version = line.pop("v", None)
+            if version == 1:
+                readable.append(_without_old_quotes(line))
+            elif version == _VERSION:
+                readable.append(line)
+        return readable
 
 
-def without_prompts(message: str, body: JSON) -> str:
-    """Returns the start of a message, without any secret or whole text of a request's."""
-    for text in _texts_in(body):
-        message = message.replace(text, "[prompt]")
-    return secrets.mask(message)[:_MAX_MESSAGE_LENGTH]
+def without_prompts(message: str, body: JSON | None) -> str:
+    """Returns the start of a message, without any secret or word that it quotes from a request."""
+    return quoted_words.remove_from(secrets.mask(message), body)[:_MAX_MESSAGE_LENGTH]
 
 
-def _texts_in(node: object) -> list[str]:
-    if isinstance(node, list):
-        return [text for item in node for text in _texts_in(item)]
-    if not isinstance(node, dict):
-        return []
-    texts = _texts_in(list(node.values()))
-    for key in ("text", "content", "input", "output", "system", "instructions"):
-        if isinstance(node.get(key), str) and len(node[key]) >= _MIN_PROMPT_LENGTH:
-            texts.append(node[key])
-    return texts
+def _without_old_quotes(line: JSON) -> JSON:
+    """Version 1 kept what a message quoted, and the request is long gone."""
+    code = str(line.get("code", ""))
+    if not _CODE.fullmatch(code):
+        code = without_prompts(code, None)
+    return line | {"code": code, "message": without_prompts(str(line.get("message", "")), None)}

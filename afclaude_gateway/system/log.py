@@ -20,12 +20,16 @@ from afclaude_translation import limits
 from afclaude_translation.errors import GatewayError
 
 from . import files, resources, terminal
+from .tables import remember
 
 _MAX_DISTINCT_MESSAGES = 200
 _MAX_MESSAGE_LENGTH = 2000
 _TRACEBACK_FRAMES = 8
 _MAX_WAITING_MESSAGES = 200
 _WRITE_SECONDS = 0.1
+_MAX_REWORDINGS = 1000
+
+_rewordings: dict[str, str] = {}
 
 
 class LogHandler(logging.Handler):
@@ -39,12 +43,11 @@ class LogHandler(logging.Handler):
         self._stderr: StderrWriter | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
-        one_line = " ".join(record.getMessage().split())
-        message = terminal.printable(one_line[:_MAX_MESSAGE_LENGTH])
+        message = record.getMessage()
         if record.name == "root":  # libraries' messages are for the file alone
-            self._show(message)
+            self._show(_as_one_line(message))
         with contextlib.suppress(OSError):
-            self._write(message + _describe_exception(record))
+            self._write(_as_one_line(_reworded(message)) + _describe_exception(record))
 
     def _show(self, message: str) -> None:
         if message in self.counts or len(self.counts) < _MAX_DISTINCT_MESSAGES:
@@ -66,6 +69,22 @@ def start_logging(folder: Path, echo: bool) -> LogHandler:
     return handler
 
 
+def reword(words: str, for_the_file: str) -> None:
+    """Keeps a host's words out of the file, in whatever message they appear. People share it."""
+    if words != for_the_file:
+        remember(_rewordings, words, for_the_file, _MAX_REWORDINGS)
+
+
+def _reworded(message: str) -> str:
+    for words in sorted(_rewordings, key=len, reverse=True):  # a longer one may hold a shorter
+        message = message.replace(words, _rewordings.get(words, ""))
+    return message
+
+
+def _as_one_line(message: str) -> str:
+    return terminal.printable(" ".join(message.split())[:_MAX_MESSAGE_LENGTH])
+
+
 def _describe_exception(record: logging.LogRecord) -> str:
     """Gives only the type and the places, since an exception's text may quote a request."""
     exception_type, _, trace = record.exc_info or (None, None, None)
@@ -82,7 +101,7 @@ def unexpected_error() -> GatewayError:
         return resources.out_of_memory_error()
     error = GatewayError(
         "Internal error in afclaude.",
-        "Please report it, with the last lines of afclaude.log (`afclaude doctor` shows where).",
+        "Please report it, with its line in afclaude.log (`afclaude doctor` shows where).",
         500,
     )
     logging.getLogger("afclaude").exception(error.message)
