@@ -151,6 +151,7 @@ def test_status_usage_and_the_line_say_so_though_nothing_can_be_written(lab):
         return said(lab.run_any([*lab.command, "status", "--line"], lab.env(), given))
 
     gateway = lab.serve("flint", Foundry__Api="chat")
+    wait_for(lambda: "Serving" in lab.log)  # its stderr is a file too
     usual = resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (0, usual[1]))
     gateway.ask("hi", headers={"x-claude-code-session-id": "one"})
