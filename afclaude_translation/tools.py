@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _UNSAFE_CHARACTER = re.compile(r"[^a-zA-Z0-9_-]")
 _HASH_LENGTH = 10
+_LOADED = re.compile(r"The tool ([\w-]+) can now be called\.")
 
 
 def safe_name(name: str, max_length: int = 64) -> str:
@@ -30,6 +31,16 @@ def original_name(name: str, tools: Sequence[Tool]) -> str:
         if safe_name(tool["name"]) == name:
             return tool["name"]
     return name
+
+
+def note_of_loading(name: str) -> str:
+    """Returns words for the result of a tool search, where a model has no form for that."""
+    return f"The tool {name} can now be called."
+
+
+def loaded_in(text: str) -> list[str]:
+    """Returns the names in such notes."""
+    return _LOADED.findall(text)
 
 
 def shorten_id(call_id: str, max_length: int) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 
-from .. import blocks
+from .. import blocks, tools
 from ..jsonutil import (
     JSON,
     digest,
@@ -50,7 +50,7 @@ def drop_field(request: UpstreamRequest, path: str, unless_beta: str | None) -> 
 
 
 def _reference_as_text(reference: JSON) -> object:
-    return blocks.text(f"The tool {reference.get('tool_name')} can now be called.")
+    return blocks.text(tools.note_of_loading(str(reference.get("tool_name"))))
 
 
 def drop_field_beside(request: UpstreamRequest, field: str, other_field: str) -> JSON:

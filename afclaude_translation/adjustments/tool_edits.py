@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .. import schemas
-from ..jsonutil import JSON, get_object, get_objects, get_string, to_text, without
+from .. import schemas, tools
+from ..jsonutil import JSON, get_object, get_objects, get_string, objects_in, to_text, without
 from ..model import UpstreamRequest
 from . import fields, paths
 from .parameter_edits import add_instruction, ask_for_format_in_words
@@ -38,28 +38,36 @@ def uses_extensions(body: JSON) -> bool:
 
 
 def limit_tool_count(request: UpstreamRequest, _: str, most: int) -> JSON:
-    """Keeps the forced tool, then those already used, then built-in ones, then the earliest.
+    """Keeps the forced tool, those lately called or loaded, built-in ones, and then the rest.
 
-    The choice is the same on each turn, so the prompt cache holds.
+    So a tool that was left out comes back when a tool search finds it. Otherwise the choice is the
+    same on each turn, and the prompt cache holds.
     """
     body = request.body
     offered = get_objects(body, "tools")
     if len(offered) <= most:
         return body
-    forced = name_of(body.get("tool_choice"))
-    calls = paths.values_at(body, "messages.*.tool_calls.*") + paths.values_at(body, "input.*")
-    used = {name_of(call) for call in calls}
-
-    def priority(position: int) -> int:
-        name = name_of(offered[position])
-        if name == forced:
-            return 0
-        if name in used:
-            return 1
-        return 3 if name.startswith("mcp__") else 2
-
-    kept = sorted(range(len(offered)), key=priority)[:most]
+    names = [name_of(tool) for tool in offered]
+    latest_first = dict.fromkeys(reversed(_names_in_use(body)))
+    used = [name for name in latest_first if name in names]
+    built_in = [name for name in names if not name.startswith("mcp__")]
+    preferred = [name_of(body.get("tool_choice"))]
+    preferred += used[: most // 2]  # more would push out the client's own tools
+    preferred += [name for name in used if not name.startswith("mcp__")]
+    preferred += [*built_in, *used, *names]
+    ranks = {name: rank for rank, name in enumerate(dict.fromkeys(preferred))}
+    kept = sorted(range(len(offered)), key=lambda position: ranks[names[position]])[:most]
     return {**body, "tools": [offered[position] for position in sorted(kept)]}
+
+
+def _names_in_use(body: JSON) -> list[str]:
+    """Returns the tools that a history calls or loads, in its order."""
+    names = []
+    for item in objects_in(body.get("messages") or body.get("input")):
+        names += map(name_of, [item, *objects_in(item.get("tool_calls"))])
+        if item.get("role") == "tool" or "output" in item:
+            names += tools.loaded_in(to_text(item))
+    return names
 
 
 def drop_hosted_tool(request: UpstreamRequest, tool_type: str, _: object) -> JSON:

@@ -39,6 +39,8 @@ if TYPE_CHECKING:
     )
 
 _BILLING_LINE = "x-anthropic-billing-header:"  # it varies, and so would spoil the prompt cache
+# Claude Code offers this only to keep Claude's tool search on. Other models would see it.
+_PLACEHOLDER_TOOL = "DeferredToolPlaceholder"
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _CHOICES: dict[str, ToolChoice] = {"auto": "auto", "any": "any", "none": "none", "tool": "tool"}
 _BLOCKS_SHOWN_AS_JSON = (
@@ -192,7 +194,7 @@ def _block_as_text(block: JSON, place: str) -> str:
     if kind == "text":
         return require(block, "text", str)
     if kind == "tool_reference":
-        return f"The tool {require(block, 'tool_name', str)} can now be called."
+        return tools.note_of_loading(tools.safe_name(require(block, "tool_name", str)))
     if kind in _BLOCKS_SHOWN_AS_JSON or kind.endswith("_tool_result"):
         return blocks.server_block_as_text(block)
     if kind == "tool_result" and place == "assistant":  # of another service's server tool
@@ -210,6 +212,8 @@ def _parse_tools(
     hosted = {}
     for tool in offered:
         kind = get_string(tool, "type") or "custom"
+        if tool.get("name") == _PLACEHOLDER_TOOL and tool.get("defer_loading"):
+            continue
         if kind == "custom":
             functions.append(_parse_function(tool))
         elif kind.startswith("web_search_"):

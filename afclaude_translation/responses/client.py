@@ -143,7 +143,8 @@ def _parse_user_item(kind: str, item: JSON) -> list[Block]:
     if kind == "tool_search_output":
         found = _FlatTools()
         found.add(get_objects(item, "tools"))
-        text = blocks.text(f"Tools that can now be called: {to_text(list(found.functions))}")
+        notes = [tools.note_of_loading(tools.safe_name(name)) for name in found.functions]
+        text = blocks.text("\n".join(notes) or "No tool was found.")
         return [blocks.tool_result(get_string(item, "call_id"), [text])]
     if kind == "compaction":
         return [blocks.text(compaction.read_summary(item) or compaction.UNREADABLE_NOTE)]
