@@ -338,9 +338,9 @@ def adapt_for_claude_code(error: GatewayError) -> None:
 
 def headers_for_codex(error: GatewayError) -> dict[str, str]:
     """Returns an error's headers. Codex ends its turn at a 429 that names no wait."""
-    if error.status != 429:
+    if error.status != 429 or error.wait:
         return error.headers
-    return {"retry-after": str(_CODEX_WAIT_SECONDS)} | error.headers
+    return error.headers | {"retry-after": str(_CODEX_WAIT_SECONDS)}
 
 
 def render_error(error: GatewayError, dialect: Dialect) -> Output:

@@ -17,5 +17,6 @@ def test_every_429_for_codex_names_a_wait(lab, foundry):
 
     assert wait_after(Turn(fails=PEAK_LOAD)) == "2"
     assert wait_after(Refusal(429, b"Slow down.")) == "2"
+    assert wait_after(Refusal(429, b"Slow down.", {"retry-after-ms": "0"})) == "2"
     assert wait_after(Turn(fails=PEAK_LOAD), headers={}) is None  # an SDK backs off by itself
     assert wait_after(Refusal(429, {"error": PEAK_LOAD}, {"retry-after": "40"})) == "40"
