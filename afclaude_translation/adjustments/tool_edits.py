@@ -62,7 +62,7 @@ def limit_tool_count(request: UpstreamRequest, _: str, most: int) -> JSON:
 
 def _names_in_use(body: JSON) -> list[str]:
     """Returns the tools that a history calls or loads, in its order."""
-    names = []
+    names: list[str] = []
     for item in objects_in(body.get("messages") or body.get("input")):
         names += map(name_of, [item, *objects_in(item.get("tool_calls"))])
         if item.get("role") == "tool" or "output" in item:

@@ -88,9 +88,9 @@ def test_a_claude_without_threads_gets_no_experiment(thread, hides_reasons, head
 def test_no_lesson_edits_a_thread(lesson):
     desk = keeping_threads()
     desk.known.learn("messages", lesson, "*", desk.known.since)
-    desk.refuse_when(lambda seen: True)
+    desk.refuse_when(lambda seen: "tool_choice" in seen.body)
     assert refusal_of(desk, CREATE, tools=[tool()], tool_choice={"type": "any"}) == UNSUPPORTED
-    assert all("thread" in seen.body for seen in desk.history if "Say OK" not in seen.flat)
+    assert desk.refusals == len(desk.history)
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def test_damaged_images_are_found_among_many(damaged, status):
 @pytest.mark.parametrize("failures", ["all", "x", "x-x", "x-xx", "x-xx--x"])
 def test_an_outage_costs_no_image(failures):
     """Each x is a request that fails."""
-    desk = Desk("chat")
+    desk = Desk("responses")
     pattern = itertools.repeat("x") if failures == "all" else iter(failures)
     desk.refuse_when(lambda seen: next(pattern, "") == "x", unexplained(500))
     with pytest.raises(GatewayError) as raised:
