@@ -112,7 +112,9 @@ def _picker_settings(deployments: Deployments) -> Output:
             option["description"] = underlying
         if underlying.startswith("claude-") and underlying != name:
             option["behavesAs"] = underlying
-            overrides.setdefault(underlying, name)
+            # An override renames that model's requests, so it must not be a model of the user's.
+            if deployments.settings.model_named(underlying) is None:
+                overrides.setdefault(underlying, name)
         options.append(option)
     picker = {"replaceBuiltInOptions": True, "options": options}
     return {"modelPicker": picker, "modelOverrides": overrides}
@@ -143,11 +145,11 @@ def lacks_verdicts(deployments: Deployments, model: str) -> bool:
 
 
 def warn_of_auto_mode(deployments: Deployments, model: str, mode: str) -> None:
-    """Tells a user who has chosen auto mode that it will not work, if it will not."""
+    """Tells a user who has chosen auto mode what it costs on a model without verdicts."""
     if mode == "auto" and lacks_verdicts(deployments, model):
         terminal.say(
-            f"Your auto mode will not work on {model}, which gives no safety verdicts, so commands "
-            "are denied. To name a model that gives them:"
+            f"{model} gives no safety verdicts. In auto mode, Claude Code checks commands itself "
+            "in large extra requests, or else denies them. To name a model that gives verdicts:"
             "\n  afclaude config set Roles.Judge MODEL"
         )
 

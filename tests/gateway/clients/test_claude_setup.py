@@ -63,3 +63,13 @@ def test_the_user_can_ask_for_more_but_not_past_a_models_limit(deployments):
 def test_only_fable_is_told_that_it_is_fable(deployments, roles, named):
     variables = claude_setup.model_variables(deployments(Roles=roles), "sonnet")
     assert variables["ANTHROPIC_DEFAULT_FABLE_MODEL"] == named
+
+
+def test_a_model_that_has_a_stock_name_is_not_led_to_another_deployment(deployments):
+    def overrides(models):
+        return claude_setup.model_settings(deployments(Models=models), "sonnet", [])[
+            "modelOverrides"
+        ]
+
+    assert overrides(MODELS)["claude-sonnet-5-6"] == "sonnet"
+    assert "claude-sonnet-5-6" not in overrides(MODELS | {"claude-sonnet-5-6": MODELS["sonnet"]})
