@@ -38,3 +38,7 @@ jobs:
           .venv/bin/ruff check .
           .venv/bin/ruff format --check .
           .venv/bin/mypy --strict
+      - if: runner.os == 'Linux'
+        run: python scripts/test.py --compare
+        env:
+          AFCLAUDE_PYTHON: ${{ steps.product.outputs.python-path }}
