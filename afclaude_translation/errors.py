@@ -329,9 +329,12 @@ def adapt_for_claude_code(error: GatewayError) -> None:
     """Gives a refusal a status with which Claude Code shows it at once, as it is worded.
 
     It has words of its own for a 403 and a 404. After a 400 it sends the request three more times,
-    and gives up features for them.
+    and gives up features for them, which cannot help where the gateway itself has said no.
     """
-    if status_of(error) in (403, 404):
+    is_final = error.headers.get("x-should-retry") == "false" and not error.host
+    is_about_thread = "thread_not_found" in to_text(error.original)  # it then sends everything
+    status = status_of(error)
+    if (status in (403, 404) and not is_about_thread) or (status == 400 and is_final):
         error.status = 412
         error.without_retry()
 

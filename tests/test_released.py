@@ -164,7 +164,7 @@ def test_the_sessions_of_a_release_give_the_same_status_line(lab, release):
     assert len(paths) == 2
     for path in paths:
         session = session_files.read(release / "home", path.stem.removeprefix("session-"))
-        assert cut_to(stored(path), session) == stored(path)
+        assert cut_to(stored(path), session) == stored(path) | {"v": session["v"]}
 
     _, session_id, model = COMMITS[release.name]
     asked = json.dumps({"session_id": session_id, "model": {"id": model}})

@@ -20,7 +20,6 @@ from afclaude_translation.errors import GatewayError
 
 SECRET = "a-made-up-subscription-key-0123456789"
 PROVIDER_VARIABLES = [
-    "CLAUDE_CODE_USE_FOUNDRY",
     "CLAUDE_CODE_USE_BEDROCK",
     "CLAUDE_CODE_USE_VERTEX",
     "CLAUDE_CODE_USE_MANTLE",

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import enum
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from afclaude_translation.catalog import is_claude
@@ -14,12 +15,24 @@ from afclaude_translation.catalog import is_claude
 _HOSTED_ON_AZURE = "2"  # the version of a Claude model that keeps prompts on Azure
 # A region that is not listed counts as a zone of its own, which errs on the safe side.
 EU_ZONE = "EU data zone"
+_US_ZONE = "US data zone"
 _ZONES = {
     EU_ZONE: re.compile(
         r"(north|west)europe|(sweden|france|germany|poland|spain|italy|austria|belgium|denmark)\w+"
     ),
-    "US data zone": re.compile(r"(east|west|central|(north|south|west)central)us\d?"),
+    _US_ZONE: re.compile(r"(east|west|central|(north|south|west)central)us\d?"),
 }
+
+_REGIONAL_SKUS = ("standard", "provisionedmanaged", "regional")
+_REGIONS = """
+    australiacentral australiaeast australiasoutheast austriaeast belgiumcentral brazilsouth
+    canadacentral canadaeast centralindia centralus chilecentral denmarkeast eastasia eastus eastus2
+    francecentral germanywestcentral indonesiacentral israelcentral italynorth japaneast japanwest
+    koreacentral koreasouth malaysiawest mexicocentral newzealandnorth northcentralus northeurope
+    norwayeast polandcentral qatarcentral southafricanorth southcentralus southeastasia southindia
+    spaincentral swedencentral switzerlandnorth switzerlandwest uaenorth uksouth ukwest
+    usgovarizona usgovvirginia westcentralus westeurope westindia westus westus2 westus3
+""".split()
 
 
 class Place(NamedTuple):
@@ -29,8 +42,17 @@ class Place(NamedTuple):
     tenant: str
     sku: str
     region: str
-    is_on_azure: bool | None  # its model is hosted there, by `hosting_of`
+    is_on_azure: bool | None  # its model is hosted there
     account: str = ""  # deployments that take the same sign-in are in one tenant
+
+    @classmethod
+    def of(
+        cls, resource: str, tenant: str, sku: str, region: str, model: str, version: str
+    ) -> Place:
+        """Returns the place of a deployment with these settings."""
+        if is_fireworks(model) and boundary_of(sku, region) != ANYWHERE:
+            sku, region = "DataZoneStandard", "eastus"  # wherever its resource is
+        return cls(resource, tenant, sku, region, hosting_of(model, version))
 
     @property
     def boundary(self) -> Boundary | None:
@@ -58,6 +80,8 @@ class Obstacle(enum.Enum):
 
 def hosting_of(model: str, version: str) -> bool | None:
     """Returns whether a model runs on Azure. Of Claude, only one version does."""
+    if is_fireworks(model):
+        return False
     if is_claude(model) or (not model and version.isdecimal()):  # other versions are dates
         return version == _HOSTED_ON_AZURE if version else None
     return True if model else None
@@ -82,6 +106,16 @@ def obstacle(source: Place, destination: Place, must_be_sure: bool = True) -> Ob
     return None
 
 
+def obstacle_for_conversation(source: Place, destination: Place) -> Obstacle | None:
+    """Returns what keeps a conversation from another place. A narrow one needs certainty."""
+    return obstacle(source, destination, must_be_sure=source.is_narrow)
+
+
+def is_fireworks(model: str) -> bool:
+    """Returns whether a model runs on Fireworks' own machines, whose one data zone is the US."""
+    return model.lower().startswith("fw-")
+
+
 def _is_same_tenant(one: Place, other: Place) -> bool | None:
     if one.resource == other.resource:
         return True
@@ -97,8 +131,8 @@ def _is_within_boundary(source: Place, destination: Place) -> bool | None:
     if source.boundary and destination.boundary:
         return source.boundary.contains(destination.boundary)
     # One resource can hold deployments with different boundaries, so the SKU must be known.
-    is_same_kind = bool(source.sku) and source.sku.lower() == destination.sku.lower()
-    is_same_region = bool(source.region) and source.region == destination.region
+    is_same_kind = bool(source.sku) and _plain(source.sku) == _plain(destination.sku)
+    is_same_region = bool(source.region) and _plain(source.region) == _plain(destination.region)
     if is_same_kind and (is_same_region or source.resource == destination.resource):
         return True
     return False if source.is_narrow and destination.boundary == ANYWHERE else None
@@ -123,8 +157,8 @@ ANYWHERE = Boundary("anywhere")
 
 def boundary_of(sku: str, region: str) -> Boundary | None:
     """Returns a deployment's boundary, or None if too little is known."""
-    sku = sku.lower()
-    region = region.lower().replace(" ", "")
+    sku = _plain(sku)
+    region = _plain(region)
     if sku.startswith(("global", "developer")):
         return ANYWHERE
     if not sku or not region:
@@ -133,12 +167,12 @@ def boundary_of(sku: str, region: str) -> Boundary | None:
     zone = zones[0] if zones else f"data zone of {region}"
     if is_data_zone(sku):
         return Boundary(zone)
-    return Boundary(region, zone) if sku in ("standard", "provisionedmanaged") else None
+    return Boundary(region, zone) if sku.startswith(_REGIONAL_SKUS) else None
 
 
 def is_data_zone(sku: str) -> bool:
     """Returns whether a deployment keeps its data within a data zone."""
-    return sku.lower().startswith("datazone")
+    return _plain(sku).startswith("datazone")
 
 
 def is_provisioned(sku: str) -> bool:
@@ -149,3 +183,18 @@ def is_provisioned(sku: str) -> bool:
 def is_batch(sku: str) -> bool:
     """Returns whether a deployment takes only batch jobs."""
     return sku.lower().endswith("batch")
+
+
+def parse_boundary(text: str, own_regions: Iterable[str]) -> Boundary | None:
+    """Returns the boundary that a user typed, or None. A region may be newer than the list here."""
+    name = _plain(text)
+    if name in ("eu", "us"):
+        return Boundary(EU_ZONE if name == "eu" else _US_ZONE)
+    if name in _REGIONS or name in map(_plain, filter(None, own_regions)):
+        return boundary_of("Standard", name)
+    return None
+
+
+def _plain(name: str) -> str:
+    """The portal writes SKUs and regions with spaces and capitals."""
+    return "".join(name.lower().replace("-", " ").replace("_", " ").split())

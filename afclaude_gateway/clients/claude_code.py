@@ -7,12 +7,14 @@ import json
 import os
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import JSON
 
 from ..config import tree
+from ..sessions.options import has_option, option_value
 from ..system import processes, repository, terminal
 
 # Each of these sends requests somewhere else, or with other credentials.
@@ -65,13 +67,27 @@ def locate() -> str:
 
 def user_files() -> list[Path]:
     """Returns the user's and the project's settings files. A later one beats an earlier one."""
-    folder = Path(os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude"))
+    folder = _own_folder()
     project = Path(".claude").absolute()
     paths = [folder / "settings.json", project / "settings.json", project / "settings.local.json"]
     root = None if processes.WINDOWS else repository.root_of(Path.cwd())
     if root:
         paths.append(root / ".claude" / "settings.local.json")
     return list(dict.fromkeys(paths))
+
+
+def _own_folder() -> Path:
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude"))
+
+
+def resumed_session(arguments: Sequence[str]) -> str:
+    """Returns the id of the session that some arguments most likely go on with, or ""."""
+    if not has_option(arguments, "--continue", "-c"):
+        return option_value(arguments, "--resume", "-r")
+    transcripts = _own_folder() / "projects" / re.sub("[^A-Za-z0-9]", "-", os.getcwd())
+    with contextlib.suppress(OSError, ValueError):
+        return max(transcripts.glob("*.jsonl"), key=os.path.getmtime).stem
+    return ""
 
 
 def managed_files() -> list[Path]:

@@ -76,6 +76,14 @@ def _first_own(providers: Iterable[str]) -> str:
     return next((name for name in providers if name in PROVIDERS), PROVIDERS[0])
 
 
+def continued_chat(arguments: Sequence[str]) -> str:
+    """Returns the id of the chat that some arguments most likely resume or fork, or ""."""
+    for command in ("resume", "fork"):
+        for chat in codex_chats.resumed_by(settings_file().parent, arguments, command):
+            return chat.id
+    return ""
+
+
 def exec_options(
     url: str, model: str, window: int | None, arguments: Sequence[str] = ()
 ) -> list[str]:

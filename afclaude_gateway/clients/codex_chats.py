@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from afclaude_translation.jsonutil import try_decode
 
-from .options import option_value
+from ..sessions.options import option_value
 
 _MAX_LINE_BYTES = 1_000_000  # the first line of a chat holds its instructions
 
@@ -23,6 +23,7 @@ _MAX_LINE_BYTES = 1_000_000  # the first line of a chat holds its instructions
 class Chat(NamedTuple):
     """What the first line of a stored chat says."""
 
+    id: str
     provider: str
     folder: str
     is_interactive: bool
@@ -40,11 +41,13 @@ def newest_first(codex_home: Path, chat_id: str = "") -> Iterator[Chat]:
             yield chat
 
 
-def resumed_by(codex_home: Path, arguments: Sequence[str]) -> Iterator[Chat]:
-    """Yields the chats that Codex's arguments could resume, with the likeliest first."""
-    if "resume" not in arguments:
+def resumed_by(
+    codex_home: Path, arguments: Sequence[str], command: str = "resume"
+) -> Iterator[Chat]:
+    """Yields the chats that Codex's arguments could resume or fork, with the likeliest first."""
+    if command not in arguments:
         return
-    position = arguments.index("resume")
+    position = arguments.index(command)
     if "--last" not in arguments:
         ids_by_name = _ids_by_name(codex_home)
         for word in arguments[position + 1 :]:
@@ -73,7 +76,12 @@ def _read_chat(path: Path) -> Chat | None:
     if not isinstance(facts, dict):
         return None
     is_interactive = facts.get("source") in ("cli", "vscode")
-    return Chat(str(facts.get("model_provider")), str(facts.get("cwd")), is_interactive)
+    return Chat(
+        str(facts.get("id")),
+        str(facts.get("model_provider")),
+        str(facts.get("cwd")),
+        is_interactive,
+    )
 
 
 def _ids_by_name(codex_home: Path) -> dict[str, str]:

@@ -6,7 +6,6 @@ import argparse
 import asyncio
 import contextlib
 import logging
-import os
 import re
 import signal
 import sys
@@ -18,6 +17,7 @@ from afclaude_translation.errors import BAD_UPSTREAM, GatewayError
 from afclaude_translation.jsonutil import without
 
 from ..azure.tokens import credential_for
+from ..config import loader
 from ..config.settings import Settings
 from ..money.accounting import Accounting
 from ..net.failures import UNREACHABLE
@@ -25,9 +25,11 @@ from ..net.server import Listener
 from ..proxy import internal_requests
 from ..proxy.dispatcher import Dispatcher
 from ..recovery import retry_policy
+from ..server import redirect
 from ..server.access import AccessPolicy
 from ..server.gateway import Gateway
-from ..system import invocation, processes, repository, secrets, signals, terminal
+from ..sessions import session_files
+from ..system import files, invocation, processes, repository, secrets, signals, terminal
 from ..system.log import LogHandler, start_logging
 
 _CHECK_SECONDS = 30
@@ -37,17 +39,25 @@ _BETA = re.compile(r"^For .*, left out the beta flag '[^']*'\.$")
 
 @contextlib.asynccontextmanager
 async def start(
-    settings: Settings, model: str, listener: Listener, command: str
+    options: argparse.Namespace, settings: Settings, model: str, listener: Listener, command: str
 ) -> AsyncIterator[Gateway]:
     """Checks the model and serves on the socket. Afterwards it prints a summary."""
     log = start_logging(settings.app.home, echo=False)  # the child owns the terminal
-    roles = settings.roles_for(model)
-    taken = [role for role in roles if roles[role] != settings.roles[role]]
-    settings = settings._replace(roles=roles)
+    usual_roles = settings.roles
+    settings = _for_work_on(model, settings)
+    taken = [role for role, holder in settings.roles.items() if holder != usual_roles[role]]
     # The child's own children see the token, so it is made for this run and is never Azure's.
-    access = AccessPolicy(os.urandom(24).hex(), is_loopback_only=True)
+    access = AccessPolicy(redirect.new_child_token(listener.url), is_loopback_only=True)
     project = repository.name_of(Path.cwd())
-    async with Gateway(settings, access, listener, command, project=project) as gateway:
+    gateway = Gateway(
+        settings,
+        access,
+        listener,
+        command,
+        project=project,
+        reload=lambda: _for_work_on(model, loader.load(options.config)),
+    )
+    async with gateway:
         dispatcher = gateway.dispatcher
         target = settings.models[model][0]
         host = dispatcher.deployments.origin_of(target)
@@ -66,6 +76,19 @@ async def start(
         del log.counts[warning]
     with contextlib.suppress(OSError):  # the terminal may be gone
         _print_summary(log, dispatcher.accounting)
+
+
+def _for_work_on(model: str, settings: Settings) -> Settings:
+    """An edit of the settings may have removed the model."""
+    if model not in settings.models:
+        return settings
+    return settings._replace(roles=settings.roles_for(model))
+
+
+def stored_model(settings: Settings, session_id: str) -> str:
+    """Returns the model of a conversation that is to go on, if its place depends on that."""
+    model = session_files.read(files.home_folder(), session_id)["placed"]["model"]
+    return model if settings.has_several_places and model in settings.chat_models else ""
 
 
 async def check_model(dispatcher: Dispatcher, model: str) -> None:
@@ -129,6 +152,7 @@ async def run_child(
         signals.handled(lambda _: None, "SIGINT", "SIGQUIT", "SIGBREAK"),
         signals.handled(stop_signals.put_nowait, "SIGTERM", "SIGHUP"),
     ):
+        environment = {**environment, invocation.CHILD_VARIABLE: gateway.token}
         child = await processes.start_in_terminal(command, environment)
         forwarding = asyncio.ensure_future(_forward_signals(stop_signals, child))
         with contextlib.closing(child.transport):

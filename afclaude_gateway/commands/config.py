@@ -21,6 +21,8 @@ from ..state.deployments import Deployments
 from ..system import files, terminal
 from . import connect
 
+_ALWAYS_THE_USERS = (["KeepCache"], ["Roles", "Judge"], ["Boundary"])
+
 
 async def run(options: argparse.Namespace) -> int:
     """Prints or changes the user's own file, or the one that `--config` names."""
@@ -38,8 +40,12 @@ async def run(options: argparse.Namespace) -> int:
         _change(path, text, steps, options.value if options.action == "set" else None)
         _ask_for_missing_rates(path, steps)
         await _update_clients(path, steps)
-    found = None if options.config else sources.project_file_for(Path.cwd())
-    if found and steps[:1] != ["AFClaude"] and steps[1:] not in (["KeepCache"], ["Roles", "Judge"]):
+    found = (
+        None
+        if options.config
+        else sources.file_that_chooses_models(sources.project_files_for(Path.cwd()))
+    )
+    if found and steps[:1] != ["AFClaude"] and steps[1:] not in _ALWAYS_THE_USERS:
         terminal.say(f"In this folder, {found} chooses the models instead.")
     return 0
 

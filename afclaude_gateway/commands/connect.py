@@ -6,8 +6,6 @@ import argparse
 import os
 from pathlib import Path
 
-from afclaude_translation import catalog
-
 from ..clients import (
     claude_code,
     claude_setup,
@@ -22,9 +20,7 @@ from ..clients.connections import Change, Connection
 from ..config import loader
 from ..config.settings import Settings
 from ..proxy.dispatcher import Dispatcher
-from ..sending import web_search
 from ..service import state
-from ..state.deployments import Deployments
 from ..system import processes, terminal
 from ..system.log import start_logging
 from . import child_gateway, setup
@@ -39,7 +35,7 @@ async def run(options: argparse.Namespace) -> int:
     if options.command == "disconnect":
         _disconnect(options.client)
         return 0
-    if not loader.load(options.config, search_project=False).models and terminal.is_interactive():
+    if loader.load(options.config, folders=[]).is_empty and terminal.is_interactive():
         await setup.run(options)
     settings = load_settings(options.config)
     if options.client == "claude-desktop":
@@ -78,7 +74,6 @@ async def _connect(client: str, settings: Settings, config: str | None) -> None:
     _tell_changes(path, connection_values.write(client, planned, dispatcher.deployments, model))
     if client == "codex":
         _warn_about_codex(path, original)
-        _warn_about_bing(dispatcher.deployments)
     else:
         claude_code.warn_of_managed_settings()
         mode = claude_setup.chosen_mode([claude_code.parse_settings(original or "")])
@@ -138,18 +133,6 @@ def _tell_of_earlier_chats(path: Path, earlier_provider: str) -> None:
             f"`codex exec resume` only those under '{current}'. This opens any of them:\n"
             "  afclaude exec codex exec resume ID"
         )
-
-
-def _warn_about_bing(deployments: Deployments) -> None:
-    """Codex offers its search in every request, and has no status line to warn in."""
-    narrow = [
-        name
-        for name, (first, *_) in deployments.settings.models.items()
-        if first.place.is_narrow and catalog.is_gpt(deployments.model_of(first))
-    ]
-    if narrow:
-        warning = web_search.bing_warning(" or ".join(narrow))
-        terminal.say(f'{warning} In the same file, web_search = "disabled" prevents that.')
 
 
 def _print_desktop_values(settings: Settings) -> None:

@@ -68,8 +68,8 @@ async def _load_settings_and_start_az(options: argparse.Namespace) -> Settings:
 
     With no model, a user first gets the picker.
     """
-    settings = loader.load(options.config)
-    if not settings.models and terminal.is_interactive():
+    settings = await loader.load_for_use(lambda: loader.load(options.config))
+    if settings.is_empty and terminal.is_interactive():
         await _run_module("setup", options)
         settings = loader.load(options.config)
     tls.start_loading(settings.app.strict_tls)

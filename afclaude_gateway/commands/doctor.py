@@ -20,7 +20,7 @@ from ..system.log import start_logging
 async def run(options: argparse.Namespace) -> int:
     """Runs every check. Returns 1 if one failed."""
     report = Report(options.json)
-    settings = checks.check_settings(report, options.config)
+    settings = await checks.check_settings(report, options.config)
     start_logging(settings.app.home, echo=False)
     agent_checks = None
     if options.agent is not None and settings.models:  # a mistyped name is told before any check

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from afclaude_translation.errors import GatewayError
 
-from ..clients import claude_setup, codex, no_proxy
-from ..clients.options import option_value
+from ..clients import claude_setup, codex, dotenv, no_proxy
 from ..config.settings import Settings
 from ..net.server import listen
 from ..server import codex_catalog
 from ..server.gateway import Gateway
 from ..sessions import session_files
+from ..sessions.options import option_value
 from ..system import processes, terminal
 from . import child_gateway, launch
 
@@ -25,6 +25,7 @@ _CLEARED_VARIABLES = (
     "COPILOT_PROVIDER_BEARER_TOKEN",
     "COPILOT_PROVIDER_API_KEY_COMMAND",
 )
+_MODEL_VARIABLES = ("OPENAI_MODEL", "ANTHROPIC_MODEL", "COPILOT_MODEL")
 _API_VERSION = "2025-04-01-preview"  # Azure's clients want one, and the gateway takes any
 
 
@@ -39,13 +40,15 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
     if kind == "claude":
         return await launch.run_claude(program, arguments, options, settings)
     asked = option_value(arguments, "-m", "--model") if kind == "codex" else ""
-    model = settings.resolve(asked)
+    chat = codex.continued_chat(arguments) if kind == "codex" else ""
+    model = settings.resolve(asked or child_gateway.stored_model(settings, chat))
     if kind == "codex" and (conflict := codex.managed_conflict()):
         terminal.say(conflict)
     listener = listen("127.0.0.1", 0, "a free port")
-    async with child_gateway.start(settings, model, listener, "exec") as gateway:
+    async with child_gateway.start(options, settings, model, listener, "exec") as gateway:
         own_options = []
         if kind == "codex":
+            gateway.dispatcher.model_choice.users_word.child_arguments = arguments
             codex_catalog.use_program(program)
             window = None
             if asked not in ("", model):  # the catalogue may lack that name
@@ -54,7 +57,11 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
             own_options = codex.exec_options(gateway.url, model, window, arguments)
         command = processes.build_command(program, [*own_options, *arguments])
         copilot_model = option_value(arguments, "--model") if kind == "copilot" else ""
-        environment = _build_environment(gateway, model, copilot_model)
+        variables = _build_variables(gateway, model, copilot_model)
+        # Ours would hide the program's own choice, since a loader leaves a variable that is set.
+        for name_in_file in dotenv.names_among(_MODEL_VARIABLES, words):
+            variables[name_in_file] = os.environ.get(name_in_file, "")
+        environment = child_gateway.environment_with(variables)
         code = await child_gateway.run_child(command, environment, gateway)
     session = gateway.dispatcher.accounting.last_session
     if kind == "codex" and session_files.is_plain_id(session):
@@ -77,7 +84,7 @@ def _locate(name: str) -> str:
     return program
 
 
-def _build_environment(gateway: Gateway, model: str, copilot_model: str) -> dict[str, str]:
+def _build_variables(gateway: Gateway, model: str, copilot_model: str) -> dict[str, str]:
     # The program may start a Claude Code of its own, as the Agent SDK does.
     deployments = gateway.dispatcher.deployments
     chosen = deployments.settings.find_model(os.environ.get("ANTHROPIC_MODEL", ""))
@@ -112,8 +119,8 @@ def _build_environment(gateway: Gateway, model: str, copilot_model: str) -> dict
         window = deployments.compaction_point(chosen or model, wanted_window)
         defaults["CLAUDE_CODE_AUTO_COMPACT_WINDOW"] = str(window)
     defaults |= {name: os.environ[name] for name in defaults if os.environ.get(name)}
-    copilot_model = deployments.settings.resolve(copilot_model or defaults["COPILOT_MODEL"])
+    copilot_model = deployments.settings.guess_model(copilot_model or defaults["COPILOT_MODEL"])
     window = deployments.window_of(copilot_model)
     name = "COPILOT_PROVIDER_MAX_PROMPT_TOKENS"
     defaults[name] = os.environ.get(name) or str(window)
-    return child_gateway.environment_with(defaults | variables | no_proxy.variables(os.environ))
+    return defaults | variables | no_proxy.variables(os.environ)

@@ -7,11 +7,13 @@ import json
 import os
 from pathlib import Path
 
+from afclaude_translation.errors import GatewayError
+
 from ..clients import client_files, own_command
 from ..clients.claude_code import as_object
 from ..config import loader, sources, tree, variables
 from ..config.json_document import JsonDocument
-from ..config.settings import Settings, not_configured_error
+from ..config.settings import Settings
 from ..system import files, invocation, secrets, terminal
 
 _SERVERS = ("mcpServers",)
@@ -29,22 +31,26 @@ async def run(options: argparse.Namespace) -> int:
 
 
 def _install(client: str, config: str | None) -> None:
-    settings = loader.load(config)
+    settings = loader.load(config, folders=[])  # the entry serves every project
     path = _file_of(client)
     document = _open(path)
     entry = as_object(json.loads(tree.blank_out_comments(document.get(_ENTRY) or "{}")))
     if client == "claude-code":
         entry["type"] = "stdio"
     entry["command"] = own_command.choose(settings)[0]
-    entry["args"] = [str(invocation.own_path()), *_config_option(settings, client, config), "mcp"]
+    named = ["--config", str(settings.file)] if config else []
+    entry["args"] = [str(invocation.own_path()), *named, "mcp"]
     earlier = as_object(entry.get("env"))
     users_own = {name: value for name, value in earlier.items() if not _is_replaced(name)}
     entry["env"] = users_own | _variables_to_save(settings)
     document.set(_ENTRY, json.dumps(entry, indent=2).replace("\n", "\n    "))
     client_files.write(path, document.text)
     terminal.say(f"Registered in {path}. Restart {_APP_NAMES[client]} to use ask_foundry.")
-    if not settings.models:
-        terminal.say(not_configured_error())
+    files.delete(files.home_folder() / sources.PROJECT_COPIES[client])
+    try:
+        settings.check_usable()
+    except GatewayError as error:
+        terminal.say(error)
 
 
 def _uninstall(client: str) -> None:
@@ -57,16 +63,6 @@ def _uninstall(client: str) -> None:
     client_files.write(path, document.text)
     files.delete(files.home_folder() / sources.PROJECT_COPIES[client])
     terminal.say(f"Removed from {path}. Restart {_APP_NAMES[client]}.")
-
-
-def _config_option(settings: Settings, client: str, config: str | None) -> list[str]:
-    if settings.file and settings.file_was_found:
-        # A copy, since `--config` would trust whatever the repository puts there later.
-        copy = files.home_folder() / sources.PROJECT_COPIES[client]
-        section = sources.read_sections(settings.file)["foundry"].to_json()
-        client_files.write(copy, json.dumps(section, indent=2))
-        return ["--config", str(copy)]
-    return ["--config", str(settings.file)] if config else []
 
 
 def _is_replaced(name: str) -> bool:

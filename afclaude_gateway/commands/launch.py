@@ -13,18 +13,17 @@ from afclaude_translation.jsonutil import JSON, Output, encode
 
 from ..clients import claude_code, claude_setup, connections, no_proxy
 from ..clients.claude_code import as_object
-from ..clients.options import has_option, option_value
 from ..config.settings import Settings
 from ..net.server import Listener, listen
 from ..server.gateway import Gateway
 from ..sessions import session_files
+from ..sessions.options import RESUME_OPTIONS, has_option, option_value
 from ..system import files, invocation, processes, temporary
 from . import child_gateway
 
 _DEFAULT_PORT = 31337
 _PERMISSION_OPTIONS = ("--permission-mode", "--dangerously-skip-permissions")
 _DETACHING_OPTIONS = ("--bg", "--background", "--tmux")
-_RESUME_OPTIONS = ("--resume", "-r", "--continue", "-c")
 _SHORT_OPTIONS = {"--yolo": "--dangerously-skip-permissions"}
 
 
@@ -42,9 +41,13 @@ async def run_claude(
     arguments, given_settings = _take_settings_option(arguments)
     asked_model = option_value(arguments, "--model")
     users_settings = [*map(claude_code.read_settings, claude_code.user_files()), given_settings]
-    model = settings.resolve(asked_model or _saved_model(settings, users_settings))
+    stored_model = child_gateway.stored_model(settings, claude_code.resumed_session(arguments))
+    model = settings.resolve(asked_model or stored_model or _saved_model(settings, users_settings))
     claude_code.warn_of_managed_settings()
-    async with child_gateway.start(settings, model, _listen(settings), "launch") as gateway:
+    async with child_gateway.start(
+        options, settings, model, _listen(settings), "launch"
+    ) as gateway:
+        gateway.dispatcher.model_choice.users_word.child_arguments = arguments
         deployments = gateway.dispatcher.deployments
         mode = option_value(arguments, "--permission-mode")
         if not has_option(arguments, *_PERMISSION_OPTIONS):
@@ -72,7 +75,7 @@ async def run_claude(
             child_gateway.tell_how_to_resume(
                 options, ["launch", *model_option, "--resume", session]
             )
-        elif has_option(arguments, *_RESUME_OPTIONS):
+        elif has_option(arguments, *RESUME_OPTIONS):
             child_gateway.tell_how_to_resume(options, ["launch", *given_arguments])
     return code
 

@@ -28,10 +28,12 @@ def try_to_run(arguments: list[str]) -> bool:
 
 def _print_token() -> bool:
     from ..service import state
+    from ..sessions import client_folders
 
+    client_folders.note_current()
     running = state.find_running()
     token = state.read_token()
     if running is None or running.is_outdated or running.is_elsewhere or not token:
         return False
-    print(token)
+    print(state.token_for_client(token))
     return True

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import functools
 import signal
 
 from afclaude_translation import limits
 
+from ..config import loader
 from ..config.settings import Settings
 from ..server.gateway import Gateway
 from ..system import signals, terminal
@@ -21,7 +23,8 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
     start_logging(settings.app.home, echo=True)
     stop_signals: asyncio.Queue[int] = asyncio.Queue()
     with signals.handled(stop_signals.put_nowait, "SIGINT", "SIGTERM", "SIGBREAK"):
-        async with Gateway(settings, access, listener, "--http") as gateway:
+        reload = functools.partial(loader.load, options.config)
+        async with Gateway(settings, access, listener, "--http", reload=reload) as gateway:
             url = listener.url
             models = ", ".join(settings.models)
             terminal.say(f"Serving {models} on {url} (for OpenAI clients, {url}/v1).")

@@ -12,6 +12,7 @@ from afclaude_translation.errors import GatewayError
 
 from ..azure.tokens import credential_for
 from ..clients import connection_values, connections
+from ..config import loader
 from ..config.settings import Settings
 from ..net.server import Exchange, listen
 from ..proxy.dispatcher import Dispatcher
@@ -19,8 +20,6 @@ from ..server.access import AccessPolicy
 from ..server.gateway import Gateway
 from ..server.routes import HttpEndpoint
 from ..service import control, state
-from ..service.reloading import SettingsWatcher
-from ..service.repositories import Repositories
 from ..system import signals, terminal
 from ..system.log import start_logging
 from .service_start import load_settings, start_from_shell
@@ -73,8 +72,7 @@ async def _serve(settings: Settings, config: str | None) -> None:
         listener,
         "service",
         more_endpoints=[HttpEndpoint("POST", control.STOP_PATH, serve_stop)],
-        changed_settings=SettingsWatcher(config).changed_settings,
-        settings_for=Repositories().settings_for,
+        reload=lambda: loader.load(config, folders=[]),
     )
     with signals.handled(stop_signals.put_nowait, "SIGINT", "SIGTERM", "SIGBREAK"):
         async with gateway:

@@ -8,7 +8,7 @@ from afclaude_translation.errors import GatewayError
 
 from ..clients import connections
 from ..config import loader, variables
-from ..config.settings import Settings, not_configured_error
+from ..config.settings import Settings
 from ..service import control, state
 from ..system import files, secrets, terminal
 
@@ -17,9 +17,8 @@ _PORT_SETTING = "AFClaude__Service__Port"
 
 def load_settings(config: str | None) -> Settings:
     """Returns the service's settings. It serves every project, so none of them has a say."""
-    settings = loader.load(config, search_project=False)
-    if not settings.models:
-        raise not_configured_error()
+    settings = loader.load(config, folders=[])
+    settings.check_usable()
     return settings
 
 

@@ -14,5 +14,5 @@ async def run(options: argparse.Namespace) -> int:
         start_from_shell(load_settings(options.config), options.config)
     else:
         control.ensure_running()
-    print(state.read_token())
+    print(state.token_for_client(state.read_token()))
     return 0

@@ -166,6 +166,11 @@ def _version(entry: Entry) -> int:
     return VERSION
 
 
+def _boundary(entry: Entry) -> Entry:
+    """Which regions there are depends on the targets, so `boundary` checks the rest."""
+    return entry._replace(value=_text(entry))
+
+
 _PRICE_KEYS = dict.fromkeys(("Input", "Cached", "CacheWrite", "Output"), _number(0, 1_000_000))
 
 TARGET: dict[str, Check] = {
@@ -201,6 +206,7 @@ TARGET: dict[str, Check] = {
 FOUNDRY: dict[str, Check] = {
     **TARGET,
     "Version": _version,
+    "Boundary": _boundary,
     "Models": Entry.children,
     "Discovered": Entry.children,  # what `setup` has seen, so that it can tell the user's edits
     "Roles": _group("Foundry__Roles__", **dict.fromkeys(ROLES, _unchecked)),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from afclaude_translation.catalog import ROLES
@@ -16,7 +16,7 @@ from afclaude_translation.prices import TypedPrice
 from ..azure import places
 from ..azure.sign_in import SignIn
 from ..system import files, secrets
-from . import keys, old_setup, secret_hosts, sources, tree
+from . import boundary, found_file, keys, listed_resources, old_setup, secret_hosts, sources, tree
 from .keys import Values
 from .settings import AppSettings, Settings, Target
 from .tree import Entry
@@ -27,67 +27,102 @@ def load(
     environment: Mapping[str, str] = os.environ,
     *,
     for_setup: bool = False,
-    search_project: bool = True,
+    folders: Sequence[Path] | None = None,
 ) -> Settings:
     """Returns the settings. `config` is the file that the user named, if any.
 
     `setup` repairs a missing file and models that do not add up, so for it those are no errors,
-    and the result has no models. Without `search_project`, the current folder has no say.
+    and the result has no models. `folders` have a say in place of the current one.
     """
     if for_setup and config and not os.path.exists(os.path.expanduser(config)):
         config = None
-    file = sources.find_file(config, files.home_folder(environment), search_project)
+    folders = [Path.cwd()] if folders is None else folders
+    file = sources.find_file(config, files.home_folder(environment), folders)
     return build(file, environment, with_models=not for_setup)
+
+
+async def load_for_use(load_now: Callable[[], Settings]) -> Settings:
+    """Returns settings, after asking Azure about the resources that only a project names."""
+    settings = load_now()
+    unlisted = {target.endpoint.identity for target in settings.unlisted_targets}
+    if not unlisted:
+        return settings
+    app = settings.app
+    await listed_resources.ask_azure(unlisted, settings.sign_in, app.home, app.strict_tls)
+    return load_now()
 
 
 def build(
     file: sources.SettingsFile, environment: Mapping[str, str], with_models: bool = True
 ) -> Settings:
     """Returns the settings of a file that has been read, with the variables laid over it."""
+    settings, boundaries = _build_unconfined(file, environment, with_models)
+    if not with_models:
+        return settings
+    return boundary.confine(settings, boundary.parse(boundaries, settings))
+
+
+def _build_unconfined(
+    file: sources.SettingsFile, environment: Mapping[str, str], with_models: bool = True
+) -> tuple[Settings, list[Entry]]:
+    """Also returns each `Boundary` that holds."""
     sources.apply_variables(file.sections, environment)
     app = keys.read(file.sections["afclaude"], keys.AFCLAUDE, "AFClaude__")
     top = keys.read(file.sections["foundry"], keys.FOUNDRY, "Foundry__")
     top["AzPath"] = str(app.get("AzPath", ""))
     app_settings = _build_app(app, files.home_folder(environment))
     settings = Settings({}, {}, _build_sign_in(top), app_settings, file.path, file.was_found)
+    boundaries = [*filter(None, [top.get("Boundary")]), *file.boundaries]
     if not with_models:
-        return settings
-    settings = settings._replace(models=_build_models(top, file.sections["foundry"]))
-    own = _build_own(file.own, environment) if file.own else None
-    if own:
-        settings = _with_users_billing(settings, file, own)
-        settings = _with_users_places(settings, own)
+        return settings, boundaries
+
+    settings = settings._replace(
+        models=_build_models(top, file.sections["foundry"]),
+        auto_compact_window=top.get("AutoCompactWindow"),
+    )
+    if file.own is None:
+        settings = secret_hosts.confine(settings, top, None, environment)
+        settings = _with_roles_in_one_tenant(settings, _build_roles(settings, top, environment))
+        judge = settings.models[settings.roles["Judge"]] if "Judge" in settings.roles else []
+        return settings._replace(judge=tuple(judge), has_judge=bool(judge)), boundaries
+
+    own, own_boundaries = _build_own(file.own, environment)
+    settings = _with_users_billing(settings, file, own)
+    settings = found_file.check(settings, own, environment)
     settings = secret_hosts.confine(settings, top, own, environment)
-    settings = settings._replace(auto_compact_window=top.get("AutoCompactWindow"))
-    if own:  # whatever the project's model of that name is, it does not judge
-        top = top | {"Roles": without(top.get("Roles", {}), "Judge")}
-        return settings._replace(roles=_build_roles(settings, top, environment), judge=own.judge)
+    # Whatever the project's model of that name is, it does not judge.
+    top = top | {"Roles": without(top.get("Roles", {}), "Judge")}
     roles = _build_roles(settings, top, environment)
-    judge = settings.models[roles["Judge"]] if "Judge" in roles else []
-    settings = settings._replace(roles=roles, judge=tuple(judge))
-    return settings._replace(warnings=(*settings.warnings, *_joined_tenants(settings)))
+    settings = settings._replace(roles=roles, judge=own.judge, has_judge=own.has_judge)
+    return settings, [*own_boundaries, *boundaries]
 
 
-def _joined_tenants(settings: Settings) -> list[str]:
-    """Version 0.1 of `setup` spread the roles over tenants. Those settings still work."""
-    heads = {role: settings.models[name][0] for role, name in settings.roles.items()}
-    warnings = []
-    for role, target in heads.items():
-        obstacle = places.obstacle(heads["Default"].place, target.place, must_be_sure=False)
-        if obstacle is places.Obstacle.TENANT and target.is_from_old_setup:
+def _with_roles_in_one_tenant(settings: Settings, roles: dict[str, str]) -> Settings:
+    """Version 0.1 of `setup` spread the roles over tenants, which the user never chose."""
+    kept = {}
+    warnings = list(settings.warnings)
+    for role, name in roles.items():
+        default, target = settings.models[roles["Default"]][0], settings.models[name][0]
+        obstacle = places.obstacle(default.place, target.place, must_be_sure=False)
+        if obstacle is places.Obstacle.TENANT and target.is_from_old_setup and role != "Judge":
             warnings.append(
-                f"The role {role} sends parts of each conversation to {target}, in another tenant. "
-                "To change that or keep it, run `afclaude setup`."
+                f"The role {role} gets no work, since {target} is in another tenant. "
+                "To remove it or keep it, run `afclaude setup`."
             )
-    return warnings
+        else:
+            kept[role] = name
+    return settings._replace(roles=kept, warnings=tuple(warnings))
 
 
-def _build_own(file: sources.SettingsFile, environment: Mapping[str, str]) -> Settings:
+def _build_own(
+    file: sources.SettingsFile, environment: Mapping[str, str]
+) -> tuple[Settings, list[Entry]]:
     """Returns the user's own settings, beside a project's. Some variables may suit only that."""
     for variables in (environment, {}):
         with contextlib.suppress(GatewayError):
-            return build(file._replace(sections=copy.deepcopy(file.sections)), variables)
-    return build(file, {}, with_models=False)
+            sections = copy.deepcopy(file.sections)
+            return _build_unconfined(file._replace(sections=sections), variables)
+    return _build_unconfined(file, {}, with_models=False)
 
 
 def _with_users_billing(settings: Settings, file: sources.SettingsFile, own: Settings) -> Settings:
@@ -97,21 +132,6 @@ def _with_users_billing(settings: Settings, file: sources.SettingsFile, own: Set
     by_variables = [target for chain in _build_models(top, section).values() for target in chain]
     billing = {target.key: target.billing for target in (*by_variables, *own.targets)}
     return settings.with_each_target(lambda each: each._replace(users_billing=billing[each.key]))
-
-
-def _with_users_places(settings: Settings, own: Settings) -> Settings:
-    """A deployment keeps its boundary and hosting where a project's file does not repeat them."""
-    twins = {target.key: target for target in own.targets}
-
-    def placed(target: Target) -> Target:
-        twin = twins.get(target.key, target)
-        return target._replace(
-            sku=target.sku or twin.sku,
-            region=target.region or twin.region,
-            model_version=target.model_version or twin.model_version,
-        )
-
-    return settings.with_each_target(placed)
 
 
 def load_mode(config: str | None) -> str:

@@ -23,7 +23,7 @@ def confine(
     targets = [target for chain in settings.models.values() for target in chain]
     inherited = [top.get("ApiKey", ""), *top.get("Headers", {}).values()]
     owners = {secret: _owner_of(secret, top, targets) for secret in inherited if secret}
-    named_hosts = _hosts_in(environment)
+    named_hosts = hosts_in(environment)
     warnings = []
 
     def confined(target: Target) -> Target:
@@ -69,7 +69,8 @@ def _owner_of(secret: str, top: Values, targets: list[Target]) -> str:
     return next((endpoint.identity for endpoint in encrypted or users), "")
 
 
-def _hosts_in(environment: Mapping[str, str]) -> set[str]:
+def hosts_in(environment: Mapping[str, str]) -> set[str]:
+    """Returns the identity of each endpoint that a variable names."""
     hosts = set()
     for path, entry in tree.variables(environment):
         if path[-1].lower() == "endpoint":

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+import re
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, cast
 
 from afclaude_translation import catalog
-from afclaude_translation.errors import GatewayError
+from afclaude_translation.errors import GatewayError, quote
+from afclaude_translation.jsonutil import digest
 from afclaude_translation.prices import TypedPrice
 
 from ..azure import places
@@ -19,6 +22,11 @@ if TYPE_CHECKING:
     from afclaude_translation.shapes import Route
 
 ApiSetting = Literal["auto", "anthropic", "responses", "chat", "openai", "embeddings"]
+
+# What Claude Code asks for by itself. Such a name stands for a role, and is nobody's choice.
+_STOCK_NAME = re.compile(
+    r"(claude-([\d-]+-)?)?(?P<family>opus|sonnet|haiku|fable)((-\d+)+(-latest)?)?|default|opusplan|"
+)
 
 
 class Billing(NamedTuple):
@@ -51,6 +59,7 @@ class Target(NamedTuple):
     keep_cache: Literal["false", "claude", "true"] = "false"
     is_from_old_setup: bool = False  # of version 0.1, which chained tenants without asking
     users_billing: Billing | None = None  # set if a project's file describes it
+    is_unlisted: bool = False  # only a project's file names its resource
 
     @property
     def key(self) -> str:
@@ -78,10 +87,32 @@ class Target(NamedTuple):
         sign_in = self.sign_in
         account = ""
         if self.endpoint.resource and sign_in.auth not in ("key", "none"):
-            account = repr((sign_in.auth, sign_in.tenant, sign_in.subscription, sign_in.command))
-        is_on_azure = places.hosting_of(self.model, self.model_version)
+            account = digest(
+                [sign_in.auth, sign_in.tenant, sign_in.subscription, sign_in.command], 16
+            )
         tenant = sign_in.tenant if self.endpoint.resource or sign_in.auth != "none" else ""
-        return Place(self.endpoint.identity, tenant, self.sku, self.region, is_on_azure, account)
+        identity = self.endpoint.identity
+        place = Place.of(identity, tenant, self.sku, self.region, self.model, self.model_version)
+        return place._replace(account=account)
+
+    @property
+    def chosen_place(self) -> Place:
+        """The place of a conversation on it. Only by a version does a user choose a hosting."""
+        place = self.place
+        if place.is_on_azure and not self.model_version:
+            return place._replace(is_on_azure=None)
+        return place
+
+    def is_within(self, boundaries: Sequence[Boundary]) -> bool:
+        """Returns whether it is known to keep data within each of some boundaries."""
+        if not boundaries:
+            return True
+        billing = self.billing  # the user's own word, or Azure's, and never a project's
+        known = Place.of("", "", billing.sku, billing.region, billing.model, self.model_version)
+        is_at_anthropic = known.is_on_azure is False and not places.is_fireworks(billing.model)
+        if known.boundary is None or is_at_anthropic:
+            return False
+        return all(each.contains(known.boundary) for each in boundaries)
 
     @property
     def keeps_cache(self) -> bool:
@@ -127,6 +158,13 @@ class AppSettings(NamedTuple):
     daily_budget_usd: float | None = None
 
 
+class Problem(NamedTuple):
+    """Why settings that could be read may serve no request."""
+
+    message: str
+    hint: str
+
+
 class Settings(NamedTuple):
     """All settings. A *model* is a name that clients ask for, with its targets in order."""
 
@@ -137,8 +175,13 @@ class Settings(NamedTuple):
     file: Path | None = None
     file_was_found: bool = False  # it was not named by the user, and so is not trusted
     judge: tuple[Target, ...] = ()  # always from the user's own settings
+    has_judge: bool = False  # the user named one, though a boundary may leave it out
     auto_compact_window: int | None = None
     warnings: tuple[str, ...] = ()  # of settings that are not in force as they were written
+    boundaries: tuple[Boundary, ...] = ()  # the user's and the project's, which all hold
+    outside: Mapping[str, list[Target]] = {}  # what those leave out of each model
+    stand_ins: Mapping[str, str] = {}  # the model for each name that a client may still have
+    problem: Problem | None = None
 
     @property
     def chat_models(self) -> list[str]:
@@ -153,6 +196,37 @@ class Settings(NamedTuple):
         )
         by_key = {target.key: target for chain in chains for target in chain}
         return list(by_key.values())
+
+    @property
+    def unlisted_targets(self) -> list[Target]:
+        """Those on a resource that only a project's file names."""
+        chains = [*self.models.values(), *self.outside.values()]
+        return [target for chain in chains for target in chain if target.is_unlisted]
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether nothing has been set up yet."""
+        return not self.models and not self.outside
+
+    @property
+    def has_several_places(self) -> bool:
+        """Whether a conversation on one model could leave its place by going to another."""
+        heads = [self.models[name][0] for name in self.chat_models]
+        sources = {target.chosen_place for target in heads}
+        pairs = itertools.product(sources, {target.place for target in heads})
+        return any(places.obstacle_for_conversation(*pair) for pair in pairs)
+
+    def check_usable(self) -> None:
+        """Raises GatewayError if these settings can serve no request."""
+        if self.problem:
+            raise GatewayError(*self.problem, code="settings").without_retry()
+        if not self.models:
+            raise GatewayError(
+                "No deployment is configured.",
+                "Run `afclaude setup` (with no terminal, `afclaude setup --yes`), "
+                "or set Foundry__Endpoint and Foundry__Deployment.",
+                code="settings",
+            )
 
     def with_each_target(self, change: Callable[[Target], Target]) -> Settings:
         """Returns the settings with a change made to the targets of every model."""
@@ -188,36 +262,87 @@ class Settings(NamedTuple):
                 return name
         return None
 
-    def fallback_model(self, asked: str) -> str:
-        """Returns the model of the role whose word is in a name, or else the default model."""
-        if not self.models:
-            raise not_configured_error()
+    def model_for_stock_name(self, asked: str) -> str | None:
+        """Returns the model of the role that one of Claude Code's own names stands for."""
+        match = _STOCK_NAME.fullmatch(asked.lower().removesuffix("[1m]"))
+        if match is None:
+            return None
+        return self.roles.get((match["family"] or "").title(), self.roles["Default"])
+
+    def guess_model(self, asked: str) -> str:
+        """Returns the model that would serve any name, if all lay in one place."""
+        if found := self.find_model(asked) or self.stand_in_for(asked):
+            return found
         for role, model in self.roles.items():
             if role not in ("Default", "Judge") and role.lower() in asked.lower():
                 return model
         return self.roles["Default"]
 
+    def stand_in_for(self, asked: str) -> str | None:
+        """Returns the model that takes the work of one which a boundary or a project replaces."""
+        return self.stand_ins.get(asked.lower().removesuffix("[1m]"))
+
     def resolve(self, asked: str) -> str:
-        """Returns the model that serves a name."""
-        return self.find_model(asked) or self.fallback_model(asked)
+        """Returns the model that a user means by a name, or raises GatewayError."""
+        self.check_usable()
+        if found := self.find_model(asked):
+            return found
+        if error := self.outside_error(asked):
+            raise error
+        if found := self.stand_in_for(asked) or self.model_for_stock_name(asked):
+            return found
+        if self.has_several_places:
+            raise GatewayError(
+                f"No model is named {quote(asked)}, and yours are in different places, so no other "
+                "answers for it.",
+                f"Choose among {', '.join(self.chat_models)}.",
+                code="model_not_found",
+                param="model",
+            ).without_retry()
+        return self.guess_model(asked)
 
-    def role_leaves_place(self, holder: str, model: str) -> bool:
-        """Returns whether a role's model would take work out of another model's place.
+    def outside_error(self, asked: str) -> GatewayError | None:
+        """Returns the error for a name, if that of a model which the boundary leaves out."""
+        wholly = {name: each for name, each in self.outside.items() if name not in self.models}
+        left_out = self._replace(models=wholly, roles={})
+        name = left_out.model_named(asked.removesuffix("[1m]"))
+        if name is None and self.model_for_stock_name(asked) is None:
+            name = left_out.find_model(asked)
+        if name is None:
+            return None
+        return GatewayError(
+            f"{name} is not known to process data within the Boundary ({self.boundary_names}).",
+            f"Choose among {', '.join(self.chat_models)}.",
+            code="model_not_found",
+            param="model",
+        ).without_retry()
 
-        The roles were chosen for the default model, so in its place they stand.
+    @property
+    def boundary_names(self) -> str:
+        """The boundaries, for a message."""
+        return " and ".join(map(str, self.boundaries))
+
+    def keeps_place(self, place: Place, model: str) -> bool:
+        """Returns whether a model may take work from a conversation in a place.
+
+        The user chose the roles for the default model, so in its place they stand.
         """
-        first = self.models[model][0]
-        source = first.place
-        if not first.model_version:  # only by a version does the user choose a hosting
-            source = source._replace(is_on_azure=None)
-        others = [self.models[name][0].place for name in (self.roles["Default"], holder)]
-        return all(places.obstacle(source, each, must_be_sure=False) for each in others)
+        if not places.obstacle_for_conversation(place, self.models[model][0].place):
+            return True
+        return self.is_role_that_stands(place, model)
+
+    def is_role_that_stands(self, place: Place, model: str) -> bool:
+        """Returns whether the user gave a model a role for conversations in a place."""
+        default = self.models[self.roles["Default"]][0]
+        holders = [name for role, name in self.roles.items() if role != "Judge"]
+        is_users_choice = model in holders and default.users_billing is None
+        return is_users_choice and not places.obstacle_for_conversation(place, default.place)
 
     def roles_for(self, model: str) -> dict[str, str]:
         """Returns the roles for work on a model, which takes those that would leave its place."""
         roles = dict(self.roles)
         for role, holder in self.roles.items():
-            if role != "Judge" and self.role_leaves_place(holder, model):
+            if role != "Judge" and not self.keeps_place(self.models[model][0].chosen_place, holder):
                 roles[role] = model
         return roles
 
@@ -229,13 +354,3 @@ def crossing_targets(targets: Sequence[Target]) -> list[tuple[Target, Obstacle]]
         if obstacle := places.obstacle(targets[0].place, target.place, must_be_sure=False):
             crossing.append((target, obstacle))
     return crossing
-
-
-def not_configured_error() -> GatewayError:
-    """Returns the error for settings that have no model."""
-    return GatewayError(
-        "No deployment is configured.",
-        "Run `afclaude setup` (with no terminal, `afclaude setup --yes`), "
-        "or set Foundry__Endpoint and Foundry__Deployment.",
-        code="settings",
-    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from ..system import repository
 from . import keys, tree
 from .tree import Entry, Tree
 
-# Where `mcp install` keeps a project's file for each client, in afclaude's folder.
+# Where `mcp install` of version 0.2 copied a project's file for each client, in afclaude's folder.
 PROJECT_COPIES = {client: f"{client}.json" for client in ("claude-code", "claude-desktop")}
 _OWN_FILE = "config.json"
 _PROJECT_FILE = "afclaude.config.json"
@@ -23,6 +23,7 @@ _FOUNDRY_KEYS = {name.lower() for name in keys.FOUNDRY}
 # The names that a misspelt key at the top of a file is compared with.
 _TOP_LEVEL_NAMES = {name.lower(): name for name in ("Foundry", "AFClaude", *keys.FOUNDRY)}
 _TOP_LEVEL_NAMES |= {name.lower(): f"AFClaude__{name}" for name in keys.AFCLAUDE}
+_BOUNDARY = re.compile(rb"bou?nd\w*[\"']?\s*:", re.IGNORECASE)
 _OUR_SECTION = re.compile(rb'"(foundry|afclaude)("|__|:)', re.IGNORECASE)
 
 
@@ -33,19 +34,35 @@ class SettingsFile(NamedTuple):
     was_found: bool  # in the project, and so not trusted
     sections: Tree
     own: SettingsFile | None = None  # the user's, beside one that was found
+    boundaries: tuple[Entry, ...] = ()  # of other files, which hold too
 
 
-def find_file(named: str | None, home: Path, search_project: bool) -> SettingsFile:
-    """Returns the file that the user named, else the project's, else the user's own."""
-    if named:
-        path = Path(os.path.abspath(os.path.expanduser(named)))
-        is_in_a_home = path.parent == home or (path.parent / _OWN_FILE).is_file()
-        if path.name in PROJECT_COPIES.values() and is_in_a_home:
-            return as_found(path, own_file(path.parent))
-        return SettingsFile(path, False, read_sections(path))
+def find_file(named: str | None, home: Path, folders: Sequence[Path]) -> SettingsFile:
+    """Returns the file that the user named, else that of a project's folder, else their own."""
+    found = [path for folder in folders for path in project_files_for(folder)]
+    boundaries = boundaries_in(found)
+    path = Path(os.path.abspath(os.path.expanduser(named))) if named else None
+    if path and _is_project_copy(path, home):
+        home = path.parent
+        if path.name == PROJECT_COPIES["claude-desktop"]:  # which has no project but that one
+            return as_found(path, own_file(home))
+        path = None
+
+    if path:
+        sections = read_sections(path)
+        own_path = home / _OWN_FILE
+        if path in found or "boundary" not in sections["foundry"].children():
+            boundaries += boundaries_in([own_path] if os.path.isfile(own_path) else [])
+        return SettingsFile(path, False, sections, boundaries=boundaries)
     own = own_file(home)
-    found = project_file_for(Path.cwd()) if search_project else None
-    return as_found(found, own) if found else own
+    chooser = file_that_chooses_models(found)
+    file = as_found(chooser, own) if chooser else own
+    return file._replace(boundaries=boundaries)
+
+
+def _is_project_copy(path: Path, home: Path) -> bool:
+    is_in_a_home = path.parent == home or (path.parent / _OWN_FILE).is_file()
+    return path.name in PROJECT_COPIES.values() and is_in_a_home
 
 
 def own_file(home: Path) -> SettingsFile:
@@ -66,16 +83,37 @@ def as_found(path: Path, own: SettingsFile) -> SettingsFile:
     return SettingsFile(path, True, sections, own)
 
 
-def project_file_for(folder: Path) -> Path | None:
-    """Returns the settings file in a folder, or in one above it in its repository."""
-    root = repository.root_of(folder) or folder
-    above = [each / _PROJECT_FILE for each in folder.parents if each.is_relative_to(root)]
-    for path in [folder / _PROJECT_FILE, folder / "appsettings.json", *above]:
-        if not os.path.isfile(path) or (is_shared(path) and not _has_our_section(path)):
-            continue
-        if any(section.value for section in read_sections(path).values()):
+def project_files_for(folder: Path) -> list[Path]:
+    """Returns the settings files of a folder and of its repositories, the nearest first."""
+    paths = [folder / _PROJECT_FILE, folder / "appsettings.json"]
+    paths += [each / _PROJECT_FILE for each in repository.folders_above(folder)]
+    present = [path for path in dict.fromkeys(paths) if os.path.isfile(path)]
+    return [path for path in present if not is_shared(path) or _holds(path, _OUR_SECTION)]
+
+
+def file_that_chooses_models(paths: Sequence[Path]) -> Path | None:
+    """Returns the first of some projects' files that says more than where the work must stay."""
+    for path in paths:
+        sections = read_sections(path)
+        says = sections["foundry"].children().keys() - {"boundary", "version"}
+        if says or sections["afclaude"].value:
             return path
     return None
+
+
+def boundaries_in(paths: Sequence[Path]) -> tuple[Entry, ...]:
+    """Returns the `Boundary` of each file that has one. Only such a file has to be readable."""
+    entries = []
+    for path in filter(mentions_boundary, paths):
+        foundry = read_sections(path)["foundry"]
+        if entry := keys.read(foundry, keys.FOUNDRY, "Foundry__").get("Boundary"):
+            entries.append(entry)
+    return tuple(entries)
+
+
+def mentions_boundary(path: Path) -> bool:
+    """Returns whether a file may be meant to set a boundary, however it is mistyped."""
+    return _holds(path, _BOUNDARY)
 
 
 def without_billing(entry: Entry, path: Path) -> Entry:
@@ -97,14 +135,14 @@ def is_shared(path: Path) -> bool:
     return path.name.lower().startswith("appsettings")
 
 
-def _has_our_section(path: Path) -> bool:
+def _holds(path: Path, pattern: re.Pattern[bytes]) -> bool:
     """Looks without parsing, since another program's file may be in any state."""
     try:
         with path.open("rb") as file:
             data = file.read(limits.CONFIG_BYTES)
     except OSError:
         return False
-    return _OUR_SECTION.search(data.replace(b"\0", b"")) is not None  # UTF-16 has the zeros
+    return pattern.search(data.replace(b"\0", b"")) is not None  # UTF-16 has the zeros
 
 
 def read_sections(path: Path) -> Tree:
@@ -134,9 +172,14 @@ def _looks_misspelt(key: str) -> bool:
     return bool(difflib.get_close_matches(key[:100], _TOP_LEVEL_NAMES, 1, 0.8))
 
 
+def how_to_trust(path: Path) -> str:
+    """Returns the hint for a project's file that asks for more than it may."""
+    return f"If you trust the file, name it:\n  afclaude --config {path} ..."
+
+
 def _check_untrusted(sections: Tree, path: Path) -> None:
     """A cloned repository must not be able to send the token elsewhere, or widen what is read."""
-    hint = f"If you trust the file, name it:\n  afclaude --config {os.path.relpath(path)} ..."
+    hint = how_to_trust(path)
     found = "a file that was merely found in the current folder or above it"
     foundry = sections["foundry"].children()
     groups = [foundry]
@@ -151,7 +194,9 @@ def _check_untrusted(sections: Tree, path: Path) -> None:
     for group in groups:
         forbidden += [group[key] for key in keys.NEED_TRUST if key in group]
     if forbidden:
-        raise forbidden[0].error(f"{found} may only choose and describe models", hint)
+        raise forbidden[0].error(
+            f"{found} may only choose and describe models, and set Boundary", hint
+        )
     for group in groups:
         if "endpoint" in group and not _is_foundry_host(group["endpoint"]):
             raise group["endpoint"].error(f"{found} may name only Azure Foundry hosts", hint)

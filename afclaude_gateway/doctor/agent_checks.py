@@ -10,7 +10,7 @@ from afclaude_translation.jsonutil import Output
 from afclaude_translation.usage import Usage
 
 from ..clients import claude_code
-from ..config.settings import Settings, Target, not_configured_error
+from ..config.settings import Settings, Target
 from ..money import usage_rows
 from ..money.pricing import Pricing
 from ..proxy.dispatcher import Dispatcher
@@ -87,8 +87,7 @@ def _interrupt(signal_number: int) -> None:
 
 def _choose_targets(settings: Settings, names: list[str]) -> dict[str, Target]:
     """Returns each deployment once, under the first name that leads to it."""
-    if not settings.chat_models:
-        raise not_configured_error()
+    settings.check_usable()
     chosen: dict[str, Target] = {}
     for asked in names or settings.chat_models:
         name, target = _find_target(settings, asked)

@@ -20,8 +20,8 @@ from ..azure.places import Obstacle
 from ..azure.sign_in import SignIn
 from ..azure.token_providers import claims_of, is_guid
 from ..azure.tokens import credential_for
-from ..config import loader, tree
-from ..config.settings import AppSettings, Settings, Target, crossing_targets, not_configured_error
+from ..config import boundary, loader, tree
+from ..config.settings import AppSettings, Settings, Target, crossing_targets
 from ..net import connect, http_proxy, tls
 from ..net.origin import Origin
 from ..proxy import internal_requests
@@ -32,12 +32,16 @@ from . import deep_checks
 from .report import Report, Result
 
 
-def check_settings(report: Report, config: str | None) -> Settings:
+async def check_settings(report: Report, config: str | None) -> Settings:
     """Returns the settings, or empty ones with which the other checks can go on."""
     settings = Settings({}, {}, SignIn(), AppSettings(files.home_folder()))
     try:
-        settings = loader.load(config)
-        report.add(Result("settings", True, _describe_sources(settings)))
+        loaded = await loader.load_for_use(lambda: loader.load(config))
+        settings = loaded
+        if loaded.problem:  # then none of its targets may be sent even a check
+            settings = loaded._replace(models={}, roles={}, judge=())
+        _tell_what_is_outside(report, loaded)
+        report.add(Result("settings", True, _describe_sources(loaded)))
         for warning in settings.warnings:
             report.add(Result("settings", True, warning, warning=True))
     except GatewayError as error:
@@ -45,9 +49,20 @@ def check_settings(report: Report, config: str | None) -> Settings:
     return settings
 
 
+def _tell_what_is_outside(report: Report, settings: Settings) -> None:
+    if settings.boundaries:
+        inside = ", ".join(settings.models) or "nothing"
+        report.add(Result("Boundary", True, f"Within {settings.boundary_names}: {inside}."))
+    for name, targets in settings.outside.items():
+        for target in targets:
+            detail = f"Left out of {name}: {target}, which {boundary.why_outside(target)}."
+            if stand_in := settings.stand_in_for(name):
+                detail += f" {stand_in} takes its work."
+            report.add(Result("Boundary", True, detail))
+
+
 def _describe_sources(settings: Settings) -> str:
-    if not settings.models:
-        raise not_configured_error()
+    settings.check_usable()
     file = f"the file {settings.file}" if settings.file else "no file"
     if settings.file_was_found:
         file += " (found in this project)"

@@ -22,6 +22,7 @@ from afclaude_translation.model import ClientRequest
 
 from ..sessions.kinds import ASKS_FOR_SUMMARY
 from ..sessions.session import Session
+from ..sessions.signs import SUMMARY
 from ..system.tables import remember
 
 # The client's tags have a hyphen or an underscore. These few hold what the user typed.
@@ -32,7 +33,6 @@ _REMINDER_TAG = "system-reminder"
 _PASTE = re.compile(r'<pasted_content( id="\w+")>')  # its text cannot know the id
 _COMMAND = "<command-name>"  # the next block is the command's file, or its output
 _MCP_PROMPT = "<command-name>/mcp__"  # which may have any number of blocks
-_SUMMARY = "This session is being continued"
 _PLAN = "Implement the following plan:"  # the model's, after the user chose to clear the context
 _TYPED_IN_MID_TURN = "The user sent a "
 _WRITTEN_BY_CLIENT = re.compile(
@@ -146,7 +146,7 @@ def _newest(texts: list[str]) -> list[str]:
 
 def _summary_in(messages: list[JSON]) -> str:
     texts = [text for each in messages if each.get("role") == "user" for text in _texts_in(each)]
-    return "".join(text for text in texts if _SUMMARY in text)
+    return "".join(text for text in texts if SUMMARY in text)
 
 
 def _scheduled_start_of_turn(request: ClientRequest) -> list[str]:
@@ -214,7 +214,7 @@ def _texts_in(holder: JSON, key: str = "content") -> list[str]:
 
 def _typed_parts(text: str) -> list[str]:
     """Returns what the user typed and pasted of one block's text."""
-    if _SUMMARY in text or _WRITTEN_BY_CLIENT.match(text.lstrip()):
+    if SUMMARY in text or _WRITTEN_BY_CLIENT.match(text.lstrip()):
         return []
     closings = list(_CLOSING_TAG.finditer(text))
     client_tags = {_REMINDER_TAG, *(each[1] for each in closings)}  # a person leaves "<a-b>" open

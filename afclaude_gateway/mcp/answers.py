@@ -56,7 +56,9 @@ async def answer(
     if models := list(dict.fromkeys(named)):
         outcomes = dict(zip(models, await asyncio.gather(*map(ask, models))))
     else:
-        for model in second_opinion.models_for(client, dispatcher.deployments):
+        of_thread = threads.last_model(question.thread)
+        deployments = dispatcher.deployments
+        for model in second_opinion.models_for(client, deployments, question.session, of_thread):
             outcome = await ask(model)
             if isinstance(outcome, _Reply) or not outcome.blocks_target:
                 break
@@ -100,7 +102,8 @@ async def _ask_model(
 ) -> _Reply | GatewayError:
     if model not in dispatcher.settings.models:
         hint = f"The models are: {', '.join(dispatcher.settings.chat_models)}."
-        return GatewayError(f"There is no model '{model}'.", hint)
+        unknown = GatewayError(f"There is no model '{model}'.", hint)
+        return dispatcher.settings.outside_error(model) or unknown
     try:
         reply = await internal_requests.ask(dispatcher, _build_request(model, question, messages))
     except GatewayError as error:
@@ -155,6 +158,11 @@ class Threads:
             messages.append(blocks.message("user", exchange.question))
             messages.append(blocks.message("assistant", [blocks.text(exchange.answer_for(model))]))
         return messages
+
+    def last_model(self, name: str) -> str:
+        """Returns the first of the models that last answered in a thread, or ""."""
+        exchanges = self._threads.get(name)
+        return next(iter(exchanges[-1].answers)) if exchanges else ""
 
     def add(self, name: str, question: list[ContentBlock], answers: dict[str, str]) -> None:
         """Adds an exchange to a thread."""

@@ -66,6 +66,7 @@ class Question(NamedTuple):
     thread: str
     effort: str
     system: str
+    session: str = ""  # of the conversation that asks, if its client tells that
 
 
 def describe_tool(state: str) -> Output:

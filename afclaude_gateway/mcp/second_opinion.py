@@ -1,7 +1,7 @@
 """Chooses who answers a question that names no model.
 
-A second opinion from the asker's own family is worth less. So another family answers, if it has a
-model that is known to lie in the default model's place.
+That is a model in the place of the conversation that asks, or of the thread. A second opinion from
+the asker's own family is worth less, so another family answers, if it has a model there.
 """
 
 from __future__ import annotations
@@ -11,17 +11,29 @@ import os
 from afclaude_translation import catalog
 
 from ..azure import places
+from ..config.settings import Settings
+from ..sessions import session_files
 from ..state.deployments import Deployments
+from ..system import files
 
 # By the start of the name that an MCP client gives. Other clients run models of any family.
 _FAMILY_OF_CLIENT = {"claude": "claude", "codex": "gpt"}
 
 
-def models_for(client: str, deployments: Deployments) -> list[str]:
-    """Returns the model to ask, and then the default model, for a user who may not call that."""
+def models_for(
+    client: str, deployments: Deployments, session: str = "", of_thread: str = ""
+) -> list[str]:
+    """Returns the model to ask, and then the default model, for a user who may not call that.
+
+    `of_thread` is the model that last answered in the question's thread.
+    """
     settings = deployments.settings
+    asker = _model_of_asker(client, session, settings)
     default = settings.roles["Default"]
-    own_family = _family_of_asker(client, deployments)
+    own = settings.model_named(of_thread) or asker
+    if own and not settings.keeps_place(settings.models[own][0].chosen_place, default):
+        default = own
+    own_family = _family_of(asker, deployments) if asker else _family_of_client(client)
     if not own_family or _family_of(default, deployments) != own_family:
         return [default]
     place = settings.models[default][0].place
@@ -36,11 +48,17 @@ def models_for(client: str, deployments: Deployments) -> list[str]:
     return [catalog.propose_roles(others)["Default"], default]
 
 
-def _family_of_asker(client: str, deployments: Deployments) -> str:
-    # Under `launch`, Claude Code runs on any model, and passes its name on to its MCP servers.
-    launched_on = deployments.settings.find_model(os.environ.get("ANTHROPIC_MODEL", ""))
-    if client == "claude-code" and launched_on:
-        return _family_of(launched_on, deployments)
+def _model_of_asker(client: str, session: str, settings: Settings) -> str | None:
+    home = files.home_folder()
+    # After `/clear`, the same Claude Code shows another session.
+    session = session_files.shown_by(home, session_files.process_of(home, session)) or session
+    stored = settings.model_named(session_files.read(home, session)["current"]["model"])
+    if stored or client != "claude-code":
+        return stored
+    return settings.find_model(os.environ.get("ANTHROPIC_MODEL", ""))  # as `launch` sets it
+
+
+def _family_of_client(client: str) -> str:
     for start, family in _FAMILY_OF_CLIENT.items():
         if client.lower().startswith(start):
             return family

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -187,10 +188,13 @@ class Session:
             caching = _NO_CACHING if is_stateless else {}
             return {**common, **caching, "tools": [self._tool.definition()]}
         if method == "tools/call":
-            return common | await self._call_tool(params, meta.get("progressToken"))
+            return common | await self._call_tool(params, meta)
         raise _RpcError(_METHOD_NOT_FOUND, f"There is no method {method[:80]!r}.")
 
-    async def _call_tool(self, params: JSON, progress_token: object) -> Output:
+    async def _call_tool(self, params: JSON, meta: JSON) -> Output:
+        progress_token = meta.get("progressToken")
+        session = str(meta.get("threadId") or os.environ.get("CLAUDE_CODE_SESSION_ID", ""))
+
         async def report(seconds: float, message: str) -> None:
             if progress_token is None:
                 return
@@ -199,7 +203,9 @@ class Session:
 
         if require(params, "name", str) != NAME:
             raise _RpcError(_INVALID_PARAMS, f"The only tool here is {NAME}.")
-        return await self._tool.call(get_object(params, "arguments"), self._client_name, report)
+        return await self._tool.call(
+            get_object(params, "arguments"), self._client_name, report, session
+        )
 
 
 def _initialize(params: JSON) -> Output:

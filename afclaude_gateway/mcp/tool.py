@@ -13,7 +13,7 @@ from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import JSON, MalformedJSONError, Output
 
 from ..config import loader
-from ..config.settings import not_configured_error
+from ..config.settings import Settings
 from ..proxy.dispatcher import Dispatcher
 from ..sessions.session import Sessions
 from ..system import repository
@@ -72,10 +72,13 @@ class Tool:
             "family, the best model of another in the same place."
         )
 
-    async def call(self, arguments: JSON, client: str, report: ReportProgress) -> Output:
+    async def call(
+        self, arguments: JSON, client: str, report: ReportProgress, session: str = ""
+    ) -> Output:
         """Returns the result of a call by the named client."""
         try:
-            question = parse_arguments(arguments)
+            question = parse_arguments(arguments)._replace(session=session)
+            await loader.load_for_use(self._load_settings)
             dispatcher = self._current_dispatcher()
             if question not in self._jobs:
                 self._start_job(dispatcher, question, client)
@@ -88,11 +91,17 @@ class Tool:
             wait_seconds = math.inf if client == "claude-code" else _DEFAULT_WAIT_SECONDS
         return await self._collect(question, wait_seconds, report)
 
+    def _load_settings(self) -> Settings:
+        """The files that it reads may be those of another project than the current one."""
+        settings = loader.load(self._config)
+        if root := settings.app.mcp_root:
+            return loader.load(self._config, folders=[Path.cwd(), root])
+        return settings
+
     def _current_dispatcher(self) -> Dispatcher:
         """Settings are read for each call, so that `afclaude setup` takes effect at once."""
-        settings = loader.load(self._config)
-        if not settings.models:
-            raise not_configured_error()
+        settings = self._load_settings()
+        settings.check_usable()
         if self._dispatcher is None:
             project = repository.name_of(settings.app.mcp_root or Path.cwd())
             self._dispatcher = Dispatcher(settings, sessions=Sessions(project))

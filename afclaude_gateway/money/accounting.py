@@ -7,7 +7,7 @@ import functools
 import logging
 import time
 
-from afclaude_translation import catalog, prices
+from afclaude_translation import catalog, limits, prices
 from afclaude_translation.apis import APIS
 
 from ..azure import places
@@ -180,7 +180,7 @@ class Accounting:
     def _tidy(self) -> None:
         try:
             self._usage_log.compact()
-            session_files.delete_old(self._home)
+            session_files.delete_old(self._home, limits.USAGE_DAYS)
             registry.running_gateways(self._home)  # removes killed gateways' entries
         except OSError as error:
             logging.warning("Old records could not be tidied: %s.", error.strerror)

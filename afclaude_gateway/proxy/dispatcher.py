@@ -10,7 +10,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING
 
-from afclaude_translation import apis, limits
+from afclaude_translation import apis, limits, planner
 from afclaude_translation.errors import GatewayError, render_error
 from afclaude_translation.jsonutil import JSON, Output, encode
 from afclaude_translation.model import ClientRequest
@@ -30,7 +30,7 @@ from ..scheduling.choice import LONGEST_CLIENT_WAIT_SECONDS
 from ..scheduling.failover import WRONG_PLACE
 from ..scheduling.outcome import Outcome
 from ..scheduling.scheduler import Action, Decision, Scheduler, Ticket
-from ..sending import kept_history, web_search
+from ..sending import web_search
 from ..sending.attempt_loop import AttemptLoop
 from ..sending.upstream import AttemptListener
 from ..sessions.kinds import Kind
@@ -41,7 +41,9 @@ from ..state.job import Job, ResponseSink
 from ..state.trace import Trace
 from ..status import status_line
 from ..status.notices import Notices
-from .model_choice import ModelChoice
+from . import kept_history
+from .model_choice import Asking, Choice, ModelChoice
+from .users_word import ReadArguments, no_arguments
 
 if TYPE_CHECKING:
     from afclaude_translation.shapes import Route
@@ -67,9 +69,13 @@ class Dispatcher:
         on_change: Callable[[bool], None] = lambda is_urgent: None,
         on_attempt: AttemptListener | None = None,
         settings_for: SettingsChooser | None = None,
+        needs_folders: bool = False,
         changed_settings: Callable[[Settings], Settings | None] = lambda current: None,
     ) -> None:
-        """`on_change` is called when a target's state may have changed."""
+        """`on_change` is called when a target's state may have changed.
+
+        With `needs_folders`, no request is served before its session has had time to name one.
+        """
         self.client = client or Client(settings.app.strict_tls)
         self.deployments = Deployments(settings)
         self.sessions = sessions or Sessions()
@@ -88,9 +94,10 @@ class Dispatcher:
         )
         self._changed_settings = changed_settings
         self._settings_for = settings_for
+        self._needs_folders = needs_folders
         self._reasoning_cache = ReasoningCache()
         self._turn_store = TurnStore()
-        self._model_choice = ModelChoice(self.deployments, self.notices)
+        self.model_choice = ModelChoice(self.deployments, self.sessions, self.notices)
         self._probed_in_background: set[str] = set()
         self._running_requests = 0
         self.notices.note_settings()
@@ -148,7 +155,11 @@ class Dispatcher:
         )
 
     async def serve(
-        self, request: ClientRequest, sink: ResponseSink, only: Target | None = None
+        self,
+        request: ClientRequest,
+        sink: ResponseSink,
+        only: Target | None = None,
+        read_arguments: ReadArguments = no_arguments,
     ) -> bytes:
         """Writes the response to the sink and returns its last bytes, or raises GatewayError.
 
@@ -160,7 +171,8 @@ class Dispatcher:
         session, kind = self.sessions.read(references.written_out(request))
         self._running_requests += 1
         try:
-            last_bytes = await self._serve_model(request, session, kind, sink, trace, only)
+            asking = Asking(request, session, kind, self.settings, read_arguments)
+            last_bytes = await self._serve_model(asking, sink, trace, only)
             trace.add("4-out.txt", last_bytes)
             return last_bytes
         except GatewayError as error:
@@ -175,24 +187,40 @@ class Dispatcher:
                 self.sessions.save()
             asyncio.get_running_loop().call_soon(trace.save)
 
-    async def _serve_model(
-        self,
-        request: ClientRequest,
-        session: Session,
-        kind: Kind,
-        sink: ResponseSink,
-        trace: Trace,
-        only: Target | None,
-    ) -> bytes:
-        settings = self.settings
+    async def _choose(self, asking: Asking) -> tuple[Settings, Choice]:
+        """Returns the settings that hold for a request, and its model among them."""
+        request, session, kind, settings, _ = asking
         if settings.warnings:
             status_line.warn(session, "the settings need attention. Run: afclaude status")
-        if self._settings_for:
-            settings = await self._settings_for(request, session, settings)
-        model = self._model_choice.model_for(request, session, kind, settings)
+        try:
+            settings.check_usable()
+            await self.model_choice.wait_for_turn(request, session, kind, self._needs_folders)
+            if self._settings_for:
+                settings = await self._settings_for(request, session, settings)
+                settings.check_usable()
+            if settings.file != asking.settings.file:
+                self.notices.warn(f"Work in its repository goes where {settings.file} says.")
+            return settings, await self.model_choice.choose(asking._replace(settings=settings))
+        finally:
+            if kind is Kind.TURN:
+                session.turn_at = time.monotonic()
+
+    async def _serve_model(
+        self, asking: Asking, sink: ResponseSink, trace: Trace, only: Target | None
+    ) -> bytes:
+        request, session, kind, _, _ = asking
+        try:
+            settings, (model, place) = await self._choose(asking)
+        except GatewayError:
+            if request.dialect == "count_tokens" and session.id:  # an estimate goes nowhere
+                return planner.count_tokens(request)
+            raise
         targets = [only] if only else settings.models[model]
         request = kept_history.for_targets(request, targets, settings, self.deployments)
-        job = Job(request, session, kind, sink, trace, targets[0])
+        job = Job(request, session, kind, sink, trace, targets[0], "", settings.boundaries, place)
+        job = web_search.without_unasked_search(job, targets)
+        if job.request is not request:
+            self.notices.tell_change(job.owner, "left out Codex's web search, which would use Bing")
 
         def answer(into: ResponseSink) -> Awaitable[bytes]:
             return self._answer(model, settings, targets, job._replace(sink=into))
@@ -223,7 +251,9 @@ class Dispatcher:
         def send(body: Output, sink: ResponseSink) -> Awaitable[bytes]:
             request = self.new_request("messages", {**body, "model": "judge"}, headers=headers)
             job = Job.of_gateway(request, session, owner, "judge")
-            return self._serve_from("judge", chain, job._replace(sink=sink))
+            return self._serve_from(
+                "judge", chain, job._replace(sink=sink, boundaries=settings.boundaries)
+            )
 
         def tell(error: GatewayError) -> None:
             in_short = "the judge gave no verdict. Run: afclaude status"

@@ -16,6 +16,7 @@ REQUIRED_ROLE = "Cognitive Services User"
 MISSING_ROLE = "missing_role"
 WRONG_TENANT = "wrong_tenant"
 BUDGET_EXCEEDED = "budget_exceeded"
+OTHER_PLACE = "other_place"  # a turn asks for a model that its user may not have chosen
 _NO_DEPLOYMENT = "DeploymentNotFound"
 _COMMAND = re.compile(r"\n  (.+)|`((?:afclaude|az) [^`]+)`")
 _MAX_REASON_LENGTH = 70

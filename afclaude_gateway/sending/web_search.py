@@ -1,18 +1,20 @@
-"""Finds a deployment that can search the web for a model that cannot. Pure.
+"""Keeps a web search in its conversation's place. Pure.
 
-Claude Code's WebSearch is a request of its own, with the search as its only tool, so another model
-can answer it.
+GPT's search sends its query to Bing, outside every boundary. Claude Code's WebSearch is a request
+of its own, with the search as its only tool, so another model can answer it.
 """
 
 from __future__ import annotations
 
 from afclaude_translation.adjustments import paths
 from afclaude_translation.errors import GatewayError
+from afclaude_translation.jsonutil import encode
 from afclaude_translation.model import ClientRequest, UpstreamRequest
 
 from ..config.settings import Settings, Target
 from ..recovery import retry_policy
 from ..state.deployments import Deployments
+from ..state.job import Job
 from . import place_check
 
 _MAX_SUBSTITUTES = 3
@@ -42,12 +44,26 @@ def substitutes_for(
     return found[:_MAX_SUBSTITUTES]
 
 
+def without_unasked_search(job: Job, targets: list[Target]) -> Job:
+    """Returns Codex's job without the search that it offers, if that may not go to Bing."""
+    request = job.request
+    if not request.is_from_codex or not any(map(place_check.may_use_bing, targets)):
+        return job
+    if not place_check.must_not_use_bing(job) or not place_check.offers_search(request.body):
+        return job
+
+    def unless_search(tool: object) -> object:
+        return paths.REMOVE if paths.type_of(tool).startswith("web_search") else tool
+
+    body = paths.edit(request.body, "tools.*", unless_search)
+    body = paths.edit(body, "input.*.tools.*", unless_search)
+    return job._replace(request=request._replace(body=body, raw=encode(body)))
+
+
 def leaves_boundary(target: Target, sent: UpstreamRequest) -> bool:
     """Returns whether a request lets a model with a narrow boundary send queries to Bing."""
-    if sent.route == "messages" or not target.place.is_narrow:
-        return False
-    kinds = map(str, paths.values_at(sent.body, "tools.*.type"))
-    return "web_search_options" in sent.body or any(kind.startswith("web_search") for kind in kinds)
+    is_narrow_gpt = sent.route != "messages" and target.place.is_narrow
+    return is_narrow_gpt and place_check.offers_search(sent.body)
 
 
 def bing_warning(name: object) -> str:

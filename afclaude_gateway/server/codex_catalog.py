@@ -91,7 +91,9 @@ def entries_for(deployments: Deployments, built_in: list[JSON]) -> list[JSON]:
     for slug, entry in by_slug.items():
         if settings.model_named(slug) is None:
             hidden = {"visibility": "hide", "priority": len(entries) + 1}
-            entries.append({**entry, **hidden, **_served_by(deployments, settings.resolve(slug))})
+            entries.append(
+                {**entry, **hidden, **_served_by(deployments, settings.guess_model(slug))}
+            )
     return entries
 
 

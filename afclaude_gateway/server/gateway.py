@@ -9,9 +9,11 @@ from collections.abc import Callable, Sequence
 
 from afclaude_translation.jsonutil import Output
 
+from ..config.reloading import SettingsWatcher
 from ..config.settings import Settings, Target
 from ..net.server import Exchange, Listener, Server
 from ..proxy.dispatcher import Dispatcher, SettingsChooser
+from ..proxy.repositories import Repositories
 from ..sessions.session import Sessions
 from ..status.registry import Registration
 from ..system import files
@@ -33,20 +35,25 @@ class Gateway:
         *,
         project: str = "",
         more_endpoints: Sequence[HttpEndpoint] = (),
-        changed_settings: Callable[[Settings], Settings | None] = lambda current: None,
+        reload: Callable[[], Settings] | None = None,
         settings_for: SettingsChooser | None = None,
     ) -> None:
-        """`command` says how it was started, such as "launch", and `project` where."""
+        """`command` says how it was started, such as "launch", and `project` where.
+
+        `reload` gives the settings anew, after their file was edited.
+        """
+        is_service = command == "service"
         self._registration: Registration | None = None  # while it accepts requests
         self._publishing: asyncio.TimerHandle | None = None
         self.dispatcher = Dispatcher(
             settings,
             sessions=Sessions(project, may_look_at_folders=access.is_loopback_only),
             on_change=self._publish_soon,
-            settings_for=settings_for,
-            changed_settings=changed_settings,
+            settings_for=settings_for or Repositories(follows_models=is_service).settings_for,
+            needs_folders=is_service,
+            changed_settings=SettingsWatcher(reload).changed_settings if reload else lambda _: None,
         )
-        self.router = Router(self.dispatcher, access, more_endpoints)
+        self.router = Router(self.dispatcher, access, more_endpoints, redirects=is_service)
         self.url = listener.url
         self._listener = listener
         self.token = access.token

@@ -33,7 +33,7 @@ async def serve_api(
         if dialect == "responses" and compaction.is_requested(request.body):
             last_bytes = await _answer_compaction_trigger(dispatcher, request, sink)
         else:
-            last_bytes = await dispatcher.serve(request, sink)
+            last_bytes = await dispatcher.serve(request, sink, None, exchange.peer.arguments)
         sink.finish(last_bytes)
     finally:
         sink.abandon_attempt()

@@ -15,6 +15,7 @@ _TIERS = ("Opus", "Sonnet", "Haiku")
 
 async def serve_list(dispatcher: Dispatcher, exchange: Exchange) -> None:
     """Lists the models."""
+    dispatcher.settings.check_usable()
     names = list(dispatcher.settings.models)
     body: Output = {
         "object": "list",

@@ -24,7 +24,7 @@ from .. import __version__
 from ..net.server import Exchange
 from ..proxy.dispatcher import Dispatcher
 from ..system.log import unexpected_error
-from . import inference, model_list
+from . import inference, model_list, redirect
 from .access import AccessPolicy
 
 if TYPE_CHECKING:
@@ -77,8 +77,14 @@ class Router:
     """Checks access, and passes each request to its endpoint's handler."""
 
     def __init__(
-        self, dispatcher: Dispatcher, access: AccessPolicy, more: Sequence[HttpEndpoint] = ()
+        self,
+        dispatcher: Dispatcher,
+        access: AccessPolicy,
+        more: Sequence[HttpEndpoint] = (),
+        redirects: bool = False,
     ) -> None:
+        """The service `redirects` the clients of a `launch` or `exec`."""
+        self._redirects = redirects
         self.dispatcher = dispatcher
         self.model_requests = 0
         self._access = access
@@ -110,8 +116,13 @@ class Router:
         head = exchange.head
         method = "GET" if head.method == "HEAD" else head.method
         self._access.check_origin(head.headers)
+        if self._redirects and (location := redirect.location_for(exchange)):
+            await exchange.read_body()  # a client that is cut off while it sends does not follow
+            exchange.respond(307, {"location": location}, b"{}")
+            return
         if not (endpoint and endpoint.is_public and method == endpoint.method):
-            await self._access.check_caller(head.headers, exchange.peer)
+            headers = redirect.with_token_from_address(exchange)
+            await self._access.check_caller(headers, exchange.peer)
         if endpoint is None:
             paths = ", ".join(f"/v1/{api.path}" for api in APIS.values())
             hint = f"The routes are {paths} and /v1/models."

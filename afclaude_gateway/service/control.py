@@ -19,7 +19,7 @@ from afclaude_translation.jsonutil import (
 )
 
 from ..config import loader, variables
-from ..config.settings import Settings, not_configured_error
+from ..config.settings import Settings
 from ..net import loopback
 from ..status import registry
 from ..system import files, invocation, locks, processes, terminal
@@ -61,9 +61,8 @@ def startup_from_shell(settings: Settings, config: str | None) -> Startup:
 def settings_in_force(startup: Startup | None) -> Settings:
     """Returns the settings that the service would start with, or raises GatewayError."""
     config = startup.config if startup else None
-    settings = loader.load(config, _environment(startup), search_project=False)
-    if not settings.models:
-        raise not_configured_error()
+    settings = loader.load(config, _environment(startup), folders=[])
+    settings.check_usable()
     return settings
 
 

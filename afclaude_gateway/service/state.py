@@ -97,6 +97,11 @@ def read_token() -> str:
     return ""
 
 
+def token_for_client(token: str) -> str:
+    """Returns the service's token or, under `launch` and `exec`, that of their gateway."""
+    return os.environ.get(invocation.CHILD_VARIABLE) or token
+
+
 def ensure_token() -> str:
     """Returns the token, after making one if need be. It lasts, since clients keep it."""
     if not read_token():

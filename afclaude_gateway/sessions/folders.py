@@ -5,23 +5,22 @@ from __future__ import annotations
 import html
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from afclaude_translation.jsonutil import objects_in
 from afclaude_translation.model import ClientRequest
 
 # How Claude Code and Codex tell the model where they run.
-_IN_WORDS = re.compile(r"orking directory: (.{1,500})")
+_IN_WORDS = re.compile(r"(?:orking directory|\ACWD): (.{1,500})")  # the second under --bare
 _IN_XML = re.compile(r"<cwd>([^<]{1,500})</cwd>")
 _ENVIRONMENT = re.compile(r"\s*(<environment_context>|(<system-reminder>\s*)?# Environment)")
 
 
-def stated_folder(request: ClientRequest) -> Path | None:
+def stated_folder(request: ClientRequest) -> str:
     """Returns where the client last said that it runs. A file's or a tool's words do not count."""
     for text in _clients_own_texts(request):
         if folder := _folder_in(text):
             return folder
-    return None
+    return ""
 
 
 def texts_in(content: object) -> list[str]:
@@ -43,14 +42,9 @@ def _clients_own_texts(request: ClientRequest) -> Iterator[str]:
     yield from texts_in(body.get("instructions"))
 
 
-def _folder_in(text: str) -> Path | None:
+def _folder_in(text: str) -> str:
     if match := _IN_WORDS.search(text):
-        name = match[1].strip()
-    elif match := _IN_XML.search(text):
-        name = html.unescape(match[1].strip())
-    else:
-        return None
-    # On Windows, even looking at another machine's folder would send it credentials.
-    is_remote = name.replace("\\", "/").startswith("//")
-    is_usable = Path(name).is_absolute() and name.isprintable() and not is_remote
-    return Path(name) if is_usable else None
+        return match[1].strip()
+    if match := _IN_XML.search(text):
+        return html.unescape(match[1].strip())
+    return ""

@@ -8,6 +8,7 @@ or with `edit` for good. What is stored must hold no content.
 from __future__ import annotations
 
 import asyncio
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar, cast
@@ -16,7 +17,7 @@ from afclaude_translation.model import ClientRequest
 
 from ..system import files, repository
 from ..system.tables import remember
-from . import folders, kinds, session_files
+from . import client_folders, folders, kinds, session_files
 from .kinds import Kind, Outline
 
 T = TypeVar("T")
@@ -30,7 +31,8 @@ class Session:
         self, session_id: str = "", on_edit: Callable[[Session], None] = lambda session: None
     ) -> None:
         self.id = session_id
-        self.folder: Path | None = None  # where its client last said that it runs
+        self.folder: Path | None = None  # where its client runs, if that can be looked at
+        self.turn_at = -math.inf  # when its latest turn was given a model, or stopped
         self.project = ""
         self.last_turn: Outline | None = None
         self.stored = session_files.empty_record()
@@ -57,7 +59,7 @@ class Sessions:
         """The default is for a session that names no folder. Remote clients' are not looked at."""
         self._default_project = default_project
         self._may_look_at_folders = may_look_at_folders
-        self._home = files.home_folder()  # the status line reads no settings file
+        self.home = files.home_folder()  # the status line reads no settings file
         self._recent: dict[str, Session] = {}
         self._unsaved: dict[str, Session] = {}
         self._saving: asyncio.TimerHandle | None = None
@@ -68,11 +70,27 @@ class Sessions:
         kind = kinds.kind_of(request, session.last_turn)
         if kind is Kind.TURN and session.id:
             session.last_turn = Outline.of(request)
-        folder = folders.stated_folder(request) if self._may_look_at_folders else None
-        if folder and session.id and session.folder is None:
-            session.project = repository.name_of(folder)
-        session.folder = folder or session.folder
+        if self._may_look_at_folders:
+            self._note_folder(session, kind, folders.stated_folder(request))
         return session, kind
+
+    def _note_folder(self, session: Session, kind: Kind, stated: str) -> None:
+        """A subagent may run in a folder of its own, and still belongs to its session's."""
+        known = session.stored["folder"]
+        if stated and stated != known and (kind is Kind.TURN or not known):
+            session.edit()["folder"] = stated
+        name = session.stored["folder"]
+        if not name or session.folder == Path(name):
+            return
+        had_folder = session.folder is not None
+        session.folder = Path(name) if client_folders.is_safe_to_look_at(name) else None
+        if session.folder and session.id and not had_folder:
+            session.project = repository.name_of(session.folder)
+
+    def with_turn_since(self, moment: float, folder: Path | None) -> list[Session]:
+        """Returns the sessions of a folder that have had a turn since a moment."""
+        recent = [each for each in self._recent.values() if each.turn_at >= moment]
+        return [each for each in recent if each.folder == folder]
 
     def find(self, session_id: str) -> Session:
         """Returns the session with an id, with whatever another gateway has stored about it."""
@@ -92,13 +110,13 @@ class Sessions:
         self._saving = None
         while self._unsaved:
             _, session = self._unsaved.popitem()
-            session_files.write(self._home, session.id, session.stored)
-            session.stamp = session_files.stamp_of(self._home, session.id)
+            session_files.write(self.home, session.id, session.stored)
+            session.stamp = session_files.stamp_of(self.home, session.id)
 
     def _load(self, session: Session) -> None:
-        stamp = session_files.stamp_of(self._home, session.id)
+        stamp = session_files.stamp_of(self.home, session.id)
         if stamp and stamp != session.stamp and session.id not in self._unsaved:
-            session.stored = session_files.read(self._home, session.id)
+            session.stored = session_files.read(self.home, session.id)
             session.stamp = stamp
 
     def _save_soon(self, session: Session) -> None:

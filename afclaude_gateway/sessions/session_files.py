@@ -28,6 +28,17 @@ if TYPE_CHECKING:
         waited_seconds: int
         reduced: str  # what the request got less of, such as "effort"
 
+    class Whereabouts(TypedDict):
+        """A model, and the fields of its `Place`."""
+
+        model: str
+        resource: str
+        tenant: str
+        sku: str
+        region: str
+        hosting: str  # "azure", "other" or ""
+        account: str
+
     class Record(TypedDict):
         """The file's content."""
 
@@ -45,11 +56,26 @@ if TYPE_CHECKING:
         budget_share: float  # of the day's budget, once that deserves a warning
         budget_day: str  # the local day of that share
         answers: dict[str, Answer]  # by the name that was asked for, the latest last
+        folder: str  # as its client last stated it
+        placed: Whereabouts  # where the user put it. It has no model until then
+        current: Whereabouts  # of its latest turn, which may lie in a narrower place
+        stopped: list[str]  # hashes of the turn that was last stopped: its words, and its prompt
+        scheduled: dict[str, int]  # for the judge, by the hash of each scheduled prompt
 
 
-_VERSION = 1
-_MAX_FILES = 1000
-_MAX_AGE_SECONDS = 30 * 86400  # as long as Claude Code keeps a transcript
+_VERSION = 2  # version 1 has only what the status line shows
+_LINK_VERSION = 1
+_MAX_FILES = 100_000
+_LINK_SECONDS = 30 * 86400
+_NOWHERE: Whereabouts = {
+    "model": "",
+    "resource": "",
+    "tenant": "",
+    "sku": "",
+    "region": "",
+    "hosting": "",
+    "account": "",
+}
 _SAMPLE_ANSWER: Answer = {
     "model": "",
     "place": "",
@@ -82,6 +108,11 @@ def empty_record() -> Record:
         "budget_share": 0.0,
         "budget_day": "",
         "answers": {},
+        "folder": "",
+        "placed": _NOWHERE.copy(),
+        "current": _NOWHERE.copy(),
+        "stopped": [],
+        "scheduled": {},
     }
 
 
@@ -92,10 +123,13 @@ def read(home: Path, session_id: str) -> Record:
         stored: Record = json.loads(_path(home, session_id).read_bytes())
     except (OSError, ValueError):
         return empty
-    if not _fill_in(stored, empty) or stored["v"] != _VERSION:
+    if not _fill_in(stored, empty) or stored["v"] not in (1, _VERSION):
         return empty
     if not all(_fill_in(answer, _SAMPLE_ANSWER) for answer in stored["answers"].values()):
         return empty
+    if not _fill_in(stored["placed"], _NOWHERE) or not _fill_in(stored["current"], _NOWHERE):
+        return empty
+    stored["v"] = _VERSION
     return stored
 
 
@@ -144,7 +178,7 @@ def parse_process(text: str) -> int:
 
 
 def _write_link(home: Path, name: str, value: str) -> None:
-    data = json.dumps({"v": _VERSION, "value": value}).encode()
+    data = json.dumps({"v": _LINK_VERSION, "value": value}).encode()
     files.replace(home / "sessions" / f"{name}.json", data)
 
 
@@ -155,12 +189,31 @@ def _read_link(home: Path, name: str) -> str:
         return ""
 
 
-def delete_old(home: Path) -> None:
-    """Deletes the files of sessions that are long over."""
+def places_of_opening(home: Path, opening: str) -> list[Whereabouts]:
+    """Returns where each conversation that begins alike was put. `opening` is a hash."""
+    try:
+        stored = json.loads(_read_link(home, f"opening-{opening}"))
+        return [each for each in stored if _fill_in(each, _NOWHERE)]
+    except (ValueError, TypeError):
+        return []
+
+
+def note_opening(home: Path, opening: str, placed: Whereabouts) -> None:
+    """Stores where a conversation is, so that a copy of it under another id can be placed."""
+    known = places_of_opening(home, opening)
+    if placed not in known:
+        with contextlib.suppress(OSError):
+            _write_link(home, f"opening-{opening}", json.dumps([*known, placed]))
+
+
+def delete_old(home: Path, days: int) -> None:
+    """Deletes the files of sessions that have not been used for some days."""
     with contextlib.suppress(OSError):
         dated = [(path.stat().st_mtime, path) for path in (home / "sessions").iterdir()]
         for position, (changed_at, path) in enumerate(sorted(dated, reverse=True)):
-            if position >= _MAX_FILES or changed_at < time.time() - _MAX_AGE_SECONDS:
+            is_about_a_process = path.name.startswith(("process-", "shown-"))
+            seconds = _LINK_SECONDS if is_about_a_process else days * 86400
+            if position >= _MAX_FILES or changed_at < time.time() - seconds:
                 files.delete(path)
 
 

@@ -43,10 +43,16 @@ class Offer(NamedTuple):
     def place(self) -> Place:
         """Its tenant, its data boundary and its hosting."""
         deployment, resource = self.deployment, self.resource
-        is_on_azure = places.hosting_of(deployment.model, deployment.version)
         tenant = resource.subscription.tenant
         sku = deployment.sku or "?"
-        return Place(resource.endpoint.identity, tenant, sku, resource.location, is_on_azure)
+        return Place.of(
+            resource.endpoint.identity,
+            tenant,
+            sku,
+            resource.location,
+            deployment.model,
+            deployment.version,
+        )
 
     @property
     def retires(self) -> str:

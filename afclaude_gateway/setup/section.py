@@ -7,7 +7,7 @@ import contextlib
 from afclaude_translation import catalog
 from afclaude_translation.jsonutil import JSON
 
-from ..azure import endpoint, places
+from ..azure import endpoint
 from ..azure.places import Place
 from ..config import keys, tree
 
@@ -115,7 +115,7 @@ def place_of(target: JSON) -> Place:
     tenant, sku, region, model, version = (
         str(target.get(name, "")) for name in ("Tenant", "Sku", "Region", "Model", "ModelVersion")
     )
-    return Place(resource_of(target), tenant, sku, region, places.hosting_of(model, version))
+    return Place.of(resource_of(target), tenant, sku, region, model, version)
 
 
 def _by_name(entries: tree.Tree) -> JSON:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from afclaude_translation.model import ClientRequest
 
+from ..azure.places import Boundary, Place
 from ..config.settings import Target
 from ..sessions.kinds import Kind
 from ..sessions.session import Session
@@ -26,6 +27,8 @@ class Job(NamedTuple):
     trace: Trace
     owner: Target  # the one that the user chose for the content
     purpose: Purpose = ""
+    boundaries: tuple[Boundary, ...] = ()
+    place: Place | None = None  # its conversation's, if the user did not choose this chain for it
 
     @classmethod
     def of_gateway(

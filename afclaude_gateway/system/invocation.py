@@ -8,6 +8,7 @@ from pathlib import Path
 
 from . import files
 
+CHILD_VARIABLE = "AFCLAUDE_CHILD_TOKEN"  # has the token of the `launch` or `exec` above a program
 _TOOL_RECEIPTS = ("pipx_metadata.json", "uv-receipt.toml")
 
 

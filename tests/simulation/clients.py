@@ -35,9 +35,7 @@ class Conversation:
         self.options = {"stream": dice.random() < 0.8, **dice.choice(OPTIONS[self.dialect])}
         self.headers = {}
         if self.dialect == "messages" and dice.random() < 0.8:
-            self.headers = CLAUDE_CODE | {"x-claude-code-session-id": f"session{number // 2}"}
-            if number % 2:
-                self.headers["x-claude-code-agent-id"] = f"agent{number}"
+            self.headers = CLAUDE_CODE | {"x-claude-code-session-id": f"session{number}"}
         self._system = "Work on this code. " * dice.choice([50, 1500])
         self._history = []
 

@@ -65,22 +65,21 @@ def test_install_saves_no_key_and_uninstall_removes_only_its_own_entry(lab):
     assert json.loads(path.read_bytes()) == theirs
 
 
-def test_install_saves_the_settings_in_force_and_keeps_what_the_user_added(lab):
+def test_install_saves_the_variables_and_no_projects_file_and_keeps_what_the_user_added(lab):
     path = desktop_file(lab)
     earlier_env = {"HTTPS_PROXY": "mine", "Foundry__Deployment": "old"}
     path.write_text(json.dumps({"mcpServers": {"afclaude": {"env": earlier_env}}}))
     config = lab.work / "afclaude.config.json"
     config.write_text('{"Endpoint": "sim.openai.azure.com", "Deployment": "found"}')
     shell = {"AFClaude__TraceDir": "", "AFClaude__Mcp__Root": '"src"'}
-    said(lab.run("mcp", "install", "claude-desktop", **shell))
-    config.write_text('{"Endpoint": "other.example", "Deployment": "changed"}')
+    said(lab.run("mcp", "install", "claude-desktop", deployment="cedar", **shell))
 
     entry = json.loads(path.read_bytes())["mcpServers"]["afclaude"]
     assert entry["env"]["HTTPS_PROXY"] == "mine"
     assert entry["env"]["AFClaude__Mcp__Root"] == str(lab.work / "src")
     assert "AFClaude__TraceDir" not in entry["env"]
-    saved = loader.load(entry["args"][2], entry["env"])
-    assert list(saved.models) == ["found"]
+    assert "--config" not in entry["args"]
+    assert list(loader.load(None, entry["env"], folders=[]).models) == ["cedar"]
 
 
 @pytest.mark.parametrize("broken", ['{"mcpServers": {', '{"mcpServers": []}'])

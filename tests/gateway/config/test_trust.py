@@ -134,8 +134,12 @@ def test_the_budget_takes_only_the_users_word_for_a_model_and_its_price(root):
     assert settings.models["new"][0].billing == Billing()
 
 
-def test_the_copy_that_mcp_install_made_of_a_teams_file_keeps_the_users_budget(tmp_path):
+@pytest.mark.parametrize("client, is_followed", [("claude-desktop", True), ("claude-code", False)])
+def test_the_copy_that_mcp_install_once_made_serves_only_a_client_without_a_folder(
+    tmp_path, client, is_followed
+):
     (tmp_path / "config.json").write_text('{"AFClaude": {"Budget": {"DailyUsd": 5}}}')
-    (tmp_path / "claude-code.json").write_text(json.dumps(TEAM))
-    settings = loader.load(str(tmp_path / "claude-code.json"), {"AFClaude__Home": str(tmp_path)})
-    assert (settings.app.daily_budget_usd, settings.file_was_found) == (5, True)
+    copy = tmp_path / f"{client}.json"
+    copy.write_text(json.dumps(TEAM))
+    settings = loader.load(str(copy), {"AFClaude__Home": str(tmp_path)})
+    assert (settings.app.daily_budget_usd, settings.file == copy) == (5, is_followed)

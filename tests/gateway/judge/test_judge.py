@@ -55,7 +55,7 @@ class Court(Desk):
     def results(self, *turns, work=MAKE, stream=True, safeguards=SAFEGUARDS):
         self.work = work
         fields = {"tools": [tool("Bash")], "safeguards": safeguards, "stream": stream}
-        body = messages(*(turns or ["Build it."]), **fields)
+        body = messages(*(turns or ["Build it."]), model="default", **fields)
         output = self.exchange(request("messages", body, SESSION))
         if not stream:
             return json.loads(output).get("safeguard_results")

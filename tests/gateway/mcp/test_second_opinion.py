@@ -9,6 +9,8 @@ from afclaude_gateway.config import loader
 from afclaude_gateway.mcp import answers, second_opinion
 from afclaude_gateway.mcp.definition import Question
 from afclaude_gateway.proxy.dispatcher import Dispatcher
+from afclaude_gateway.sessions import session_files
+from afclaude_gateway.sessions.whereabouts import Whereabouts
 from afclaude_translation.errors import GatewayError
 
 HERE = {
@@ -83,3 +85,13 @@ def test_the_best_one_answers_unless_the_user_may_not_call_it(
     question = Question("Is it right?", (), (), "", "", "")
     result = asyncio.run(answers.answer(dispatcher, answers.Threads(), question, "claude-code"))
     assert result["structuredContent"]["model"] == answered_by
+
+
+def test_a_question_stays_in_the_place_of_its_conversation_or_its_thread(dispatcher_with, tmp_path):
+    deployments = dispatcher_with(main=ANYWHERE, eu=GPT, claude=SONNET).deployments
+    record = session_files.empty_record()
+    record["current"] = Whereabouts.of(deployments.settings, "eu").to_record()
+    session_files.write(tmp_path, "one", record)
+    assert second_opinion.models_for("codex", deployments, "one") == ["claude", "eu"]
+    assert second_opinion.models_for("an editor", deployments, of_thread="eu") == ["eu"]
+    assert second_opinion.models_for("an editor", deployments, "two") == ["main"]

@@ -36,7 +36,7 @@ ELSEWHERE = {"Endpoint": "two.services.ai.azure.com"}
 def test_a_search_stays_within_the_models_boundary(tmp_path, own, other, is_used):
     written = {"Endpoint": "one.services.ai.azure.com", "Models": {"own": own, "other": other}}
     (tmp_path / "config.json").write_text(json.dumps(written))
-    settings = loader.load(None, {"AFClaude__Home": str(tmp_path)}, search_project=False)
+    settings = loader.load(None, {"AFClaude__Home": str(tmp_path)}, folders=[])
     substitutes = web_search.substitutes_for(
         settings.models["own"], settings, Deployments(settings)
     )

@@ -3,11 +3,10 @@
 import json
 
 import pytest
-from desk import Desk
+from desk import Desk, request
 from foundry import Refusal
 from wire import tool
 
-from afclaude_gateway.sessions import session_files
 from afclaude_translation.errors import GatewayError
 
 SESSION = {"x-claude-code-session-id": "one"}
@@ -72,14 +71,31 @@ def test_a_sessions_side_work_stays_in_the_place_of_its_model(tmp_path, chosen, 
     assert served("small", SESSION) == serves
     assert served("small", SUBAGENT, **turn) == serves
     assert served("claude-haiku-9", SUBAGENT, **turn) == serves
-    assert served("small", {"x-claude-code-session-id": "two"}) == "small"
-    assert served("main", SESSION, **turn) == "main"
-    assert served("small", SESSION) == "small"
 
 
-def test_the_status_line_says_that_a_search_leaves_the_boundary(tmp_path):
+def test_a_conversations_search_does_not_go_to_bing_from_a_data_zone(tmp_path):
     place = {f"Foundry__{name}": value for name, value in EU.items()}
     desk = Desk("responses", AFClaude__Home=str(tmp_path), **place)
     search = {"type": "web_search_20250305", "name": "web_search"}
-    desk.ask("tides", tools=[search], headers=SESSION)
-    assert "Bing" in session_files.read(tmp_path, "one")["warning"]
+    with pytest.raises(GatewayError, match="Bing"):
+        desk.ask("tides", tools=[search], headers=SESSION)
+    assert not any("tides" in seen.flat for seen in desk.history)
+    desk.ask("a script's own wish", tools=[search])
+    assert "Bing" in desk.dispatcher.notices.warnings[-1]
+
+
+@pytest.mark.parametrize(
+    "place, is_live, is_offered",
+    [
+        (EU, False, False),
+        (EU, True, True),
+        ({"Sku": "GlobalStandard"}, False, True),
+        (EU | {"Boundary": "eu"}, True, False),
+    ],
+)
+def test_codex_is_left_its_search_only_where_bing_may_be_used(place, is_live, is_offered):
+    desk = Desk("responses", **{f"Foundry__{name}": value for name, value in place.items()})
+    tools = [{"type": "web_search", "external_web_access": is_live}]
+    headers = {"originator": "codex_exec", "user-agent": "codex_exec/1", "session-id": "one"}
+    seen = desk.deliver(request("responses", {"input": "hi", "tools": tools}, headers))
+    assert ("web_search" in seen.flat) == is_offered

@@ -28,7 +28,13 @@ def test_an_id_that_is_not_plain_names_no_file(tmp_path, session_id):
 
 @pytest.mark.parametrize(
     "damage",
-    [{"v": 2}, {"usd": "1"}, {"answers": []}, {"answers": {"gpt": {"model": 1}}}],
+    [
+        {"v": 3},
+        {"placed": {"model": 1}},
+        {"usd": "1"},
+        {"answers": []},
+        {"answers": {"gpt": {"model": 1}}},
+    ],
     ids=str,
 )
 def test_a_file_of_another_form_counts_as_none(tmp_path, damage):
@@ -45,10 +51,10 @@ def test_old_and_surplus_files_are_deleted(tmp_path, monkeypatch):
         path = folder / f"session-age{age}.json"
         changed_at = path.stat().st_mtime - age * 86400
         os.utime(path, (changed_at, changed_at))
-    session_files.delete_old(tmp_path)
+    session_files.delete_old(tmp_path, 30)
     assert len(os.listdir(folder)) == 2
     monkeypatch.setattr(session_files, "_MAX_FILES", 1)
-    session_files.delete_old(tmp_path)
+    session_files.delete_old(tmp_path, 30)
     assert os.listdir(folder) == ["session-age1.json"]
 
 

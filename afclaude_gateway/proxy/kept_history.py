@@ -18,7 +18,7 @@ def for_targets(
 ) -> ClientRequest:
     """Returns the request, cut off from its kept history if that may not go to every target."""
     for asked in references.earlier_models(request):
-        model = settings.find_model(asked, deployments.model_of) or settings.fallback_model(asked)
+        model = settings.find_model(asked, deployments.model_of) or settings.guess_model(asked)
         for target in targets:
             if not any(_may_go(source, target) for source in settings.models[model]):
                 return request._replace(

@@ -1,0 +1,137 @@
+"""`Boundary`: leaves out each deployment that is not known to process data within it. Pure.
+
+`sending.place_check` asks again before anything is sent.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from afclaude_translation import catalog
+from afclaude_translation.errors import quote
+
+from ..azure import places
+from ..azure.places import Boundary, Obstacle, Place
+from .settings import Problem, Settings, Target
+from .tree import Entry
+
+
+def parse(entries: Iterable[Entry], settings: Settings) -> list[Boundary]:
+    """Returns the boundaries that some entries name, or raises GatewayError."""
+    chains = [*settings.models.values(), *settings.outside.values()]
+    regions = [target.billing.region for chain in chains for target in chain]
+    boundaries = []
+    for entry in entries:
+        boundary = places.parse_boundary(str(entry.value), regions)
+        if boundary is None:
+            hint = "Write eu, us or a region such as swedencentral."
+            raise entry.error(f"there is no Boundary {quote(entry.value)}", hint)
+        boundaries.append(boundary)
+    return boundaries
+
+
+def confine(settings: Settings, boundaries: Sequence[Boundary]) -> Settings:
+    """Returns the settings with only what lies inside. The best of that takes the other roles."""
+    if set(boundaries) <= set(settings.boundaries):
+        return settings
+    models = {}
+    outside = dict(settings.outside)
+    for name, chain in settings.models.items():
+        inside = [target for target in chain if target.is_within(boundaries)]
+        if inside:
+            models[name] = inside
+        if len(inside) < len(chain):
+            outside[name] = [*outside.get(name, []), *(one for one in chain if one not in inside)]
+    confined = settings._replace(
+        models=models,
+        outside=outside,
+        boundaries=tuple(dict.fromkeys([*settings.boundaries, *boundaries])),
+        judge=tuple(target for target in settings.judge if target.is_within(boundaries)),
+    )
+    if not settings.models:
+        return confined
+
+    roles = _roles_inside(settings, confined)
+    if not roles:
+        problem = settings.problem or _nothing_inside(confined)
+        return confined._replace(models={}, roles={}, problem=problem)
+    return confined._replace(roles=roles, stand_ins=_stand_ins(settings, confined, roles))
+
+
+def why_outside(target: Target) -> str:
+    """Returns why a boundary leaves a target out, as the end of a sentence about it."""
+    billing = target.billing
+    place = Place.of("", "", billing.sku, billing.region, billing.model, target.model_version)
+    if place.is_on_azure is False:
+        return "may run outside Azure"
+    if place.boundary is None:
+        return "has no known Sku and Region"
+    return f"processes data in: {place.boundary}"
+
+
+def _roles_inside(before: Settings, confined: Settings) -> dict[str, str]:
+    """Returns no role at all if nothing inside can be the default. Tenants stay apart."""
+    default = before.roles["Default"]
+    if default not in confined.models:
+        place = before.models[default][0].place
+        in_its_tenant = [
+            name
+            for name in confined.chat_models
+            if places.obstacle(place, confined.models[name][0].place) is not Obstacle.TENANT
+        ]
+        default = _propose_roles(confined, in_its_tenant).get("Default", "")
+        if not default:
+            return {}
+
+    place = confined.models[default][0].chosen_place
+    beside = [
+        name
+        for name in confined.chat_models
+        if not places.obstacle_for_conversation(place, confined.models[name][0].place)
+    ]
+    proposed = _propose_roles(confined, beside)
+    keeps_default = default == before.roles["Default"]
+    roles = {}
+    for role, holder in before.roles.items():
+        if holder in beside or (keeps_default and holder in confined.models):
+            roles[role] = holder
+        elif role != "Judge":  # without one, a conversation's own model judges
+            roles[role] = proposed.get(role, default)
+    return roles | {"Default": default}
+
+
+def _propose_roles(settings: Settings, names: list[str]) -> dict[str, str]:
+    return catalog.propose_roles({name: settings.models[name][0].model for name in names})
+
+
+def _stand_ins(before: Settings, confined: Settings, roles: dict[str, str]) -> dict[str, str]:
+    """A client that is running, or is connected for all projects, still has the old names."""
+    stand_ins = {}
+    for name in before.models.keys() - confined.models.keys():
+        held = [role for role, holder in before.roles.items() if holder == name and role in roles]
+        stand_ins[name.lower()] = roles[held[0] if held else "Default"]
+    for name, model in before.stand_ins.items():
+        stand_ins[name] = stand_ins.get(model.lower(), model)
+    return stand_ins
+
+
+def _nothing_inside(confined: Settings) -> Problem:
+    boundary = f"the Boundary ({confined.boundary_names})"
+    if names := confined.chat_models:
+        return Problem(
+            f"Within {boundary} you have only {', '.join(names)}, in another tenant than your "
+            "default model.",
+            f"To work there:\n  afclaude config set Roles.Default {names[0]}",
+        )
+    narrowest = min(confined.boundaries, key=lambda each: not each.zone)
+    if not all(each.contains(narrowest) for each in confined.boundaries):
+        return Problem(
+            f"No deployment can lie within {boundary}.",
+            "Your settings and the project's afclaude.config.json each name one, and both hold.",
+        )
+    kind = "a Standard" if narrowest.zone else "a DataZoneStandard or Standard"
+    return Problem(
+        f"None of your models is known to process data within {boundary}.",
+        f"You need {kind} deployment on a resource there. Run `afclaude setup` once you have one, "
+        "or give a model that you listed by hand its Sku and Region.",
+    )
