@@ -1,12 +1,14 @@
 """Where a conversation's content goes, with deployments in several places."""
 
+import asyncio
 import json
 
 import pytest
-from desk import Desk, request
+from desk import Desk, messages, request
 from foundry import Refusal
 from wire import tool
 
+from afclaude_gateway.state.job import ResponseSink
 from afclaude_translation.errors import GatewayError
 
 SESSION = {"x-claude-code-session-id": "one"}
@@ -99,3 +101,21 @@ def test_codex_is_left_its_search_only_where_bing_may_be_used(place, is_live, is
     headers = {"originator": "codex_exec", "user-agent": "codex_exec/1", "session-id": "one"}
     seen = desk.deliver(request("responses", {"input": "hi", "tools": tools}, headers))
     assert ("web_search" in seen.flat) == is_offered
+
+
+@pytest.mark.parametrize("written, serves", [({"Version": 1}, "main"), ({}, "small")])
+def test_only_a_role_that_the_user_chose_works_in_another_tenant(tmp_path, written, serves):
+    models = {"main": [at("main")], "small": [at("small", "theirs")]}
+    desk = desk_with(
+        tmp_path, Models=models, Roles={"Default": "main", "Haiku": "small"}, **written
+    )
+    assert desk.ask("hi", model="claude-haiku-9").body["model"] == serves
+
+
+def test_a_resource_that_only_a_project_names_gets_nothing_whoever_asks():
+    desk = Desk("messages")
+    unlisted = desk.dispatcher.settings.targets[0]._replace(is_unlisted=True)
+    asked = request("messages", messages("hi"))
+    with pytest.raises(GatewayError, match="only a project's file"):
+        asyncio.run(desk.dispatcher.serve(asked, ResponseSink(), only=unlisted))
+    assert desk.history == []
