@@ -14,6 +14,10 @@ jobs:
   build:
     needs: test
     runs-on: ubuntu-latest
+    permissions:
+      contents: read
+      id-token: write
+      attestations: write
     steps:
       - uses: actions/checkout@v5
         with:
@@ -29,6 +33,9 @@ jobs:
           python zipapp/build.py dist/archive/afclaude.pyz
           cd dist/archive
           sha256sum afclaude.pyz > afclaude.pyz.sha256
+      - uses: actions/attest-build-provenance@v3
+        with:
+          subject-path: dist/archive/afclaude.pyz
       - uses: actions/upload-artifact@v4
         with:
           name: dist
