@@ -10,7 +10,8 @@ from afclaude_translation.jsonutil import objects_in
 from afclaude_translation.model import ClientRequest
 
 # How Claude Code and Codex tell the model where they run.
-_IN_WORDS = re.compile(r"(?:orking directory|\ACWD): (.{1,500})")  # the second under --bare
+_IN_WORDS = re.compile(r"orking directory: (.{1,500})")
+_UNDER_BARE = re.compile(r"CWD: (.{1,500})")
 _IN_XML = re.compile(r"<cwd>([^<]{1,500})</cwd>")
 _ENVIRONMENT = re.compile(r"\s*(<environment_context>|(<system-reminder>\s*)?# Environment)")
 
@@ -43,7 +44,7 @@ def _clients_own_texts(request: ClientRequest) -> Iterator[str]:
 
 
 def _folder_in(text: str) -> str:
-    if match := _IN_WORDS.search(text):
+    if match := _UNDER_BARE.match(text) or _IN_WORDS.search(text):
         return match[1].strip()
     if match := _IN_XML.search(text):
         return html.unescape(match[1].strip())
