@@ -24,9 +24,9 @@ from ..service import state
 from ..system import processes, terminal
 from ..system.log import start_logging
 from . import child_gateway, setup
+from .client_updates import NAMES
 from .service_start import load_settings, start_from_shell
 
-_NAMES = {"claude-code": "Claude Code", "codex": "Codex"}
 _CODEX_OVERRIDES = ("profile", "model_context_window", "model_catalog_json")
 
 
@@ -44,21 +44,6 @@ async def run(options: argparse.Namespace) -> int:
     else:
         await _connect(options.client, settings, options.config)
     return 0
-
-
-async def update(client: str, settings: Settings) -> None:
-    """Brings a connected client's file up to date with the service's settings."""
-    connection = connections.find(client)
-    if connection is None:
-        return
-    model = connection_values.model_to_start(client, connection.path, settings)
-    with Dispatcher(settings) as dispatcher:
-        if dispatcher.deployments.needs_probe(settings.models[model][0]):
-            await child_gateway.check_model(dispatcher, model)
-    before = client_files.read(connection.path)
-    changes = connection_values.write(client, connection, dispatcher.deployments, model)
-    if connections.has_other_values(connection.path, before, [*connection.changes, *changes]):
-        terminal.say(f"Brought {connection.path} up to date. Restart {_NAMES[client]}.")
 
 
 async def _connect(client: str, settings: Settings, config: str | None) -> None:
@@ -82,7 +67,7 @@ async def _connect(client: str, settings: Settings, config: str | None) -> None:
         terminal.say(warning)
     terminal.say(claude_code.NOT_CHECKED)
     terminal.say(
-        f"{_NAMES[client]} now uses {model} on Foundry, from {settings.file or 'the variables'}. "
+        f"{NAMES[client]} now uses {model} on Foundry, from {settings.file or 'the variables'}. "
         f"Restart it where it is open. To undo this:\n  afclaude disconnect {client}"
     )
 
@@ -163,7 +148,7 @@ def _disconnect(client: str) -> None:
             "that they had replaced could not be put back. Check the file."
         )
     else:
-        terminal.say(f"{_NAMES[client]} is not connected.")
+        terminal.say(f"{NAMES[client]} is not connected.")
         return
     if client == "codex":
         terminal.say("To go on with a chat that began on Foundry:\n  afclaude exec codex resume")

@@ -16,10 +16,8 @@ from .settings import Problem, Settings, Target
 from .tree import Entry
 
 
-def parse(entries: Iterable[Entry], settings: Settings) -> list[Boundary]:
-    """Returns the boundaries that some entries name, or raises GatewayError."""
-    chains = [*settings.models.values(), *settings.outside.values()]
-    regions = [target.billing.region for chain in chains for target in chain]
+def parse(entries: Iterable[Entry], regions: Sequence[str]) -> list[Boundary]:
+    """Returns the boundaries that some entries name, given the user's own regions."""
     boundaries = []
     for entry in entries:
         boundary = places.parse_boundary(str(entry.value), regions)
@@ -67,6 +65,23 @@ def why_outside(target: Target) -> str:
     if place.boundary is None:
         return "has no known Sku and Region"
     return f"processes data in: {place.boundary}"
+
+
+def describe(settings: Settings) -> str:
+    """Returns what the boundaries leave out, and which model is the default within them."""
+    left_out = []
+    for name, targets in settings.outside.items():
+        if name in settings.models:
+            left_out += [f"{target} (from {name})" for target in targets]
+        else:
+            left_out.append(name)
+    boundary = f"the Boundary ({settings.boundary_names})"
+    if not left_out:
+        return f"All of your models lie within {boundary}."
+    text = f"Left out by {boundary}: {', '.join(left_out)}."
+    if settings.roles:
+        text += f" The default is {settings.roles['Default']}."
+    return text
 
 
 def _roles_inside(before: Settings, confined: Settings) -> dict[str, str]:
@@ -117,12 +132,6 @@ def _stand_ins(before: Settings, confined: Settings, roles: dict[str, str]) -> d
 
 def _nothing_inside(confined: Settings) -> Problem:
     boundary = f"the Boundary ({confined.boundary_names})"
-    if names := confined.chat_models:
-        return Problem(
-            f"Within {boundary} you have only {', '.join(names)}, in another tenant than your "
-            "default model.",
-            f"To work there:\n  afclaude config set Roles.Default {names[0]}",
-        )
     narrowest = min(confined.boundaries, key=lambda each: not each.zone)
     if not all(each.contains(narrowest) for each in confined.boundaries):
         return Problem(
@@ -130,8 +139,16 @@ def _nothing_inside(confined: Settings) -> Problem:
             "Your settings and the project's afclaude.config.json each name one, and both hold.",
         )
     kind = "a Standard" if narrowest.zone else "a DataZoneStandard or Standard"
+    need = f"You need {kind} deployment on a resource there"
+    if names := confined.chat_models:
+        return Problem(
+            f"Within {boundary} you have only {', '.join(names)}, in another tenant than your "
+            "default model.",
+            f"{need}, in your default model's tenant. Or, to work in the other:\n"
+            f"  afclaude config set Roles.Default {names[0]}",
+        )
     return Problem(
         f"None of your models is known to process data within {boundary}.",
-        f"You need {kind} deployment on a resource there. Run `afclaude setup` once you have one, "
+        f"{need}. Run `afclaude setup` once you have one, "
         "or give a model that you listed by hand its Sku and Region.",
     )

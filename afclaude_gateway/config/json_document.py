@@ -61,6 +61,33 @@ class JsonDocument:
             closing_indent = self._newline + _INDENT * (len(key) - 1)
             self._replace(opening + 1, space, f"{closing_indent}{_INDENT}{entry}{closing_indent}")
 
+    def add(self, key: tuple[str, ...], value: object, is_first: bool = False) -> None:
+        """Adds a new member or item, laid out in lines, at the end of the object or the list."""
+        opening = self._opening_of(key[:-1])
+        if opening is None:
+            raise ValueError(f"'{'.'.join(key[:-1])}' is not a JSON object")
+        members = self._members(opening)
+        entry = json.dumps(value, indent=_INDENT, ensure_ascii=False)
+        if self.text[opening] == "{":
+            entry = f"{json.dumps(key[-1], ensure_ascii=False)}: {entry}"
+        indent = self._indent_at(opening) + _INDENT
+        if members and "\n" in self.text[opening : members[-1].start]:
+            indent = self._indent_at(members[-1].start)
+        lines = f"\n{entry}".replace("\n", self._newline + indent)
+        if members and is_first:
+            self._replace(opening + 1, opening + 1, f"{lines},")
+            return
+
+        last_end = members[-1].end if members else opening + 1
+        needs_comma = bool(members) and self._comma_after(members[-1]) is None
+        closing = _skip_space(self._blanked, last_end)
+        position = len(self.text[:closing].rstrip())  # a comment stays with the member before it
+        if "\n" not in self.text[position:closing]:
+            lines += self._newline + self._indent_at(opening)
+        self._replace(position, position, lines)
+        if needs_comma:
+            self._replace(last_end, last_end, ",")
+
     def remove(self, key: tuple[str, ...]) -> None:
         """Removes a value with its name and its comma."""
         member = self._find(key)
@@ -80,6 +107,10 @@ class JsonDocument:
             if comma is not None:
                 self._replace(comma, comma + 1, "")
         self._blanked = tree.blank_out_comments(self.text)  # another comma may now be the last
+
+    def _indent_at(self, position: int) -> str:
+        line = self.text[self.text.rfind("\n", 0, position) + 1 : position]
+        return line[: len(line) - len(line.lstrip(" \t"))]
 
     def _comma_after(self, member: _Member) -> int | None:
         text = tree.blank_out_comments(self.text, keep_commas=True)

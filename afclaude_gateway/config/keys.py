@@ -11,7 +11,7 @@ import difflib
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from afclaude_translation.catalog import ROLES, STANDALONE_APIS
 from afclaude_translation.errors import GatewayError
@@ -34,6 +34,16 @@ _RESERVED_HEADERS = (
     "accept-encoding",
 )
 _SURROUNDING_SPACE = re.compile(r"^[\s\u200b\ufeff]+|[\s\u200b\ufeff]+$")
+
+
+class Group(NamedTuple):
+    """The check of an object with settings of its own."""
+
+    prefix: str
+    checks: Mapping[str, Check]
+
+    def __call__(self, entry: Entry, /) -> Values:
+        return read(entry, self.checks, self.prefix)
 
 
 def read(section: Entry, checks: Mapping[str, Check], prefix: str) -> Values:
@@ -153,7 +163,7 @@ def _command(entry: Entry) -> tuple[str, ...]:
 
 
 def _group(prefix: str, **checks: Check) -> Check:
-    return lambda entry: read(entry, checks, prefix)
+    return Group(prefix, checks)
 
 
 def _unchecked(entry: Entry) -> Entry:
@@ -228,6 +238,20 @@ AFCLAUDE: dict[str, Check] = {
     "Service": _group("AFClaude__Service__", Port=_number(1, 65535, int)),
     "Budget": _group("AFClaude__Budget__", DailyUsd=_number(0, 10**9)),
 }
+
+
+def _all_steps() -> list[list[str]]:
+    listed = []
+    for section, checks in (("Foundry", FOUNDRY), ("AFClaude", AFCLAUDE)):
+        for name, check in checks.items():
+            listed.append([section, name])
+            if isinstance(check, Group) and name != "ModelRoles":  # it has the words of Roles
+                listed += [[section, name, inner] for inner in check.checks]
+    return listed
+
+
+# Every setting and group, from its section down, as in ["Foundry", "Roles", "Default"].
+ALL_STEPS = _all_steps()
 # What a file that was merely found may not set, besides all of AFCLAUDE.
 NEED_TRUST = "auth apikey tokencommand scope headers clitimeoutseconds keepcache judge".split()
 # What such a file may set, though the budget does not heed it.

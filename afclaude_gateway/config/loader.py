@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from afclaude_translation.catalog import ROLES
+from afclaude_translation.catalog import ROLES, api_for
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import without
 from afclaude_translation.prices import TypedPrice
@@ -59,7 +59,15 @@ def build(
     settings, boundaries = _build_unconfined(file, environment, with_models)
     if not with_models:
         return settings
-    return boundary.confine(settings, boundary.parse(boundaries, settings))
+    return boundary.confine(settings, boundary.parse(boundaries, settings.regions))
+
+
+def boundaries_of(
+    file: sources.SettingsFile, environment: Mapping[str, str], regions: Sequence[str]
+) -> list[places.Boundary]:
+    """Returns the boundaries that hold with a file, whose models `setup` has yet to write."""
+    _, entries = _build_unconfined(file, environment, with_models=False)
+    return boundary.parse(entries, regions)
 
 
 def _build_unconfined(
@@ -262,15 +270,28 @@ def _build_sign_in(values: Values) -> SignIn:
     )
 
 
+def _embeds(target: Target) -> bool:
+    return target.api == "auto" and api_for(target.model, "") == "embeddings"
+
+
 def _build_roles(settings: Settings, top: Values, environment: Mapping[str, str]) -> dict[str, str]:
+    chat_models = [name for name in settings.chat_models if not _embeds(settings.models[name][0])]
     roles = {}
     for role, deployment in top.get("ModelRoles", {}).items():
         roles[role] = settings.model_named(deployment) or deployment
     for role, entry in top.get("Roles", {}).items():
         model = settings.model_named(str(entry.value).strip())
         if model is None:
-            hint = f"The models are: {', '.join(settings.models) or 'none'}."
+            hint = f"The models are: {', '.join(settings.models)}."
+            if not settings.models:
+                hint = "You have none yet. To find yours, run:\n  afclaude setup"
             raise entry.error(f"there is no model '{entry.to_json()}'", hint)
+        # Somebody who has only embedding models has one of them as the default.
+        if model not in chat_models and (role != "Default" or chat_models):
+            raise entry.error(
+                f"{model} makes embeddings, and the role {role} needs a model that can chat",
+                f"Those are: {', '.join(chat_models) or 'none'}.",
+            )
         roles[role] = model
     if "Deployment" in top and not files.get_variable("Foundry__Roles__Default", environment):
         roles["Default"] = settings.model_named(top["Deployment"]) or top["Deployment"]

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import difflib
 import json
 import re
 from collections.abc import Iterator
+
+from afclaude_translation.errors import GatewayError, quote
 
 from . import keys, tree
 from .tree import Entry, Tree
@@ -12,6 +15,7 @@ from .tree import Entry, Tree
 Steps = list[str]  # from the section down, as in ["Foundry", "Roles", "Default"]
 
 _HIDDEN = "[secret]"
+_BY_SHORT_NAME = {".".join(steps[1:]).lower(): steps for steps in keys.ALL_STEPS}
 
 
 def steps_of(name: str, sections: Tree) -> Steps:
@@ -19,14 +23,36 @@ def steps_of(name: str, sections: Tree) -> Steps:
     words = re.split(r"\.|__|:", name.strip())
     if words[0].lower() in tree.SECTIONS and len(words) > 1:
         del words[0]
-    spellings = {key.lower(): key for key in (*keys.FOUNDRY, *keys.AFCLAUDE)}
-    first = spellings.get(words[0].lower(), words[0])
-    steps = ["AFClaude" if first in keys.AFCLAUDE else "Foundry", first]
-    rest = words[1:]
-    if first == "Models" and rest:
-        length = _length_of_model_name(rest, entry_at(sections, steps))
-        rest = [".".join(rest[:length]), *rest[length:]]
-    return steps + rest
+    if words[0].lower() == "models" and len(words) > 1:
+        rest = words[1:]
+        length = _length_of_model_name(rest, entry_at(sections, ["Foundry", "Models"]))
+        return ["Foundry", "Models", ".".join(rest[:length]), *rest[length:]]
+    for length in (2, 1):
+        if known := _BY_SHORT_NAME.get(".".join(words[:length]).lower()):
+            return [*known, *words[length:]]
+    meant = _ending_in(".".join(words))
+    return meant[0] if len(meant) == 1 else ["Foundry", *words]
+
+
+def check(steps: Steps) -> None:
+    """Raises GatewayError, with what may have been meant, unless some steps lead to a setting."""
+    if steps[1].lower() in _BY_SHORT_NAME:
+        return
+    typed = short_name(steps)
+    spellings = [*_BY_SHORT_NAME, *(each[-1].lower() for each in keys.ALL_STEPS)]
+    (nearest,) = difflib.get_close_matches(typed.lower()[:100], spellings, 1, 0)
+    meant = [_BY_SHORT_NAME[nearest]] if nearest in _BY_SHORT_NAME else _ending_in(nearest)
+    hint = f"Did you mean {' or '.join(repr(short_name(each)) for each in meant)}?"
+    raise GatewayError(f"There is no setting {quote(typed)}.", hint)
+
+
+def members_of(steps: Steps) -> list[Steps]:
+    """Returns the settings in a group, such as `Budget`."""
+    return [each for each in keys.ALL_STEPS if each[:-1] == steps]
+
+
+def _ending_in(word: str) -> list[Steps]:
+    return [each for each in keys.ALL_STEPS if each[-1].lower() == word.lower()]
 
 
 def _length_of_model_name(words: list[str], models: Entry | None) -> int:

@@ -204,6 +204,12 @@ class Settings(NamedTuple):
         return [target for chain in chains for target in chain if target.is_unlisted]
 
     @property
+    def regions(self) -> list[str]:
+        """Those that the user's own settings, or Azure, give for the models."""
+        chains = [*self.models.values(), *self.outside.values()]
+        return [target.billing.region for chain in chains for target in chain]
+
+    @property
     def is_empty(self) -> bool:
         """Whether nothing has been set up yet."""
         return not self.models and not self.outside

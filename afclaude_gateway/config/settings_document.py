@@ -6,6 +6,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from afclaude_translation.jsonutil import JSON
+
 from . import tree
 from .json_document import JsonDocument
 from .names import Steps
@@ -18,7 +20,8 @@ class SettingsDocument(JsonDocument):
 
     def __init__(self, text: str, is_shared: bool) -> None:
         """In a file that `is_shared` with another program, only the two sections are afclaude's."""
-        super().__init__(text)
+        has_only_comments = text.strip() and not tree.blank_out_comments(text).strip()
+        super().__init__(f"{text.rstrip()}\n{{}}\n" if has_only_comments else text)
         self._is_shared = is_shared
 
     def set_setting(self, steps: Steps, value: object) -> None:
@@ -29,12 +32,19 @@ class SettingsDocument(JsonDocument):
             missing = wanted[len(found) :]
             if not found and wanted[0] == "Foundry" and not self._is_shared:
                 missing = missing[1:]
-            if missing and key and not (self.get(key) or "").startswith(("{", "[")):
+            if not missing:
+                self.set(key, json.dumps(value, ensure_ascii=False))
+                continue
+            holder = self.get(key) if key else "{"
+            if (holder or "").startswith("["):
+                raise ValueError(f"'{'.'.join(key)}' has no item {missing[0]}")
+            if not (holder or "").startswith("{"):
                 self.set(key, "{}")
-            for name in missing:
-                key = (*key, name)
-                self.set(key, "{}")
-            self.set(key, json.dumps(value, ensure_ascii=False))
+            nested = value
+            for name in reversed(missing[1:]):
+                nested = {name: nested}
+            # At the end, since the first of the models is the default where no role says otherwise.
+            self.add((*key, missing[0]), nested)
 
     def remove_setting(self, steps: Steps) -> bool:
         """Removes a setting with all that is inside it. Returns whether it was there."""
@@ -46,6 +56,27 @@ class SettingsDocument(JsonDocument):
                     self.remove(key)
                     was_there = True
         return was_there
+
+    def make_chain(self, model: Steps, targets: list[JSON]) -> None:
+        """Writes a model as a list, if it has a short form. `targets` is what that form means."""
+        keys = [key for key, found in self._places() if _is_same(found, model)]
+        inner = [key for key, found in self._places() if _starts_with(found, model)]
+        is_in_one_place = len(keys) == 1 and all(key[: len(keys[0])] == keys[0] for key in inner)
+        written = _plain(self.get(keys[0])) if is_in_one_place else None
+        if isinstance(written, list):
+            return
+        if isinstance(written, dict) and not any(map(str.isdecimal, written)):
+            self.set(keys[0], f"[{self.get(keys[0])}]")
+        elif is_in_one_place:
+            self.set(keys[0], json.dumps(targets, ensure_ascii=False))
+        else:
+            self.remove_setting(model)
+            self.set_setting(model, targets)
+
+    def add_target(self, model: Steps, target: JSON, is_first: bool) -> None:
+        """Adds a target at one end of a model that is written as a list."""
+        (key,) = [key for key, found in self._places() if _is_same(found, model)]
+        self.add((*key, ""), target, is_first)
 
     def move_deployment_to_models(self, foundry: tree.Tree) -> None:
         """A top-level `Deployment` is always the default. As one of the models, it need not be."""
@@ -63,9 +94,7 @@ class SettingsDocument(JsonDocument):
         if len(steps) < 4 or steps[1] != "Models":
             return [steps]
         model = steps[:3]
-        keys = [
-            key for key, found in self._places() if len(found) == 3 and _starts_with(model, found)
-        ]
+        keys = [key for key, found in self._places() if _is_same(found, model)]
         if not keys:
             return [steps]
         written = _plain(self.get(keys[-1]))
@@ -104,6 +133,10 @@ def _places_in(value: object, key: Key, steps: Steps) -> Iterator[tuple[Key, Ste
 
 def _starts_with(steps: Steps, start: Steps) -> bool:
     return list(map(_simplify, steps[: len(start)])) == list(map(_simplify, start))
+
+
+def _is_same(one: Steps, other: Steps) -> bool:
+    return len(one) == len(other) and _starts_with(one, other)
 
 
 def _simplify(step: str) -> str:

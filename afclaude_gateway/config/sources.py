@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -21,8 +20,11 @@ _OWN_FILE = "config.json"
 _PROJECT_FILE = "afclaude.config.json"
 _FOUNDRY_KEYS = {name.lower() for name in keys.FOUNDRY}
 # The names that a misspelt key at the top of a file is compared with.
-_TOP_LEVEL_NAMES = {name.lower(): name for name in ("Foundry", "AFClaude", *keys.FOUNDRY)}
-_TOP_LEVEL_NAMES |= {name.lower(): f"AFClaude__{name}" for name in keys.AFCLAUDE}
+_TOP_LEVEL_NAMES = {steps[-1].lower(): "__".join(steps) for steps in keys.ALL_STEPS}
+_TOP_LEVEL_NAMES |= {".".join(steps[1:]).lower(): "__".join(steps) for steps in keys.ALL_STEPS}
+_TOP_LEVEL_NAMES |= {name.lower(): name for name in ("Foundry", "AFClaude", *keys.FOUNDRY)}
+# An editor's key, and what the file of the .NET AFClaude has for its web host.
+_OTHER_PROGRAMS_KEYS = ("$schema", "logging", "allowedhosts", "kestrel")
 _BOUNDARY = re.compile(rb"bou?nd\w*[\"']?\s*:", re.IGNORECASE)
 _OUR_SECTION = re.compile(rb'"(foundry|afclaude)("|__|:)', re.IGNORECASE)
 
@@ -40,7 +42,6 @@ class SettingsFile(NamedTuple):
 def find_file(named: str | None, home: Path, folders: Sequence[Path]) -> SettingsFile:
     """Returns the file that the user named, else that of a project's folder, else their own."""
     found = [path for folder in folders for path in project_files_for(folder)]
-    boundaries = boundaries_in(found)
     path = Path(os.path.abspath(os.path.expanduser(named))) if named else None
     if path and _is_project_copy(path, home):
         home = path.parent
@@ -49,15 +50,20 @@ def find_file(named: str | None, home: Path, folders: Sequence[Path]) -> Setting
         path = None
 
     if path:
-        sections = read_sections(path)
-        own_path = home / _OWN_FILE
-        if path in found or "boundary" not in sections["foundry"].children():
-            boundaries += boundaries_in([own_path] if os.path.isfile(own_path) else [])
-        return SettingsFile(path, False, sections, boundaries=boundaries)
+        return as_named(path, read_sections(path), home, found)
     own = own_file(home)
     chooser = file_that_chooses_models(found)
     file = as_found(chooser, own) if chooser else own
-    return file._replace(boundaries=boundaries)
+    return file._replace(boundaries=boundaries_in(found))
+
+
+def as_named(path: Path, sections: Tree, home: Path, found: Sequence[Path]) -> SettingsFile:
+    """Returns a file that the user named. The boundaries of the project's files hold with it."""
+    others = list(found)
+    if path in found or "boundary" not in sections["foundry"].children():
+        others.append(home / _OWN_FILE)
+    boundaries = boundaries_in([other for other in others if other != path])
+    return SettingsFile(path, False, sections, boundaries=boundaries)
 
 
 def _is_project_copy(path: Path, home: Path) -> bool:
@@ -135,6 +141,11 @@ def is_shared(path: Path) -> bool:
     return path.name.lower().startswith("appsettings")
 
 
+def may_be_found(path: Path) -> bool:
+    """Returns whether a file has a name under which a project's settings are looked for."""
+    return path.name == _PROJECT_FILE or is_shared(path)
+
+
 def _holds(path: Path, pattern: re.Pattern[bytes]) -> bool:
     """Looks without parsing, since another program's file may be in any state."""
     try:
@@ -159,17 +170,13 @@ def parse_sections(path: Path, text: str) -> Tree:
             tree.put(sections, [key], entry._replace(value=entry.children()))
         elif steps := tree.path_of(entry.name):
             tree.put(sections, steps, entry)
-        elif is_shared(path) or key == "$schema":
+        elif is_shared(path) or key in _OTHER_PROGRAMS_KEYS:
             continue
         elif key in _FOUNDRY_KEYS:
             tree.put(sections, ["foundry", entry.name], entry)
-        elif "foundry" not in written or _looks_misspelt(key):
+        else:
             raise keys.unknown_key_error(entry, _TOP_LEVEL_NAMES)
     return sections
-
-
-def _looks_misspelt(key: str) -> bool:
-    return bool(difflib.get_close_matches(key[:100], _TOP_LEVEL_NAMES, 1, 0.8))
 
 
 def how_to_trust(path: Path) -> str:

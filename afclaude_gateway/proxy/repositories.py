@@ -54,7 +54,7 @@ class Repositories:
             projects = [await self._project_in(folder) for folder in folders]
             settings = _with_models_of(projects, request, own)
             entries = [entry for project in projects for entry in project.boundaries]
-            return boundary.confine(settings, boundary.parse(entries, own))
+            return boundary.confine(settings, boundary.parse(entries, own.regions))
         except GatewayError as error:
             raise error.without_retry() from None
 

@@ -2,13 +2,16 @@
 
 import asyncio
 import json
+import re
 
+import psutil
 import pytest
-from lab import said
+from lab import said, wait_for
 
 from afclaude_gateway.commands import arguments
 from afclaude_gateway.commands import config as command
 from afclaude_gateway.config import loader
+from afclaude_gateway.system import locks
 from afclaude_translation.errors import GatewayError
 
 COMMENTED = """\
@@ -36,6 +39,17 @@ def config(file, capsys):
     def run(*words):
         asyncio.run(command.run(arguments.parse(["config", *words])))
         return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def told(file, capsys):
+    """A function that runs the command, and returns its messages with wrapped lines joined."""
+
+    def run(*words):
+        asyncio.run(command.run(arguments.parse(["config", *words])))
+        return " ".join(capsys.readouterr().err.split())
 
     return run
 
@@ -98,8 +112,11 @@ def test_a_new_default_beats_a_deployment_at_the_top_level(config, file):
     [
         (["set", "Roles.Default", "nobody"], "there is no model 'nobody'"),
         (["set", "Budget.DailyUsd", "1,50"], "must be a number"),
-        (["set", "Budgte.DailyUsd", "1"], "Did you mean 'Budget'"),
-        (["set", "Models.gpt-5.6.7.Api", "chat"], "not a JSON object"),
+        (["set", "Budgte.DailyUsd", "1"], "Did you mean 'Budget.DailyUsd'"),
+        (["set", "Jugde", "main"], "Did you mean 'Roles.Judge'"),
+        (["set", "Port", "4000"], "Did you mean 'Launch.Port' or 'Service.Port'"),
+        (["set", "model", "nobody"], "there is no model 'nobody'"),
+        (["set", "Models.gpt-5.6.7.Api", "chat"], "has no item 7"),
         (["unset", "Endpoint"], "has no endpoint"),
     ],
 )
@@ -112,10 +129,99 @@ def test_a_change_that_would_break_the_settings_is_not_saved(
     assert file.read_text() == COMMENTED
 
 
-def test_a_misspelt_key_can_be_removed(config, file):
-    file.write_text('{"Endpiont": "a.test"}')
-    config("unset", "Endpiont")
+def test_keys_that_are_refused_can_be_removed_one_by_one(config, file):
+    wrong = ["Endpiont", "Budget.DailyUsd", "Judge"]
+    file.write_text(json.dumps(dict.fromkeys(wrong, 1)))
+    for key in wrong:
+        config("unset", key)
     assert json.loads(file.read_text()) == {}
+
+
+@pytest.mark.parametrize(
+    "key, value, shown",
+    [
+        ("model", "gpt-5.6", "Roles.Default = gpt-5.6"),
+        ("default", "gpt-5.6", "Roles.Default = gpt-5.6"),
+        ("Judge", "main", "Roles.Judge = main"),
+        ("DailyUsd", "5", "Budget.DailyUsd = 5"),
+        ("budget", "5", "Budget.DailyUsd = 5"),
+        ("ApiKey", "hush", "ApiKey = [secret]"),
+    ],
+)
+def test_a_key_is_taken_as_people_type_it_and_the_saved_value_is_shown(
+    config, told, key, value, shown
+):
+    assert f"Saved {shown}, in" in told("set", key, value)
+    assert shown in config("get").splitlines()
+
+
+def test_beside_a_lone_deployment_model_still_names_what_is_behind_it(config, file):
+    file.write_text('{"Endpoint": "a.test", "Deployment": "d"}')
+    config("set", "Model", "gpt-5")
+    assert loader.load(None).models["d"][0].model == "gpt-5"
+
+
+@pytest.mark.parametrize("role", ["Default", "Judge", "Haiku"])
+@pytest.mark.parametrize("written", ['{"Api": "embeddings"}', '{"Model": "text-embedding-3"}'])
+def test_an_embedding_model_takes_no_role(config, role, written):
+    config("set", "Models.vectors", written)
+    with pytest.raises(GatewayError, match=r"makes embeddings.*main, gpt-5\.6\."):
+        config("set", role, "vectors")
+
+
+def test_a_new_model_does_not_become_the_default_by_standing_first(config):
+    config("set", "Models.new", "another")
+    assert loader.load(None).roles["Default"] == "main"
+
+
+def test_a_value_that_every_target_overrides_is_said_to_be_unused(told):
+    assert "None of your models" not in told("set", "Api", "chat")
+    for model in ("main", "gpt-5.6"):
+        told("set", f"Models.{model}.Api", "responses")
+    assert "config set Models.NAME.Api" in told("set", "Api", "chat")
+
+
+def test_a_boundary_says_what_it_leaves_out_or_that_nothing_is_inside(told):
+    assert "DataZoneStandard or Standard" in told("set", "Boundary", "eu")
+    told("set", "Models.gpt-5.6.1.Sku", "DataZoneStandard")
+    told("set", "Region", "swedencentral")
+    output = told("set", "Boundary", "EU")
+    assert re.search(r"Left out by .*: main, east on \S+ \(from gpt-5.6\)\.", output)
+    assert "The default is gpt-5.6." in output
+    assert "The default is gpt-5.6." in told("set", "Roles.Default", "main")
+
+
+def waits_to_edit(process):
+    assert process.poll() is None
+    opened = psutil.Process(process.pid).open_files()
+    return any(each.path.endswith("settings.lock") for each in opened)
+
+
+def test_changes_at_the_same_time_are_all_kept(lab):
+    lab.save_settings()
+    commands = [["config", "set", f"Models.m{number}", "cedar"] for number in range(6)]
+    with locks.holding(lab.data / "settings.lock", 1):
+        processes = [lab.start([*lab.command, *words], lab.env()) for words in commands]
+        wait_for(lambda: all(map(waits_to_edit, processes)))
+        lab.save_settings(Models={"main": "cedar", "late": "amber"})
+    assert [process.wait(60) for process in processes] == [0] * 6
+    assert len(json.loads((lab.data / "config.json").read_text())["Models"]) == 8
+
+
+def test_a_connected_client_lists_only_the_models_within_a_new_boundary(lab):
+    in_the_eu = {"Deployment": "flint", "Sku": "DataZoneStandard", "Region": "swedencentral"}
+    lab.save_settings(Models={"main": "cedar", "eu": in_the_eu})
+    said(lab.run("connect", "claude-code"))
+
+    def listed():
+        written = json.loads((lab.home / ".claude" / "settings.json").read_text())
+        return written["model"], [each["model"] for each in written["modelPicker"]["options"]]
+
+    said(lab.run("config", "set", "Boundary", "eu"))
+    assert listed() == ("eu", ["eu"])
+    assert said(lab.run("config", "set", "Boundary", "us")).count("None of your models") == 1
+    said(lab.run("config", "unset", "Boundary"))
+    assert listed() == ("main", ["main", "eu"])
 
 
 def test_no_secret_is_printed(config, monkeypatch):
@@ -147,11 +253,8 @@ def test_a_connected_client_follows_and_keeps_the_model_that_was_picked(lab):
 
 
 @pytest.mark.parametrize("model, is_asked", [("gpt-4o", False), ("house-model", True)])
-def test_a_rate_is_asked_for_where_no_list_price_gives_it(config, capsys, model, is_asked):
-    def set_rate(rate):
-        asyncio.run(command.run(arguments.parse(["config", "set", rate, "2"])))
-        return capsys.readouterr().err
-
-    config("set", "Models.main.Model", model)
-    assert ("set Models.main.Price.Output" in set_rate("Models.main.Price.Input")) == is_asked
-    assert "lacks" not in set_rate("Models.main.Price.Output")
+def test_a_rate_is_asked_for_where_no_list_price_gives_it(told, model, is_asked):
+    told("set", "Models.main.Model", model)
+    output = told("set", "Models.main.Price.Input", "2")
+    assert ("set Models.main.Price.Output" in output) == is_asked
+    assert "lacks" not in told("set", "Models.main.Price.Output", "2")

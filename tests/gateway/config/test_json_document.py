@@ -66,6 +66,17 @@ def test_setting_and_removing_change_one_value_and_nothing_else(text, name, is_i
         assert document.text.count("note") == text.count("note")
 
 
+@given(files(), st.booleans(), SCALARS)
+def test_adding_puts_a_member_at_one_end_and_keeps_every_comment(text, is_first, value):
+    members = list(meaning(text).items())
+    members.insert(0 if is_first else len(members), ("new", value))
+    document = JsonDocument(text)
+    document.add(("new",), value, is_first)
+    assert list(meaning(document.text, not has_trailing_comma(text)).items()) == members
+    assert document.text.count("note") == text.count("note")
+    assert json.loads(document.get(("new",))) == value
+
+
 def test_a_new_value_follows_the_files_layout_and_leaves_no_trace():
     text = '{\r\n\t"theme": "dark" // mine\r\n}'
     document = JsonDocument(text)
