@@ -97,6 +97,7 @@ class Discovery:
         report_progress: Callable[[int, int], None] = lambda done, total: None,
     ) -> None:
         self.problems: list[str] = []
+        self.current_tenant = ""  # the one that az is in
         self._client = client
         self._sign_in = sign_in
         self._report_progress = report_progress
@@ -109,6 +110,7 @@ class Discovery:
     async def find_resources(self) -> list[Resource]:
         """Returns the resources of every subscription, those of the default one first."""
         subscriptions = await self._list_subscriptions()
+        self.current_tenant = subscriptions[0].tenant
         self._wanted = {each.id for each in subscriptions if each.may_have_resources}
         self._note_done([])
         # One token serves all the subscriptions of an account in a tenant.

@@ -111,6 +111,13 @@ def obstacle_for_conversation(source: Place, destination: Place) -> Obstacle | N
     return obstacle(source, destination, must_be_sure=source.is_narrow)
 
 
+def is_within(place: Place, model: str, boundaries: Iterable[Boundary]) -> bool:
+    """Returns whether a model in a place is known to keep data within each of some boundaries."""
+    is_at_anthropic = place.is_on_azure is False and not is_fireworks(model)
+    known = None if is_at_anthropic else place.boundary
+    return all(known is not None and each.contains(known) for each in boundaries)
+
+
 def is_fireworks(model: str) -> bool:
     """Returns whether a model runs on Fireworks' own machines, whose one data zone is the US."""
     return model.lower().startswith("fw-")

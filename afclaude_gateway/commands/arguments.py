@@ -27,7 +27,9 @@ _EXEC_HELP = """\
 The gateway ends with it. The program gets the variables that the SDKs of OpenAI, Anthropic and
 Azure read."""
 _CONNECT_HELP = "This edits the client's own settings, and starts a gateway in the background."
-_SETUP_HELP = "It only reads from Azure. Run it again after you add or delete a deployment."
+_SETUP_HELP = """\
+It creates nothing in Azure, and asks the models that get a role for one tiny answer. Run it again
+after you add or delete a deployment."""
 _CONFIG_HELP = """\
 Keys are such as Roles.Default, Roles.Judge, KeepCache, Budget.DailyUsd or Models.NAME.Api. A change
 is checked before it is saved, and reaches connected clients."""

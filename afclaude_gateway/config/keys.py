@@ -11,7 +11,7 @@ import difflib
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from afclaude_translation.catalog import ROLES, STANDALONE_APIS
 from afclaude_translation.errors import GatewayError
@@ -36,14 +36,15 @@ _RESERVED_HEADERS = (
 _SURROUNDING_SPACE = re.compile(r"^[\s\u200b\ufeff]+|[\s\u200b\ufeff]+$")
 
 
-class Group(NamedTuple):
+class Group:
     """The check of an object with settings of its own."""
 
-    prefix: str
-    checks: Mapping[str, Check]
+    def __init__(self, prefix: str, **checks: Check) -> None:
+        self.checks = checks
+        self._prefix = prefix
 
-    def __call__(self, entry: Entry, /) -> Values:
-        return read(entry, self.checks, self.prefix)
+    def __call__(self, entry: Entry) -> Values:
+        return read(entry, self.checks, self._prefix)
 
 
 def read(section: Entry, checks: Mapping[str, Check], prefix: str) -> Values:
@@ -162,10 +163,6 @@ def _command(entry: Entry) -> tuple[str, ...]:
     return tuple(word.value for word in words)
 
 
-def _group(prefix: str, **checks: Check) -> Check:
-    return Group(prefix, checks)
-
-
 def _unchecked(entry: Entry) -> Entry:
     return entry
 
@@ -211,7 +208,7 @@ TARGET: dict[str, Check] = {
     "CliTimeoutSeconds": _number(0.1, 3600),
     "ContextWindow": _number(1000, 100_000_000, int),
     "KeepCache": _keep_cache,
-    "Price": _group("Foundry__Price__", **_PRICE_KEYS),
+    "Price": Group("Foundry__Price__", **_PRICE_KEYS),
 }
 FOUNDRY: dict[str, Check] = {
     **TARGET,
@@ -219,10 +216,10 @@ FOUNDRY: dict[str, Check] = {
     "Boundary": _boundary,
     "Models": Entry.children,
     "Discovered": Entry.children,  # what `setup` has seen, so that it can tell the user's edits
-    "Roles": _group("Foundry__Roles__", **dict.fromkeys(ROLES, _unchecked)),
+    "Roles": Group("Foundry__Roles__", **dict.fromkeys(ROLES, _unchecked)),
     # From the .NET AFClaude. The last two need no action: limits are learned, windows passed on.
     "AutoCompactWindow": _number(1000, 100_000_000, int),
-    "ModelRoles": _group("Foundry__ModelRoles__", **dict.fromkeys(ROLES, _text)),
+    "ModelRoles": Group("Foundry__ModelRoles__", **dict.fromkeys(ROLES, _text)),
     "MaxTokensParam": _unchecked,
     "ModelNameAliases": _unchecked,
 }
@@ -231,12 +228,12 @@ AFCLAUDE: dict[str, Check] = {
     "Home": _path,
     "TraceDir": _path,
     "AzPath": _path,
-    "Launch": _group("AFClaude__Launch__", Port=_number(0, 65535, int)),
-    "Http": _group("AFClaude__Http__", Token=_text),
-    "Mcp": _group("AFClaude__Mcp__", WaitSeconds=_number(0, 86400), Root=_path),
-    "Tls": _group("AFClaude__Tls__", Strict=_flag),
-    "Service": _group("AFClaude__Service__", Port=_number(1, 65535, int)),
-    "Budget": _group("AFClaude__Budget__", DailyUsd=_number(0, 10**9)),
+    "Launch": Group("AFClaude__Launch__", Port=_number(0, 65535, int)),
+    "Http": Group("AFClaude__Http__", Token=_text),
+    "Mcp": Group("AFClaude__Mcp__", WaitSeconds=_number(0, 86400), Root=_path),
+    "Tls": Group("AFClaude__Tls__", Strict=_flag),
+    "Service": Group("AFClaude__Service__", Port=_number(1, 65535, int)),
+    "Budget": Group("AFClaude__Budget__", DailyUsd=_number(0, 10**9)),
 }
 
 

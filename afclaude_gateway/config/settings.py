@@ -109,10 +109,7 @@ class Target(NamedTuple):
             return True
         billing = self.billing  # the user's own word, or Azure's, and never a project's
         known = Place.of("", "", billing.sku, billing.region, billing.model, self.model_version)
-        is_at_anthropic = known.is_on_azure is False and not places.is_fireworks(billing.model)
-        if known.boundary is None or is_at_anthropic:
-            return False
-        return all(each.contains(known.boundary) for each in boundaries)
+        return places.is_within(known, billing.model, boundaries)
 
     @property
     def keeps_cache(self) -> bool:

@@ -81,6 +81,11 @@ def blank_out_comments(text: str, keep_commas: bool = False) -> str:
     return text if keep_commas else _TRAILING_COMMA.sub(blank, text)
 
 
+def comments_in(text: str) -> list[str]:
+    """Returns the comments in a file's text."""
+    return [match[0] for match in _COMMENT.finditer(text) if not match[1]]
+
+
 def parse(text: str, source: str) -> Entry:
     """Parses JSON with the comments and trailing commas that .NET allows in appsettings.json."""
     text = blank_out_comments(re.sub(r"\r\n?", "\n", text))

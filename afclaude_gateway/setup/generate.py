@@ -6,51 +6,40 @@ therefore removed by the user, and a fact that differs from the record was edite
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
 
-from afclaude_translation import catalog
 from afclaude_translation.jsonutil import JSON
 
 from ..azure import places
-from ..azure.places import Obstacle, Place
+from ..azure.places import Obstacle
 from ..config import old_setup
-from .offers import Offer
+from . import roles
+from .offers import Offer, Search
 from .section import Section, key_of, place_of, resource_of
 
 
-class Search(NamedTuple):
-    """What a search found, and what the user wants of it."""
-
-    resources: set[str]  # the identities of those whose deployments could be listed
-    offers: list[Offer]
-    chosen: list[Offer]
-    may_cross_boundaries: bool
-    today: str = ""  # as YYYY-MM-DD
-
-    def allows(self, source: Place, destination: Place) -> bool:
-        """Returns whether `setup` may lead work from one place to another. Tenants stay apart."""
-        obstacle = places.obstacle(source, destination)
-        return obstacle is None or (self.may_cross_boundaries and obstacle is not Obstacle.TENANT)
-
-
-def default_choice(section: Section, offers: list[Offer]) -> list[Offer]:
-    """Returns the deployments that are in the file, and those that are new."""
-    present = section.target_keys()
-    return [
-        offer for offer in offers if offer.key in present or offer.key not in section.discovered
-    ]
+def chosen_in(section: Section, search: Search) -> list[Offer]:
+    """Returns the deployments that are in the file or are new, unless the user chose otherwise."""
+    wanted = section.target_keys() | search.added
+    chosen = []
+    for offer in search.offers:
+        is_wanted = offer.key in wanted or offer.key not in section.discovered
+        if is_wanted and offer.key not in search.declined:
+            chosen.append(offer)
+    return chosen
 
 
 def update(section: Section, search: Search) -> list[str]:
     """Edits the section, and returns a line for each change."""
     offers = {offer.key: offer for offer in search.offers}
     closed_chains = [name for name, targets in section.models.items() if _is_closed(targets)]
-    changes = _remove_targets(section, search)
+    chosen = chosen_in(section, search)
+    changes = _remove_targets(section, search, {offer.key for offer in chosen})
     changes += _refresh_facts(section, offers)
     changes += _keep_closed(section, closed_chains, search)
     old_models = set(section.models)
-    changes += _add_targets(section, search, offers)
-    changes += _update_roles(section, search, offers, old_models)
+    changes += _add_targets(section, search, offers, chosen)
+    changes += roles.update(section, search, old_models)
     for key in list(section.discovered):
         if key.partition(" ")[0] in search.resources and key not in offers:
             del section.discovered[key]
@@ -131,9 +120,8 @@ def _roles_in_other_tenants(section: Section) -> dict[str, str]:
     return apart
 
 
-def _remove_targets(section: Section, search: Search) -> list[str]:
+def _remove_targets(section: Section, search: Search, chosen: set[str]) -> list[str]:
     """A target goes only if its resource was searched, since a sign-in may have expired."""
-    chosen = {offer.key for offer in search.chosen}
     changes = []
     for name, targets in list(section.models.items()):
         routing = targets[0].get("Routing")
@@ -183,9 +171,14 @@ def _is_closed(targets: list[JSON]) -> bool:
     return first.boundary is not None and not any(places.obstacle(first, each) for each in others)
 
 
-def _add_targets(section: Section, search: Search, offers: dict[str, Offer]) -> list[str]:
+def _add_targets(
+    section: Section, search: Search, offers: dict[str, Offer], chosen: list[Offer]
+) -> list[str]:
     present = section.target_keys()
-    by_merit = sorted(search.chosen, key=lambda offer: offer.merit, reverse=True)
+    by_merit = sorted(chosen, key=lambda offer: offer.merit, reverse=True)
+    # The first to come leads its chain, and gets the plain name where two deployments have one.
+    by_merit = _those_first(by_merit, lambda offer: offer.place.tenant == search.tenant)
+    by_merit = _those_first(by_merit, search.answers)
     new = [offer for offer in by_merit if offer.key not in present]
     changes = []
     for name, targets in section.models.items():
@@ -211,6 +204,10 @@ def _add_targets(section: Section, search: Search, offers: dict[str, Offer]) -> 
         section.models[name] = targets
         changes.append(f"Add the model {name}: {', then '.join(map(_describe, targets))}.")
     return changes
+
+
+def _those_first(offers: list[Offer], is_preferred: Callable[[Offer], bool]) -> list[Offer]:
+    return sorted(offers, key=is_preferred, reverse=True)
 
 
 def _extend_chain(section: Section, name: str, first: Offer, additions: list[Offer]) -> list[str]:
@@ -258,48 +255,6 @@ def _append(section: Section, targets: list[JSON], first: Offer, offer: Offer) -
     if not can_share and (section.others | targets[0]).get("Routing") == "balanced":
         target["Routing"] = "ordered"
     targets.append(target)
-
-
-def _update_roles(
-    section: Section, search: Search, offers: dict[str, Offer], old_models: set[str]
-) -> list[str]:
-    """A role that is missing from an existing file goes only to a model that is new."""
-    orphaned = [role for role, name in section.roles.items() if not section.model_named(name)]
-    default = section.default_model() if old_models or "Default" in section.roles else None
-    changes = []
-    for role in orphaned:
-        del section.roles[role]
-    for role, name in _propose_roles(section, search, offers, default).items():
-        is_new = name not in old_models and (role != "Default" or not old_models)
-        if role not in section.roles and (is_new or role in orphaned):
-            section.roles[role] = name
-            changes.append(f"Give the role {role} to {name}.")
-    changes += [f"Remove the role {role}." for role in orphaned if role not in section.roles]
-    return changes
-
-
-def _propose_roles(
-    section: Section, search: Search, offers: dict[str, Offer], default: str | None
-) -> dict[str, str]:
-    heads = {}
-    for name, targets in section.models.items():
-        offer = offers.get(key_of(targets[0]))
-        if offer and offer.api not in catalog.STANDALONE_APIS:
-            heads[name] = offer
-    names = sorted(heads, key=lambda name: heads[name].merit, reverse=True)
-    suitable = [name for name in names if not heads[name].is_tiny] or names
-    current = [name for name in suitable if not heads[name].is_retired(search.today)] or suitable
-    proposed = catalog.propose_roles({name: heads[name].deployment.model for name in current})
-    default = default or proposed.get("Default")
-    if default is None:
-        return proposed
-    # Claude Code sends parts of one conversation to the other roles.
-    place = heads[default].place if default in heads else place_of(section.models[default][0])
-    if default not in heads and not place.tenant:
-        return {}
-    within = [name for name in suitable if search.allows(place, heads[name].place)]
-    roles = catalog.propose_roles({name: heads[name].deployment.model for name in within})
-    return roles | {"Default": default}
 
 
 def _unused_name(section: Section, target: JSON) -> str:

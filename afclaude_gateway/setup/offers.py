@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from afclaude_translation import catalog
@@ -10,7 +11,7 @@ from afclaude_translation.jsonutil import JSON, drop_none
 from ..azure import places
 from ..azure.discovery import Deployment, Resource
 from ..azure.endpoint import key_of
-from ..azure.places import Boundary, Place
+from ..azure.places import Boundary, Obstacle, Place
 
 # One request of a coding agent is about this large, so a smaller quota is for tests.
 _MIN_USEFUL_QUOTA = 30_000
@@ -35,9 +36,8 @@ class Offer(NamedTuple):
     @property
     def boundary(self) -> Boundary:
         """Where it may process data. An unknown SKU is comparable only with its like."""
-        sku = self.deployment.sku
-        region = self.resource.location
-        return places.boundary_of(sku, region) or Boundary(f"unknown ({sku or '?'}, {region})")
+        place = self.place
+        return place.boundary or Boundary(f"unknown ({place.sku}, {place.region})")
 
     @property
     def place(self) -> Place:
@@ -78,6 +78,17 @@ class Offer(NamedTuple):
         """Returns whether the model's last day has come, which is given as YYYY-MM-DD."""
         return bool(self.retires) and self.retires <= today
 
+    def is_within(self, boundaries: Sequence[Boundary]) -> bool:
+        """Returns the same as `Target.is_within`."""
+        return places.is_within(self.place, self.deployment.model, boundaries)
+
+    def is_narrower_twin_of(self, other: Offer) -> bool:
+        """Returns whether it is the same model, in a smaller part of the other's place."""
+        if self.deployment.model.lower() != other.deployment.model.lower():
+            return False
+        lies_inside = places.obstacle(other.place, self.place) is None
+        return lies_inside and places.obstacle(self.place, other.place) is not None
+
     def facts(self) -> JSON:
         """Returns the settings that describe it, which a later search brings up to date."""
         is_claude = catalog.is_claude(self.deployment.model)  # whose version says where it runs
@@ -109,15 +120,42 @@ class Offer(NamedTuple):
         return not self.is_tiny and not first.is_provisioned
 
 
+class Search(NamedTuple):
+    """What a search found, and what the user wants of it."""
+
+    resources: set[str]  # the identities of those whose deployments could be listed
+    offers: list[Offer]
+    may_cross_boundaries: bool
+    today: str = ""  # as YYYY-MM-DD
+    tenant: str = ""  # the one that the user is working in
+    boundaries: Sequence[Boundary] = ()  # the user's own, since the file serves every folder
+    # These four have keys. The first two are how the user changed the usual choice.
+    added: frozenset[str] = frozenset()
+    declined: frozenset[str] = frozenset()
+    silent: frozenset[str] = frozenset()  # they were tried, and did not answer
+    forbidden: frozenset[str] = frozenset()  # those of them that the user has no role to call
+
+    def allows(self, source: Place, destination: Place) -> bool:
+        """Returns whether `setup` may lead work from one place to another. Tenants stay apart."""
+        obstacle = places.obstacle(source, destination)
+        return obstacle is None or (self.may_cross_boundaries and obstacle is not Obstacle.TENANT)
+
+    def answers(self, offer: Offer) -> bool:
+        """Returns whether a deployment answers, as far as is known."""
+        return offer.key not in self.silent
+
+
 def offers_in(resources: list[Resource]) -> list[Offer]:
     """Returns the deployments that answer requests in real time, on an API that afclaude has.
 
-    Those of one resource and one SKU stand together.
+    Those of one resource, SKU and hosting stand together.
     """
     offers = {}
     for resource in resources:
-        for deployment in sorted(resource.deployments, key=lambda deployment: deployment.sku):
-            offer = Offer(resource, deployment)
+        listed = [Offer(resource, deployment) for deployment in resource.deployments]
+        listed.sort(key=lambda offer: (offer.deployment.sku, bool(offer.place.is_on_azure)))
+        for offer in listed:
+            deployment = offer.deployment
             is_printable = (deployment.name + deployment.model + deployment.sku).isprintable()
             if offer.api and is_printable and not places.is_batch(deployment.sku):
                 offers[offer.key] = offer

@@ -6,13 +6,14 @@ import getpass
 import re
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import JSON
 
 from ..azure.endpoint import Endpoint
+from ..azure.places import Boundary
 from ..config import keys, tree
 from ..system import terminal
 from .offers import Offer
@@ -20,9 +21,11 @@ from .offers import Offer
 T = TypeVar("T")
 
 
-def choose(offers: list[Offer], default: list[Offer]) -> list[Offer]:
+def choose(
+    offers: list[Offer], default: list[Offer], boundaries: Sequence[Boundary]
+) -> list[Offer]:
     """Shows the deployments and returns those chosen. None at all means that one will be typed."""
-    _show(offers, default)
+    _show(offers, default, boundaries)
     show("\n  0  Type an endpoint and a deployment\n")
     show("Type numbers such as 1 4-6, or all. To change the default choice: +3 -9-11.")
     default_numbers = [number for number, offer in enumerate(offers, 1) if offer in default]
@@ -54,10 +57,14 @@ def parse_numbers(line: str, default: list[int], count: int) -> list[int]:
     return chosen
 
 
-def type_target(needs_tenant: bool, needs_key: bool) -> JSON:
+def type_target(needs_tenant: bool, needs_key: bool, needs_place: bool) -> JSON:
     """Asks for an endpoint and a deployment, and returns them as a target."""
     url = _ask("Endpoint: ", _checked_as("Endpoint"))
     target = {"Endpoint": url, "Deployment": _ask("Deployment: ", _checked_as("Deployment"))}
+    if needs_place:
+        show("The Boundary needs to know where it processes data. Azure's portal shows that.")
+        target["Sku"] = _ask("Deployment type, such as DataZoneStandard: ", _checked_as("Sku"))
+        target["Region"] = _ask("Region, such as swedencentral: ", _checked_as("Region"))
     if url.startswith("http://"):
         return target | {"Auth": "none"}
     if needs_key:
@@ -86,7 +93,7 @@ def show(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def _show(offers: list[Offer], default: list[Offer]) -> None:
+def _show(offers: list[Offer], default: list[Offer], boundaries: Sequence[Boundary]) -> None:
     """What deployments share stands above them, so that each fits on one line of 80 columns."""
     rows = [["", "Deployment", "Model", "Quota", "Retires"]]
     for number, offer in enumerate(offers, 1):
@@ -101,17 +108,22 @@ def _show(offers: list[Offer], default: list[Offer]) -> None:
     show(f"\n{heading}")
     last_title = ""
     for offer, line in zip(offers, lines):
-        title = _title_of(offer)
+        title = _title_of(offer, boundaries)
         if title != last_title:
             show(f"\n{terminal.wrap(title)}")
         last_title = title
         show(line)
 
 
-def _title_of(offer: Offer) -> str:
+def _title_of(offer: Offer, boundaries: Sequence[Boundary]) -> str:
     resource = offer.resource
     place = f"{resource.name} ({resource.location}, {resource.subscription.name})"
-    return f"{place}\n{offer.deployment.sku or 'Unknown SKU'}, data processed: {offer.boundary}"
+    title = f"{place}\n{offer.deployment.sku or 'Unknown SKU'}, data processed: {offer.boundary}"
+    if offer.place.is_on_azure is False:
+        title += ", also outside Azure"
+    if not offer.is_within(boundaries):
+        title += " (outside the Boundary)"
+    return title
 
 
 def _checked_as(setting: str) -> Callable[[str], str]:

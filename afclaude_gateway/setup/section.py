@@ -64,6 +64,11 @@ class Section:
                 return name
         return None
 
+    def has_setting(self, name: str) -> bool:
+        """Returns whether the top level or any target has a setting."""
+        targets = [target for chain in self.models.values() for target in chain]
+        return any(name in each for each in (self.others, *targets))
+
     def target_keys(self) -> set[str]:
         """Returns the key of every target."""
         return {key_of(target) for targets in self.models.values() for target in targets}

@@ -5,8 +5,9 @@ import os
 import re
 
 import pytest
-from foundry import Deployment
+from foundry import Deployment, Text, Turn
 from foundry.model import OTHER_TENANT, TENANT
+from foundry.server import front_door
 from lab import posix_only, said
 
 from afclaude_gateway.config import loader
@@ -19,7 +20,7 @@ def saved(lab):
 
 
 def at_a_terminal(lab, arguments, keys, code=0, **variables):
-    """Types each answer once its question is on the screen."""
+    """Types each answer once its question is on the screen. A function gives one then."""
     import pty
 
     ours, theirs = pty.openpty()
@@ -32,7 +33,7 @@ def at_a_terminal(lab, arguments, keys, code=0, **variables):
         asked_from = len(screen)
         while question not in screen[asked_from:]:
             screen += os.read(ours, 4096)
-        os.write(ours, answer)
+        os.write(ours, answer() if callable(answer) else answer)
     assert process.wait(60) == code
     os.close(ours)
     return screen.decode()
@@ -72,7 +73,7 @@ def test_discovery_is_concurrent_and_outlives_a_forbidden_subscription_and_an_ex
     assert "(sub-07) was skipped" in told
     assert f'az login --tenant "{OTHER_TENANT}"' in told
     assert len(saved(lab)["Models"]) == 7 + 29  # the standard ones, and the new ones but for d7
-    assert len(lab.az.token_calls) == 2
+    assert len(lab.az.token_calls) == 3  # for each tenant's list, and to try the default
     assert inventory.most_at_once > 1
 
 
@@ -132,10 +133,12 @@ def test_setup_keeps_the_keys_of_another_host_from_the_new_targets(lab, name):
 def test_the_first_launch_needs_only_the_enter_key(lab, foundry):
     foundry.inventory.add("east", GPT | {"evil\x1b[2J": GPT["work"]})
     lab.stand_in("claude", "print('running', os.environ['ANTHROPIC_MODEL'])")
-    keys = [(b"[all]", b"99\n"), (b"[all]", b"\n"), (b"running amber", b"")]
+    keys = [(b"[all]", b"99\n"), (b"[all]", b"\n"), (b"Turn it on?", b"\n")]
+    keys.append((b"running amber", b""))
     screen = at_a_terminal(lab, ["launch"], keys)
     assert "must be numbers from 1 to 8" in screen
     assert "\x1b" not in screen
+    assert saved(lab)["KeepCache"] == "claude"
 
 
 @posix_only
@@ -143,12 +146,13 @@ def test_the_picker_shows_each_deployment_on_one_line_and_saves_only_after_a_yes
     name = "gpt-for-the-research-team"
     skus = {name: "DataZoneProvisionedManaged"}
     foundry.inventory.add("paris", {name: GPT["work"]}, location="francecentral", skus=skus)
-    screen = at_a_terminal(lab, ["setup"], [(b"[all]", b"-1\n"), (b"Saved", b"")])
+    keys = [(b"[all]", b"-1\n"), (b"Turn it on?", b"n\n"), (b"Saved", b"")]
+    screen = at_a_terminal(lab, ["setup"], keys)
     assert "paris (francecentral, Team 33)" in screen
     assert "DataZoneProvisionedManaged, data processed: EU data zone" in screen
     assert re.search(rf"8 +{name} +gpt-5.6-sol +1.0M +20\d\d-", screen)
     before = saved(lab)
-    assert "amber" not in before["Models"]
+    assert "amber" not in before["Models"] and before["KeepCache"] == "false"
 
     keys = [(b"[those marked *]", b"all\n"), (b"Save?", b"n\n"), (b"Nothing was saved", b"")]
     assert "Add the model amber" in at_a_terminal(lab, ["setup"], keys, code=1)
@@ -195,7 +199,8 @@ def test_what_saving_drops_is_named_and_kept_in_the_backup(lab):
     text = '{"Endpoint": "unused.openai.azure.com"}  // a note'
     lab.data.mkdir()
     (lab.data / "config.json").write_text(text)
-    assert "Drop Endpoint, the comments." in said(lab.run("setup", "--yes", **lab.azure()))
+    assert "Drop Endpoint." in said(lab.run("setup", "--yes", **lab.azure()))
+    assert "// a note" in (lab.data / "config.json").read_text()
     assert (lab.data / "config.json.bak").read_text() == text
 
 
@@ -246,3 +251,75 @@ def test_a_chain_across_tenants_from_the_first_release_is_named_and_split(lab, f
     assert "The deployments are in 2 tenants" in output
     models = saved(lab)["Models"]
     assert [len(models[name]) for name in models if name.startswith(("cedar", "work"))] == [1, 1]
+
+
+def test_only_new_settings_of_the_users_own_get_the_kept_cache_unasked(lab):
+    azure = lab.azure()
+    assert "config set KeepCache false" in said(lab.run("setup", "--yes", **azure))
+    assert saved(lab)["KeepCache"] == "claude"
+    said(lab.run("config", "unset", "KeepCache"))
+    assert "KeepCache" not in said(lab.run("setup", "--yes", **azure)) + str(saved(lab))
+    said(lab.run("--config", "afclaude.config.json", "setup", "--yes", **azure))
+    said(lab.run("models"))  # which finds that file, and would refuse the setting there
+
+
+@posix_only
+def test_an_edit_that_is_made_while_setup_asks_is_kept(lab):
+    def edit_then_answer():
+        said(lab.run("config", "set", "Budget.DailyUsd", "7"))
+        said(lab.run("config", "set", "KeepCache", "true"))
+        return b"\n"
+
+    keys = [(b"[all]", b"\n"), (b"Turn it on?", edit_then_answer), (b"Saved", b"")]
+    at_a_terminal(lab, ["setup"], keys)
+    config = saved(lab)
+    assert (config["AFClaude"], config["KeepCache"]) == ({"Budget": {"DailyUsd": 7}}, True)
+    assert config["Roles"]["Default"] == "amber"
+
+
+def test_the_roles_go_to_models_that_answer_and_a_busy_one_counts(lab, foundry):
+    no_role = front_door(401, "PermissionDenied", "Principal does not have access to API.")
+    refusals = {"amber": no_role, "basalt": no_role, "cedar": front_door(503, "Busy", "Later.")}
+    foundry.scripts[""] = [lambda seen: refusals.get(seen.deployment, Turn(Text("OK")))]
+    told = said(lab.run("setup", "--yes", **lab.azure()))
+    assert "No answer from amber, basalt. You are signed in, but have no data-plane role" in told
+    assert saved(lab)["Roles"]["Default"] == "cedar"
+    assert not {"amber", "basalt"} & set(saved(lab)["Roles"].values())
+
+
+@pytest.mark.parametrize("whose", ["user", "folder"])
+def test_with_a_boundary_nothing_is_sent_outside_it(lab, foundry, whose):
+    def set_boundary(name):
+        named = ["--config", "afclaude.config.json"] if whose == "folder" else []
+        said(lab.run(*named, "config", "set", "Boundary", name))
+
+    ember = {"ember": foundry.deployments["ember"]}
+    foundry.inventory.add("paris", ember, location="francecentral", skus={"ember": "Standard"})
+    set_boundary("us")
+    told = said(lab.run("setup", "--yes", **lab.azure()), 1)
+    assert "Boundary (US data zone). You need a DataZoneStandard or Standard deployment" in told
+    assert foundry.seen == []
+
+    (lab.data / "config.json").unlink()
+    set_boundary("eu")
+    told = said(lab.run("setup", "--yes", **lab.azure()))
+    assert re.search(r"cedar 1 anywhere \(outside the Boundary\)", told)
+    assert {seen.deployment for seen in foundry.seen} == {"ember"}
+    assert (saved(lab)["Roles"]["Default"] == "amber") == (whose == "folder")
+
+
+@posix_only
+def test_a_typed_target_outside_the_boundary_is_not_tried(lab, foundry):
+    def typed(sku):
+        keys = [(b"Endpoint:", b"sim.openai.azure.com\n"), (b"Deployment:", b"cedar\n")]
+        return [*keys, (b"type,", sku), (b"Region", b"Sweden Central\n"), (b"Tenant", b"\n")]
+
+    def decline():
+        assert foundry.seen == []
+        return b"\n"
+
+    said(lab.run("config", "set", "Boundary", "eu"))
+    keys = [(b"[all]", b"0\n"), *typed(b"Global Standard\n"), (b"anyway?", decline)]
+    screen = at_a_terminal(lab, ["setup"], [*keys, *typed(b"Standard\n"), (b"Saved", b"")])
+    assert "anywhere (outside the Boundary)" in screen
+    assert saved(lab)["Models"]["cedar"][0]["Model"] == "gpt-5.6-sol"

@@ -6,43 +6,29 @@ import random
 from pathlib import Path
 
 import pytest
+from discovered import ZONE, deployed, random_resources, resource
 
-from afclaude_gateway.azure import discovery, endpoint
+from afclaude_gateway.azure import places
 from afclaude_gateway.config import loader, sources
 from afclaude_gateway.config.settings import crossing_targets
 from afclaude_gateway.setup import generate
-from afclaude_gateway.setup.offers import offers_in
+from afclaude_gateway.setup.offers import Search, offers_in
 from afclaude_gateway.setup.section import Section
 
-GPT = "gpt-5.6-sol"
-GLOBAL = "GlobalStandard"
-ZONE = "DataZoneStandard"
+EU = places.Boundary(places.EU_ZONE)
 PATH = Path("config.json")
-SUBSCRIPTION = discovery.Subscription("sub", "Team", "tenant", "", "", True)
-
-
-def deployed(name, sku=GLOBAL, quota=500_000, model=GPT, **more):
-    vendor = "Anthropic" if model.startswith("claude") else "OpenAI"
-    return discovery.Deployment(name, vendor, model, quota, sku, **more)
-
-
-def resource(region, *deployments, tenant="tenant"):
-    address = endpoint.parse(f"{region}.services.ai.azure.com")
-    subscription = SUBSCRIPTION._replace(tenant=tenant)
-    return discovery.Resource("", region, region, subscription, address, list(deployments))
 
 
 def sections_of(written):
     return sources.parse_sections(PATH, json.dumps(written))
 
 
-def set_up(*resources, written=None, may_cross=False):
+def set_up(*resources, written=None, may_cross=False, **more):
     """Returns the file that `setup --yes` would write, and the changes that it would show."""
     section = Section(sections_of(written or {})["foundry"].children())
     offers = offers_in(list(resources))
     searched = {each.endpoint.identity for each in resources}
-    chosen = generate.default_choice(section, offers)
-    search = generate.Search(searched, offers, chosen, may_cross, "2026-12-30")
+    search = Search(searched, offers, may_cross, "2026-12-30", "tenant")._replace(**more)
     changes = generate.update(section, search)
     return section.to_json(), changes
 
@@ -133,18 +119,6 @@ def test_no_role_leaves_the_default_models_boundary():
     haiku = deployed("haiku", model="claude-haiku-5-5")
     written, _ = set_up(resource("swedencentral", sonnet, haiku))
     assert written["Roles"] == {"Default": "sonnet", "Sonnet": "sonnet"}
-
-
-def random_resources(chance):
-    skus = [GLOBAL, ZONE, "Standard", "ProvisionedManaged", "DataZoneProvisionedManaged"]
-    resources = []
-    for region in ("swedencentral", "francecentral", "eastus2", "southindia"):
-        deployments = []
-        for name in chance.sample("abc", chance.randint(1, 3)):
-            quota = chance.choice([10_000, 400_000, 900_000])
-            deployments.append(deployed(name, chance.choice(skus), quota))
-        resources.append(resource(region, *deployments))
-    return resources
 
 
 def test_no_chain_crosses_a_boundary_however_azure_changes_between_runs():
@@ -277,3 +251,71 @@ def test_roles_stay_with_the_first_model_of_a_file_that_names_no_default():
     anywhere = resource("eastus2", deployed("sonnet", model=SONNET, version="2"))
     written, _ = set_up(narrow, anywhere, written=written)
     assert set(load(written).roles.values()) == {"mine"}
+
+
+def default_of(*resources, **more):
+    written, _ = set_up(*resources, **more)
+    return written["Models"][written["Roles"]["Default"]][0]["Deployment"]
+
+
+@pytest.mark.parametrize(
+    "wide, narrow",
+    [
+        ({}, {"sku": ZONE}),
+        ({"sku": ZONE}, {"sku": "Standard"}),
+        ({"model": SONNET, "version": "1"}, {"model": SONNET, "version": "2"}),
+    ],
+)
+@pytest.mark.parametrize("quota, winner", [(100_000, "narrow"), (10_000, "wide")])
+def test_of_two_twins_the_narrower_is_the_default_unless_it_is_tiny(wide, narrow, quota, winner):
+    twins = deployed("wide", **wide), deployed("narrow", quota=quota, **narrow)
+    written, _ = set_up(resource("swedencentral", *twins))
+    assert set(written["Roles"].values()) == {winner}
+
+
+def test_the_default_and_the_plain_name_come_from_the_tenant_that_az_is_in():
+    assert default_of(OURS, THEIRS, tenant="other") == "theirs"
+    assert default_of(OURS, THEIRS, tenant="one without deployments") == "sonnet"
+    larger = resource("westus", deployed("ours", quota=900_000), tenant="other")
+    written, _ = set_up(larger, OURS)
+    assert written["Models"]["ours"][0]["Tenant"] == "tenant"
+
+
+def keys_of(*resources):
+    return frozenset(offer.key for offer in offers_in(list(resources)))
+
+
+def test_only_a_missing_role_leads_the_default_to_another_tenant():
+    ours = keys_of(OURS)
+    assert default_of(OURS, THEIRS, silent=ours) == "sonnet"
+    assert default_of(OURS, THEIRS, silent=ours, forbidden=ours) == "theirs"
+    in_the_eu = resource("swedencentral", deployed("eu", ZONE), tenant="other")
+    assert default_of(OURS, in_the_eu, boundaries=[EU]) == "sonnet"
+
+
+def test_a_deployment_that_did_not_answer_leads_no_chain_and_has_no_role():
+    haiku = deployed("haiku", model="claude-haiku-5-5")
+    closed = resource("westus", deployed("closed", quota=900_000, model=SONNET), haiku)
+    written, _ = set_up(closed, OURS, silent=keys_of(closed))
+    assert chains(written)["sonnet"] == ["sonnet", "closed"]
+    assert set(written["Roles"].values()) == {"sonnet"}
+
+
+def test_the_roles_go_to_models_within_the_users_boundary():
+    written, _ = set_up(OURS, EUROPE, boundaries=[EU])
+    assert set(written["Roles"].values()) == {"local"}
+
+
+def test_a_fireworks_model_is_outside_azure_and_outside_the_eu():
+    glm = deployed("glm", ZONE, model="FW-GLM-5.2")
+    sweden = resource("swedencentral", glm, deployed("mistral", model="Mistral-Large-3"))
+    assert default_of(sweden) == "mistral"
+    offer = offers_in([sweden])[0]
+    assert (str(offer.boundary), offer.is_within([EU])) == ("US data zone", False)
+
+
+def test_a_role_is_taken_from_an_embedding_model():
+    azure = resource("eastus2", deployed("vectors", model="text-embedding-3"), deployed("chat"))
+    written, _ = set_up(azure)
+    written["Roles"] = {"Default": "vectors", "Judge": "vectors"}
+    assert set_up(azure, written=written)[0]["Roles"] == {"Default": "chat"}
