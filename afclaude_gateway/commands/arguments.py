@@ -143,7 +143,7 @@ def _add_report_commands(commands: Commands) -> None:
 
     doctor = add("doctor", "check each step, from the settings to the deployments")
     _add_flag(
-        doctor, "--deep", help="spend a few tokens on tools, an image, reasoning and the judge"
+        doctor, "--deep", help="spend some cents on tools, images, caches, auto mode and more"
     )
     agent_help = "have Claude Code do a small task three times on these models, or on all"
     doctor.add_argument("--agent", nargs="*", action="extend", metavar="MODEL", help=agent_help)

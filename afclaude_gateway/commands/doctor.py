@@ -8,7 +8,7 @@ import json
 from afclaude_translation.jsonutil import Output
 
 from ..clients import connections
-from ..doctor import agent_rows, checks, client_checks, judge_check
+from ..doctor import agent_rows, checks, client_checks, deep_run
 from ..doctor.agent_checks import SMOKE_TEST, AgentChecks, as_check, has_passed
 from ..doctor.bug_report import BugReport
 from ..doctor.report import Report
@@ -27,7 +27,7 @@ async def run(options: argparse.Namespace) -> int:
         agent_checks = AgentChecks(settings, options.agent)
     checks.check_home_folder(report, settings.app.home)
     checks.check_authority_files(report)
-    bug_report = BugReport(settings)
+    bug_report = BugReport(settings, keeps_replies=options.deep)
     with Dispatcher(settings, on_attempt=bug_report.note_attempt) as dispatcher:
         checked_before = len(report.results)
         targets = await checks.reachable_targets(report, dispatcher)
@@ -36,14 +36,12 @@ async def run(options: argparse.Namespace) -> int:
                 bug_report.note_failure(result.check, result.detail)
         answering = []
         for target in targets:
-            outcomes = await checks.check_target(report, dispatcher, target, options.deep)
-            bug_report.note_checks(target, outcomes)
-            if outcomes["answer"]:
+            answers = await checks.check_target(report, dispatcher, target)
+            bug_report.note_checks(target, {"answer": answers})
+            if answers:
                 answering.append(target)
-        if options.deep and {each.key for each in settings.judge} & {
-            each.key for each in answering
-        }:
-            await report.run("judge", judge_check.check_judge(dispatcher))
+        if options.deep:
+            await deep_run.run(report, bug_report, dispatcher, answering)
         await checks.check_places(report, dispatcher)
     await report.run("claude", client_checks.find_claude())
     await report.run("Claude Code's settings", client_checks.check_claude_settings())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Mapping
 
 from afclaude_translation.errors import GatewayError, quote
@@ -11,8 +10,6 @@ from afclaude_translation.usage import Usage
 
 from ..clients import claude_code
 from ..config.settings import Settings, Target
-from ..money import usage_rows
-from ..money.pricing import Pricing
 from ..proxy.dispatcher import Dispatcher
 from ..setup import picker
 from ..state.cost import Cost
@@ -21,6 +18,7 @@ from ..system import signals, terminal
 from . import confined_claude
 from .agent_rows import AgentRow
 from .agent_runs import RUNS, Trial, check_budget
+from .deep_run import likely_cost
 from .report import Report, Result
 
 SMOKE_TEST = "Three runs of one small task are a smoke test, and no ranking."
@@ -133,9 +131,7 @@ def _tell_cost(deployments: Deployments, targets: Mapping[str, Target]) -> None:
 
 
 def _estimate(deployments: Deployments, target: Target) -> Cost:
-    resource = target.endpoint.identity
-    record = usage_rows.Record(int(time.time()), resource, target.deployment, 200, 0, _USUAL_TURN)
-    cost = Pricing(deployments).budget_cost(usage_rows.row_of(record))
+    cost = likely_cost(deployments, target, _USUAL_TURN)
     return cost._replace(usd=cost.usd * _USUAL_TURNS * RUNS)
 
 

@@ -28,7 +28,6 @@ from ..proxy import internal_requests
 from ..proxy.dispatcher import Dispatcher
 from ..recovery import error_hints
 from ..system import files, terminal
-from . import deep_checks
 from .report import Report, Result
 
 
@@ -157,18 +156,9 @@ async def reachable_targets(report: Report, dispatcher: Dispatcher) -> list[Targ
     return targets
 
 
-async def check_target(
-    report: Report, dispatcher: Dispatcher, target: Target, is_deep: bool
-) -> dict[str, bool]:
-    """Returns which checks passed."""
-    name = target.deployment
-    outcomes = {
-        "answer": await report.run(f"deployment {name}", _ask_deployment(dispatcher, target))
-    }
-    if outcomes["answer"] and is_deep and target.can_chat:
-        for subject, check in deep_checks.CHECKS.items():
-            outcomes[subject] = await report.run(f"{subject} on {name}", check(dispatcher, target))
-    return outcomes
+async def check_target(report: Report, dispatcher: Dispatcher, target: Target) -> bool:
+    """Returns whether a deployment answers."""
+    return await report.run(f"deployment {target.deployment}", _ask_deployment(dispatcher, target))
 
 
 async def _check_sign_ins(report: Report, sign_ins: list[SignIn]) -> list[SignIn]:

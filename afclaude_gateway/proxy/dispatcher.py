@@ -24,7 +24,7 @@ from ..money.accounting import Accounting
 from ..money.usage_rows import WAIT_ONLY
 from ..net.client import Client
 from ..recovery.attempts import Attempts
-from ..recovery.steps import AttemptBudget
+from ..recovery.steps import AttemptBudget, Procedure
 from ..scheduling import demand
 from ..scheduling.choice import LONGEST_CLIENT_WAIT_SECONDS
 from ..scheduling.failover import WRONG_PLACE
@@ -186,6 +186,14 @@ class Dispatcher:
             if not self._running_requests:
                 self.sessions.save()
             asyncio.get_running_loop().call_soon(trace.save)
+
+    async def probe(
+        self, procedure: Procedure, on_headers: Callable[[Mapping[str, str]], None]
+    ) -> Ending:
+        """Carries out a procedure of afclaude's own on its target, with no wait and no failover."""
+        job = Job.of_gateway(procedure.request, self.sessions.find(""), procedure.target, "probe")
+        job = job._replace(boundaries=self.settings.boundaries)
+        return await self._attempt_loop.run(job, procedure, on_headers=on_headers)
 
     async def _choose(self, asking: Asking) -> tuple[Settings, Choice]:
         """Returns the settings that hold for a request, and its model among them."""

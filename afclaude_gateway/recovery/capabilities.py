@@ -100,6 +100,10 @@ class Capabilities:
         else:
             remember(lessons, adjustment, Evidence(now, (scope,)), limits.ADJUSTMENTS)
 
+    def forget(self, route: str, adjustment: Adjustment) -> None:
+        """Notes that an adjustment is not needed."""
+        self.lessons.get(route, {}).pop(adjustment, None)
+
     def note_mark(self, mark: str) -> None:
         """Notes how far the sealed parts of a history are refused."""
         remember(self.marks, mark, None, _MAX_MARKS)

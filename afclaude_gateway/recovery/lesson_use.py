@@ -114,7 +114,7 @@ class LessonUse:
                     self._known.learn(each_route, adjustment, scope, self._now)
         for each_route, adjustment in self._on_trial:
             if each_route == route and adjustment not in needed:
-                self._known.lessons.get(route, {}).pop(adjustment, None)
+                self._known.forget(route, adjustment)
 
     def _still_holds(
         self, edit: Edit, sample: UpstreamRequest, scope: str, base: str

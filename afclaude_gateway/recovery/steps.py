@@ -42,6 +42,8 @@ class Attempt(NamedTuple):
 class Procedure:
     """The attempts that get one request answered by one target."""
 
+    expects_refusal = False  # it asks whether something is refused, so that is no fault to keep
+
     def __init__(self, request: ClientRequest, target: Target, budget: AttemptBudget) -> None:
         self.request = request
         self.target = target

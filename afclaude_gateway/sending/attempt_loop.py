@@ -163,7 +163,8 @@ class AttemptLoop:
             try:
                 return await self._send_to(origin, procedure, attempt, channel)
             except GatewayError as error:
-                self._refusals.add(target.key, procedure.request, attempt.plan.upstream, error)
+                if not procedure.expects_refusal:
+                    self._refusals.add(target.key, procedure.request, attempt.plan.upstream, error)
                 is_no_way_in = bool(denials) and error.code == UNREACHABLE
                 if not is_no_way_in and not retry_policy.is_behind_firewall(error):
                     raise

@@ -45,6 +45,7 @@ class SentAttempt(NamedTuple):
     error: GatewayError | None
     headers: Mapping[str, str]  # empty if no response came
     body: bytes
+    status: int = 0  # of the response, which may be 200 though its stream ends in an error
 
 
 AttemptListener = Callable[[SentAttempt], None]
@@ -101,8 +102,10 @@ class Channel:
         )
         was_left = False
         error = None
+        status = 0
         try:
             with await sending as response:
+                status = response.status
                 self._headers = response.headers
                 self._on_headers(response.headers)
                 return await self._read(response, attempt, f"3-back-{label}-{response.status}.txt")
@@ -116,9 +119,14 @@ class Channel:
         finally:
             self._add_to_bill(plan, was_left)
             if self._listener:
-                body = b"".join(self._body)
-                self._body.clear()
-                self._listener(SentAttempt(target, plan, error, self._headers or {}, body))
+                self._listener(self._sent(attempt, status, error))
+
+    def _sent(self, attempt: Sending, status: int, error: GatewayError | None) -> SentAttempt:
+        """The listener does not know the token, and so could not mask it."""
+        headers = {name: _mask(value, attempt) for name, value in (self._headers or {}).items()}
+        body = _mask(b"".join(self._body).decode("latin-1"), attempt).encode("latin-1")
+        self._body.clear()
+        return SentAttempt(attempt.target, attempt.plan, error, headers, body, status)
 
     def _note_body(self, trace_name: str, data: bytes) -> None:
         self._trace.add(trace_name, data)

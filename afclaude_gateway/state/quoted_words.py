@@ -14,7 +14,7 @@ from afclaude_translation.jsonutil import JSON, to_text
 from afclaude_translation.responses import references
 
 REMOVED = "[prompt]"
-_ERROR_WORDS = frozenset(
+ERROR_WORDS = frozenset(
     """
     a above accepted access account adaptive additional after again against all allowed also an and
     another answer answered anthropic any api are argument arguments array as assistant at audio
@@ -82,7 +82,7 @@ def remove_from(message: str, body: JSON | None) -> str:
 
     def may_be_quoted(match: re.Match[str]) -> bool:
         word = match[0].lower()
-        if word in _ERROR_WORDS or word in contents.field_words:
+        if word in ERROR_WORDS or word in contents.field_words:
             return False
         if _INDEX.match(match.string, match.start()):
             return False

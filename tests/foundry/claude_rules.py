@@ -19,6 +19,7 @@ BETAS = {
     "web-search-2025-03-05",
 }
 THREADS_BETA = "message-threads-2026-08-12"
+VERDICTS_BETA = "dangerous-tool-use-2026-09-03"
 MESSAGES_FIELDS = set(
     """model messages max_tokens system metadata stop_sequences stream temperature top_k top_p
     tools tool_choice thinking service_tier output_config cache_control""".split()
@@ -47,7 +48,11 @@ def check_headers(seen: Seen, deployment: Deployment) -> None:
     """Refuses a missing version and unknown betas."""
     if "anthropic-version" not in seen.headers:
         raise claude_error("anthropic-version: header is required")
-    known = BETAS if deployment.threads is None else BETAS | {THREADS_BETA}
+    known = BETAS | set(deployment.more_betas)
+    if deployment.threads is not None:
+        known.add(THREADS_BETA)
+    if deployment.gives_verdicts:
+        known.add(VERDICTS_BETA)
     unknown = [beta for beta in _betas_of(seen) if beta not in known]
     if unknown:
         listed = ", ".join(f"`{beta}`" for beta in unknown)
@@ -58,17 +63,22 @@ def check_headers(seen: Seen, deployment: Deployment) -> None:
         )
 
 
-def check_fields(seen: Seen, counting: bool) -> None:
+def check_fields(seen: Seen, deployment: Deployment, counting: bool) -> None:
     """Refuses top-level fields that are unknown, missing or out of range."""
     body = seen.body
     allowed = set(MESSAGES_FIELDS)
     if "context-management-2025-06-27" in _betas_of(seen):
         allowed.add("context_management")
+    if deployment.gives_verdicts and VERDICTS_BETA in _betas_of(seen):
+        allowed.add("safeguards")
+        seen.gets_verdicts = "safeguards" in body
     for key in body:
         if key not in allowed:
             raise claude_error(f"{key}: Extra inputs are not permitted")
     if not counting and not isinstance(body.get("max_tokens"), int):
         raise claude_error("max_tokens: Field required")
+    if body.get("max_tokens") == 0 and deployment.zero_output == "refused":
+        raise claude_error("max_tokens: Input should be greater than or equal to 1")
     if not body.get("messages"):
         raise claude_error("messages: at least one message is required")
     if not 0 <= body.get("temperature", 1) <= 1:

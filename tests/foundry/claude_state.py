@@ -1,6 +1,6 @@
-"""What ties a Messages request to earlier ones: bound thinking, and message threads.
+"""What ties a Messages request to earlier ones: bound thinking, message threads and the cache.
 
-Neither has been seen on Azure, so each is a switch of the `Deployment`.
+None has been seen on Azure, so each is a switch of the `Deployment`.
 """
 
 from __future__ import annotations
@@ -9,8 +9,9 @@ import hashlib
 import json
 
 from .claude_rules import blocks, claude_error
-from .model import Deployment, Refusal, Seen
+from .model import Deployment, Refusal, Seen, Text, Turn
 
+_LEAST_CACHED_TOKENS = 4096
 _BOUND_ELSEWHERE = (
     "Invalid `signature` in `thinking` block. The block is bound to a different conversation."
 )
@@ -86,3 +87,23 @@ def keep_thread(seen: Seen, reply: dict) -> None:
         kept = {name: seen.body[name] for name in ("system", "tools") if name in seen.body}
         answer = {"role": "assistant", "content": reply["content"]}
         seen.kept_in[reply["id"]] = kept | {"messages": [*seen.history, answer]}
+
+
+def unscripted_turn(seen: Seen, deployment: Deployment) -> Turn:
+    """Returns "OK", with the usage that a thread or a cached system prompt would give."""
+    if seen.thread:
+        return Turn(Text("OK"), usage=(seen.tokens, 0, 10))
+    system = blocks(seen.body.get("system") or [])
+    tokens = sum(len(block["text"]) for block in system) // 4
+    if tokens < _LEAST_CACHED_TOKENS or "cache_control" not in system[-1]:
+        return Turn(Text("OK"))
+
+    is_silent = seen.output_limit == 0
+    has_own_entry = is_silent and deployment.zero_output == "writes"
+    entry = _digest([seen.body.get("tools"), system, has_own_entry])
+    cached = tokens if entry in deployment.cache else 0
+    deployment.cache.add(entry)
+    total = tokens + 100
+    if is_silent:
+        return Turn(stop="length", usage=(total, cached, 0), written=tokens - cached)
+    return Turn(Text("OK"), usage=(total, cached, 1), written=tokens - cached)

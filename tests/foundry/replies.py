@@ -39,12 +39,13 @@ def messages(turn: Turn, seen: Seen, seal: str) -> Reply:
 
     total, cached, output = turn.usage
     usage = {
-        "input_tokens": total - cached,
-        "cache_creation_input_tokens": 0,
+        "input_tokens": total - cached - turn.written,
+        "cache_creation_input_tokens": turn.written,
         "cache_read_input_tokens": cached,
         "output_tokens": output,
     }
     stop = _stop_reason(turn)
+    verdicts = _verdicts_on(content) if seen.gets_verdicts else {}
     whole = {
         "id": f"msg_{next(SERIAL)}",
         "type": "message",
@@ -63,12 +64,19 @@ def messages(turn: Turn, seen: Seen, seal: str) -> Reply:
         *block_events,
         {
             "type": "message_delta",
-            "delta": {"stop_reason": stop, "stop_sequence": None},
+            "delta": {"stop_reason": stop, "stop_sequence": None, **verdicts},
             "usage": {"output_tokens": output},
         },
         {"type": "message_stop"},
     ]
-    return whole, events
+    return whole | verdicts, events
+
+
+def _verdicts_on(content: list[dict]) -> dict:
+    passed = {"type": "evaluated", "outcome": "not_flagged"}
+    by_call = {block["id"]: passed for block in content if block["type"] == "tool_use"}
+    status = {"type": "available", "tool_uses": by_call}
+    return {"safeguard_results": [{"type": "dangerous_tool_use", "status": status}]}
 
 
 def _content_block(part: Text | Thought | Call, turn: Turn, seal: str) -> _Item:

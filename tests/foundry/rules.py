@@ -46,7 +46,7 @@ def check_messages(seen: Seen, deployment: Deployment, seal: str, counting: bool
     """Raises the first Refusal that Messages has for a request, or count_tokens if `counting`."""
     claude_rules.check_headers(seen, deployment)
     claude_state.open_thread(seen, deployment)
-    claude_rules.check_fields(seen, counting)
+    claude_rules.check_fields(seen, deployment, counting)
     claude_rules.check_thinking(seen.body, deployment, counting)
     claude_rules.check_cache_control(seen)
     claude_rules.check_tools(seen.body, deployment)

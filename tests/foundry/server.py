@@ -13,7 +13,7 @@ import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
-from . import replies, rules
+from . import claude_state, replies, rules
 from .az import claims_of
 from .inventory import Inventory
 from .model import TENANT, Deployment, Refusal, Seen, Text, Turn, standard_deployments
@@ -47,7 +47,9 @@ def front_door(
 
 
 def _check_route(seen: Seen, deployment: Deployment) -> None:
-    route = "messages" if seen.route == "count_tokens" else seen.route
+    route = seen.route
+    if route == "count_tokens" and deployment.counts_tokens:
+        route = "messages"
     if route in deployment.routes:
         return
     if route == "chat" and deployment.format == "OpenAI":
@@ -190,10 +192,12 @@ class Foundry(ThreadingHTTPServer):
             if prompt.encode() in seen.raw:
                 step = steps.pop(0) if len(steps) > 1 else steps[0]
                 return step(seen) if callable(step) else step
+        if seen.route == "messages":
+            return claude_state.unscripted_turn(seen, self.deployments[seen.deployment])
         return Turn(Text("OK"))
 
 
-def _frames(events: list[dict], route: str, wire: str) -> list[bytes]:
+def frames_of(events: list[dict], route: str, wire: str) -> list[bytes]:
     """Returns events as the frames of a server-sent event stream."""
     frames = []
     for event in events:
@@ -271,10 +275,14 @@ class Handler(BaseHTTPRequestHandler):
                 self.send_stream(turn, seen, events)
             else:
                 self.pause(turn, seen)
-                seen.sent = self.send_json(200, whole)
+                seen.sent = self.send_json(200, whole, self._reply_headers(seen))
         except OSError:
             seen.abandoned.set()
             raise
+
+    def _reply_headers(self, seen: Seen) -> dict[str, str]:
+        deployment = self.server.deployments.get(seen.deployment)  # a test may have removed it
+        return deployment.reply_headers if deployment else {}
 
     def send_head(self, status: int, headers: dict[str, str]) -> None:
         """Sends the status line and the headers, with Azure's request id."""
@@ -310,9 +318,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def send_stream(self, turn: Turn, seen: Seen, events: list[dict]) -> None:
         """Sends events as a stream. Halfway, it pauses or hangs up as scripted."""
-        frames = _frames(events, seen.route, turn.wire)
+        frames = frames_of(events, seen.route, turn.wire)
         content_type = "text/event-stream; charset=utf-8"
-        self.send_head(200, {"content-type": content_type, "transfer-encoding": "chunked"})
+        headers = {"content-type": content_type, "transfer-encoding": "chunked"}
+        self.send_head(200, headers | self._reply_headers(seen))
         for at, frame in enumerate(frames):
             if at == len(frames) // 2:
                 if turn.cut:

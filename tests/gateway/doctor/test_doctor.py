@@ -1,13 +1,11 @@
 """afclaude doctor."""
 
 import asyncio
-import base64
 import json
-import re
-import zlib
 
 import pytest
-from foundry import Call, Text, Thought, Turn
+from deep_doctor import able_model
+from foundry import Text, Turn
 from foundry.server import front_door
 from lab import said
 
@@ -74,26 +72,6 @@ def test_claude_codes_managed_settings_fail_only_its_users(tmp_path, monkeypatch
     monkeypatch.setattr(claude_code, "find", lambda: "claude")
     with pytest.raises(GatewayError, match="CLAUDE_CODE_USE_BEDROCK"):
         asyncio.run(client_checks.check_claude_settings())
-
-
-def colour_of(image):
-    """Names the colour of the first pixel in doctor's PNG."""
-    png = base64.b64decode(image["image_url"].partition(",")[2])
-    pixel = zlib.decompress(png[41:-16])[1:4]
-    red, green, _ = pixel
-    if red and green:
-        return "yellow"
-    strongest = pixel.index(max(pixel))
-    return ["red", "green", "blue"][strongest]
-
-
-def able_model(seen):
-    if seen.images:
-        return Turn(Text(colour_of(seen.images[0])))
-    key = re.search(r"key (k\w+)", seen.flat)[1]
-    if seen.results:
-        return Turn(Text(seen.results[0]))
-    return Turn(Thought("hmm"), Call("lookup", {"key": key}))
 
 
 @pytest.mark.parametrize(
