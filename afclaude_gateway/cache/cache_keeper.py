@@ -281,6 +281,7 @@ class CacheKeeper:
         fault = _FAULTS[self._deployments.capabilities_of(target).refresh_fault]
         self._notices.warn(
             f"Refreshes on {target} {fault}, so KeepCache has stopped there for up to a week. "
+            "To test them again:\n  afclaude doctor --deep\n"
             "To turn it off:\n  afclaude config set KeepCache false",
             session,
             "KeepCache has stopped. Run: afclaude status",
