@@ -70,7 +70,7 @@ def by_setup(sites):
         resources.setdefault(each.host, listed).deployments.append(deployment)
     section = Section({})
     offers = offers_in(list(resources.values()))
-    generate.update(section, generate.Search(set(resources), offers, offers, False))
+    generate.update(section, generate.Search(set(resources), offers, False))
     return json.loads(json.dumps(section.to_json()))
 
 
