@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import shutil
 import socket
 import ssl
@@ -29,6 +30,7 @@ _CLIENT_PATTERNS = {
     "claude": "@anthropic-ai/claude-code-*/claude",
     "codex": "@openai/codex-*/vendor/*/bin/codex",
 }
+_ARCHIVE_IN_COMMAND = re.compile(r"[^\s`]*python\S* \S*afclaude\.pyz\S*")
 
 posix_only = pytest.mark.skipif(WINDOWS, reason="needs POSIX signals, terminals or permissions")
 
@@ -71,11 +73,14 @@ def listening(port: int) -> bool:
 
 
 def said(done: subprocess.CompletedProcess, code: int = 0) -> str:
-    """Checks a command's exit code, and returns its output with wrapped lines joined."""
+    """Checks a command's exit code, and returns its output with wrapped lines joined.
+
+    The commands in it start with `afclaude`, as they would for somebody who has installed that.
+    """
     text = done.stdout + done.stderr
     assert done.returncode == code, text
     assert "Traceback" not in text, text
-    return " ".join(text.split())
+    return _ARCHIVE_IN_COMMAND.sub("afclaude", " ".join(text.split()))
 
 
 def serving(authority, *hosts: str) -> ssl.SSLContext:

@@ -129,15 +129,11 @@ def environment_with(variables: Mapping[str, str]) -> dict[str, str]:
     return inherited | {name: value for name, value in variables.items() if value}
 
 
-def tell_how_to_resume(options: argparse.Namespace, words: list[str]) -> None:
+def tell_how_to_resume(words: list[str]) -> None:
     """The client's own hint would resume without the gateway, so ours must come last."""
     if not sys.stdout.isatty():
         return
-    command = invocation.typed_command()
-    for name, path in (("--home", options.home), ("--config", options.config)):
-        if path:
-            command += [name, path]
-    line = processes.shell_line([*command, *words])
+    line = processes.shell_line(["afclaude", *words])
     with contextlib.suppress(OSError):
         terminal.say(f"To continue this session on Foundry, run:\n  {line}")
 

@@ -9,7 +9,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from afclaude_translation.errors import GatewayError
+from afclaude_translation.errors import GatewayError, quote
 
 from ..clients import connections
 from ..config import boundary, editing, keys, loader, names, sources, tree
@@ -72,6 +72,7 @@ def _set(path: Path, key: str, typed: str) -> Steps:
     """Saves a value, if the result can be loaded, and shows what the file now has."""
     text = editing.read(path)
     steps = _setting_meant(key, typed, _sections_in(path, text))
+    _check_model_name(path, text, steps)
     text = _with_value(path, text, steps, typed)
     editing.write(path, text)
 
@@ -124,6 +125,23 @@ def _setting_meant(key: str, typed: str, sections: tree.Tree) -> Steps:
     return steps
 
 
+def _check_model_name(path: Path, text: str, steps: Steps) -> None:
+    """Only an address makes a new model. With any other key, its name was mistyped."""
+    is_key_of_a_model = steps[1] == "Models" and len(steps) > 3
+    if not is_key_of_a_model or steps[-1].lower() in ("deployment", "endpoint"):
+        return
+    if not _can_load(path, text):  # this change may be the repair
+        return
+    settings = _load(path, text, os.environ)
+    known = list({**settings.models, **settings.outside})
+    if steps[2].lower() not in map(str.lower, known):
+        raise GatewayError(
+            f"Nothing was saved: there is no model {quote(steps[2])}.",
+            f"The models are: {', '.join(known) or 'none'}. To add one:\n"
+            "  afclaude config set Models.NAME DEPLOYMENT",
+        )
+
+
 def _with_value(path: Path, text: str, steps: Steps, typed: str) -> str:
     """What was typed is JSON if the setting takes that, and otherwise text."""
     if not typed.strip():
@@ -169,9 +187,10 @@ def _check(path: Path, text: str, steps: Steps) -> None:
     try:
         _load(path, text, environment)
     except GatewayError as error:
-        raise GatewayError(
-            f"Nothing was saved. With that change: {error.message}", error.hint
-        ) from None
+        # The line of the value that was just typed is in no file that the user could open.
+        where, _, problem = error.message.partition(f", key '{steps[-1]}': ")
+        reason = problem if problem and where.startswith(str(path)) else error.message
+        raise GatewayError(f"Nothing was saved: {reason}", error.hint) from None
 
 
 def _tell_if_unused(sections: tree.Tree, steps: Steps) -> None:

@@ -10,10 +10,10 @@ import sys
 from afclaude_translation.errors import GatewayError
 
 from ..azure.tokens import credential_for
-from ..config import loader
+from ..config import loader, sources
 from ..config.settings import Settings
 from ..net import tls
-from ..system import files, log, tasks, terminal
+from ..system import files, invocation, log, processes, tasks, terminal, wording
 from . import arguments
 
 _GATEWAY_MODULES = ("launch", "execute", "serve")
@@ -25,6 +25,7 @@ def run(given: list[str]) -> int:
     options = arguments.parse(given)
     if options.home:
         files.set_home_folder(options.home)
+    wording.set_reader(reader_of(options))
     log.start_logging(files.home_folder(), echo=True)  # until a command knows the configured folder
     try:
         module_name = _choose_module(options)
@@ -40,6 +41,17 @@ def run(given: list[str]) -> int:
     except Exception:
         terminal.say(log.unexpected_error())
     return 1
+
+
+def reader_of(options: argparse.Namespace) -> wording.Reader:
+    """Returns how this run was started, which the commands in its messages follow."""
+    program = invocation.typed_command(processes.find_program("afclaude"))
+    words = ["--home", str(files.parse_path(options.home))] if options.home else []
+    if options.config:
+        path = files.parse_path(options.config)
+        if path.name not in sources.PROJECT_COPIES.values():  # which the user never named
+            words += ["--config", str(path)]
+    return wording.Reader(processes.line_for_any_shell(program), processes.shell_line(words))
 
 
 def _choose_module(options: argparse.Namespace) -> str:

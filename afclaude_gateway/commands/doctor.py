@@ -66,5 +66,5 @@ async def run(options: argparse.Namespace) -> int:
             f"Wrote {path}. The names that afclaude knows are removed. Azure's messages may hold "
             "others, or quote a piece of a request, so read it before you send it."
         )
-    is_healthy = all(result.ok for result in report.results)
-    return 0 if is_healthy and all(map(has_passed, rows)) else 1
+    is_well = report.finish(failed_agents=sum(not has_passed(row) for row in rows))
+    return 0 if is_well else 1

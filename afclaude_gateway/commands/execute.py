@@ -66,9 +66,9 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
     session = gateway.dispatcher.accounting.last_session
     if kind == "codex" and session_files.is_plain_id(session):
         model_option = ["-m", asked] if asked else []
-        child_gateway.tell_how_to_resume(options, ["exec", name, "resume", *model_option, session])
+        child_gateway.tell_how_to_resume(["exec", name, "resume", *model_option, session])
     elif kind == "codex" and code == 0 and arguments[:1] == ["resume"]:  # and nothing was asked
-        child_gateway.tell_how_to_resume(options, ["exec", *words])
+        child_gateway.tell_how_to_resume(["exec", *words])
     elif kind == "codex" and code and "resume" in arguments and not gateway.router.model_requests:
         terminal.say(codex.RESUME_HINT)
     return code

@@ -72,11 +72,9 @@ async def run_claude(
         session = gateway.dispatcher.accounting.last_session
         model_option = ["--model", asked_model] if asked_model else []
         if session_files.is_plain_id(session):
-            child_gateway.tell_how_to_resume(
-                options, ["launch", *model_option, "--resume", session]
-            )
+            child_gateway.tell_how_to_resume(["launch", *model_option, "--resume", session])
         elif has_option(arguments, *RESUME_OPTIONS):
-            child_gateway.tell_how_to_resume(options, ["launch", *given_arguments])
+            child_gateway.tell_how_to_resume(["launch", *given_arguments])
     return code
 
 

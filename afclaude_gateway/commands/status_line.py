@@ -14,7 +14,7 @@ from ..system import files
 
 _MAX_INPUT_BYTES = 2**20
 _MAX_NAME_LENGTH = 48
-_MAX_MESSAGE_LENGTH = 200
+_MAX_MESSAGE_LENGTH = 500  # its command may have long paths
 
 
 def print_line() -> None:

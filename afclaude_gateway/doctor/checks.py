@@ -66,7 +66,8 @@ def _describe_sources(settings: Settings) -> str:
     if settings.file_was_found:
         file += " (found in this project)"
     names = [entry.where for _, entry in tree.variables(os.environ)]
-    variables = f"the variables {', '.join(names)}" if names else "no variable"
+    noun = "variable" if len(names) == 1 else "variables"
+    variables = f"the {noun} {', '.join(names)}" if names else "no variable"
     count = terminal.pluralize(len(settings.models), "model")
     return f"{count}, from {file} and {variables}. The log is in {settings.app.home}."
 

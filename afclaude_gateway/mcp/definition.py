@@ -15,6 +15,8 @@ from afclaude_translation.jsonutil import (
 )
 from afclaude_translation.model import EFFORTS
 
+from ..system import wording
+
 NAME = "ask_foundry"
 _DESCRIPTION = (
     "Asks other models, on Azure AI Foundry, for a second opinion. They see only the prompt, the "
@@ -111,5 +113,7 @@ def _one_or_more(arguments: JSON, key: str) -> tuple[str, ...]:
 
 def tool_result(text: str, is_error: bool = False) -> Output:
     """Returns the result of a call."""
+    if is_error:
+        text = wording.fit(text)
     # Half a surrogate pair would make a strict client drop the whole message.
     return {"content": [blocks.text(text.encode(errors="replace").decode())], "isError": is_error}

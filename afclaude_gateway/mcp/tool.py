@@ -16,7 +16,7 @@ from ..config import loader
 from ..config.settings import Settings
 from ..proxy.dispatcher import Dispatcher
 from ..sessions.session import Sessions
-from ..system import repository
+from ..system import repository, wording
 from . import answers
 from .answers import Threads
 from .definition import Question, describe_tool, parse_arguments, tool_result
@@ -60,7 +60,7 @@ class Tool:
         try:
             dispatcher = self._current_dispatcher()
         except GatewayError as error:
-            return describe_tool(f"It is not set up yet: {error}")
+            return describe_tool(wording.fit(f"It is not set up yet: {error}"))
         settings = dispatcher.settings
         labels = []
         for name in settings.chat_models:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import logging
 import re
@@ -23,6 +24,7 @@ from afclaude_translation.model import is_claude_code, is_codex
 from .. import __version__
 from ..net.server import Exchange
 from ..proxy.dispatcher import Dispatcher
+from ..system import wording
 from ..system.log import unexpected_error
 from . import inference, model_list, redirect
 from .access import AccessPolicy
@@ -153,6 +155,8 @@ def _error_dialect(exchange: Exchange, endpoint: HttpEndpoint | None) -> Dialect
 
 
 def _send_error(exchange: Exchange, error: GatewayError, dialect: Dialect) -> None:
+    error = copy.copy(error)  # other requests may be given the same one
+    error.message, error.hint = wording.fit(error.message), wording.fit(error.hint)
     if not exchange.has_started:
         exchange.respond(status_of(error), error.headers, encode(render_error(error, dialect)))
     elif exchange.encode_failure:

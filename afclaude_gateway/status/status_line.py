@@ -12,7 +12,7 @@ from ..sessions import session_files
 from ..sessions.kinds import Kind
 from ..sessions.session import Session
 from ..state.ending import Ending
-from ..system import secrets
+from ..system import secrets, wording
 from ..system.local_time import local_day
 from ..system.tables import remember
 
@@ -27,6 +27,7 @@ def note_wait(session: Session, seconds: float) -> None:
 
 def warn(session: Session, warning: str) -> None:
     """Shows a warning for some minutes, once in a session."""
+    warning = wording.fit(warning)
     if session.stored["warning"] != warning:
         record = session.edit()
         record["warning"] = warning
@@ -36,7 +37,7 @@ def warn(session: Session, warning: str) -> None:
 def withdraw(session: Session, warning: str) -> None:
     """Ends a warning. The session is stored again in any case."""
     record = session.edit()
-    if record["warning"] == warning:
+    if record["warning"] == wording.fit(warning):
         record["warning"] = ""
         record["warning_until"] = 0
 
@@ -44,7 +45,7 @@ def withdraw(session: Session, warning: str) -> None:
 def note_problem(session: Session, error: GatewayError) -> None:
     """Shows what stops every request, until one is answered."""
     if error_hints.needs_the_user(error):
-        session.edit()["problem"] = secrets.mask(error_hints.in_one_line(error))
+        session.edit()["problem"] = secrets.mask(wording.fit(error_hints.in_one_line(error)))
 
 
 def note_answer(ending: Ending, model: str) -> None:

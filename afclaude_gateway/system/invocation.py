@@ -44,9 +44,14 @@ def own_command(python: str = sys.executable) -> list[str]:
     return command
 
 
-def typed_command() -> list[str]:
-    """Returns the start of a command as the user would type it."""
-    if Path(sys.argv[0]).stem == "afclaude" and Path(sys.argv[0]).suffix in ("", ".exe"):
+def typed_command(on_path: str | None) -> list[str]:
+    """Returns the start of a command as the user would type it.
+
+    `on_path` is the program that the shell finds as `afclaude`, which may be another one.
+    """
+    is_installed = own_path().parent.name in ("site-packages", "dist-packages")
+    own_files = [os.path.realpath(each) for each in (sys.argv[0], own_path())]
+    if on_path and (is_installed or os.path.realpath(on_path) in own_files):
         return ["afclaude"]
     name = Path(sys.executable).name
     is_on_path = os.path.dirname(sys.executable) in os.get_exec_path()

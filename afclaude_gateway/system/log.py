@@ -19,7 +19,7 @@ from pathlib import Path
 from afclaude_translation import limits
 from afclaude_translation.errors import GatewayError
 
-from . import files, resources, terminal
+from . import files, resources, terminal, wording
 from .tables import remember
 
 _MAX_DISTINCT_MESSAGES = 200
@@ -45,7 +45,7 @@ class LogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
         if record.name == "root":  # libraries' messages are for the file alone
-            self._show(_as_one_line(message))
+            self._show(_as_one_line(wording.fit(message)))
         with contextlib.suppress(OSError):
             self._write(_as_one_line(_reworded(message)) + _describe_exception(record))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import re
 import sys
 import textwrap
 from collections.abc import Sequence
@@ -12,13 +13,15 @@ from typing import TextIO
 
 from afclaude_translation.errors import redact
 
-from . import secrets
+from . import secrets, wording
 
 WIDTH = 80
 GREEN = "32"
 RED = "31"
 YELLOW = "33"
 _COLUMN_GAP = "  "
+_QUOTED = re.compile(r"`[^`]+`")
+_GLUE = "\0"  # no line is broken there, and no printable text has it
 
 
 def printable(text: object) -> str:
@@ -27,15 +30,15 @@ def printable(text: object) -> str:
 
 
 def wrap(text: object, first_indent: str = "", indent: str = "") -> str:
-    """Wraps text. A line that starts with two spaces is a command, and stays whole for pasting."""
+    """Wraps a message. Commands, after two spaces or in backticks, stay whole for pasting."""
     lines: list[str] = []
-    for line in map(printable, str(text).split("\n")):
+    for line in map(printable, wording.fit(str(text)).split("\n")):
         lead = indent if lines else first_indent
         if line.startswith("  "):
             lines.append(lead + line)
             continue
         wrapped = textwrap.wrap(
-            line,
+            _QUOTED.sub(lambda match: match[0].replace(" ", _GLUE), line),
             WIDTH,
             initial_indent=lead,
             subsequent_indent=indent,
@@ -43,7 +46,7 @@ def wrap(text: object, first_indent: str = "", indent: str = "") -> str:
             break_on_hyphens=False,
         )
         lines += wrapped or [""]
-    return "\n".join(lines)
+    return "\n".join(lines).replace(_GLUE, " ")
 
 
 def format_message(text: object) -> str:

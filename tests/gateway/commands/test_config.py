@@ -115,6 +115,8 @@ def test_a_new_default_beats_a_deployment_at_the_top_level(config, file):
         (["set", "Budgte.DailyUsd", "1"], "Did you mean 'Budget.DailyUsd'"),
         (["set", "Jugde", "main"], "Did you mean 'Roles.Judge'"),
         (["set", "Port", "4000"], "Did you mean 'Launch.Port' or 'Service.Port'"),
+        (["set", "Models.mian.Api", "chat"], "there is no model 'mian'"),
+        (["set", "Boundary", "mars"], "^Nothing was saved: there is no Boundary 'mars'"),
         (["set", "model", "nobody"], "there is no model 'nobody'"),
         (["set", "Models.gpt-5.6.7.Api", "chat"], "has no item 7"),
         (["unset", "Endpoint"], "has no endpoint"),

@@ -1,8 +1,8 @@
 """launch and exec, with a stand-in for the child."""
 
-import argparse
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -12,7 +12,8 @@ import pytest
 from foundry.model import OTHER_TENANT, TENANT
 from lab import posix_only, said
 
-from afclaude_gateway.commands import child_gateway
+from afclaude_gateway.commands import arguments, child_gateway, dispatch
+from afclaude_gateway.system import processes, wording
 
 REPORT = "print(json.dumps([sys.argv[1:], dict(os.environ), json.load(open(sys.argv[2]))]))"
 ASK = """
@@ -105,13 +106,13 @@ def test_a_session_that_would_outlive_launch_is_sent_to_connect(lab, argument):
 
 
 def test_the_resume_hint_names_the_same_python_and_the_same_files(monkeypatch, capsys):
-    monkeypatch.setattr(sys, "executable", os.path.abspath("/elsewhere/python3.13"))
+    options = arguments.parse(["--home", "h", "--config", "c.json", "launch"])
+    monkeypatch.setattr(processes, "find_program", lambda name: None)
+    monkeypatch.setattr(wording, "_reader", dispatch.reader_of(options))
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    options = argparse.Namespace(home="folder", config="file")
-    child_gateway.tell_how_to_resume(options, ["launch", "--resume", "id"])
-    hint = capsys.readouterr().err
-    assert "/elsewhere/python3.13 " in hint
-    assert hint.endswith(" --home folder --config file launch --resume id\n")
+    child_gateway.tell_how_to_resume(["launch", "--resume", "id"])
+    hint = r"python\S* \S+afclaude.py --home \S+h --config \S+c.json launch --resume id"
+    assert re.search(hint, capsys.readouterr().err)
 
 
 @pytest.mark.parametrize("command", ["launch", "exec"])

@@ -244,7 +244,7 @@ def test_a_chain_across_tenants_from_the_first_release_is_named_and_split(lab, f
     azure = lab.azure()
     checks = json.loads(lab.run("doctor", "--json", **azure).stdout)
     warnings = [check for check in checks if "in another tenant" in check["detail"]]
-    assert ["afclaude setup" in check["fix"] for check in warnings] == [True, True]
+    assert [check["fix"].endswith(" setup") for check in warnings] == [True, True]
 
     output = said(lab.run("setup", "--yes", **azure))
     assert "Move work on abroad, in another tenant, from cedar to work." in output

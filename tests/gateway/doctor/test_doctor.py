@@ -11,6 +11,7 @@ from lab import said
 
 from afclaude_gateway.clients import claude_code, connections
 from afclaude_gateway.doctor import client_checks
+from afclaude_gateway.doctor.report import Report
 from afclaude_gateway.system import processes
 from afclaude_translation.errors import GatewayError
 
@@ -104,3 +105,33 @@ def test_codexs_managed_file_is_named(tmp_path, monkeypatch):
     (tmp_path / "managed_config.toml").write_text('model_provider = "openai"')
     with pytest.raises(GatewayError, match=r"managed_config\.toml sets model_provider"):
         asyncio.run(client_checks.check_codex_settings())
+
+
+def test_doctor_ends_with_its_verdict_and_reports_one_cause_once(lab, foundry):
+    lab.save_settings(Models={name: name for name in ("cedar", "delta", "ember")})
+    assert lab.run("doctor").stdout.splitlines()[-1] == "All is well."
+    foundry.denial = front_door(401, "PermissionDenied", "Principal does not have access to API.")
+    done = lab.run("doctor")
+    told = said(done, 1)
+    assert (told.count("FAIL"), told.count("az role assignment"), told.count("same ")) == (1, 1, 2)
+    assert done.stdout.splitlines()[-1] == "Not all is well: see 1 problem above."
+
+
+@pytest.mark.parametrize(
+    "first, second, causes",
+    [
+        (("sign-in", "Expired.", "Sign in."), ("sign-in", "Expired.", "Sign in."), 1),
+        (("DNS", "No a.", "Check the VPN."), ("DNS", "No b.", "Check the VPN."), 1),
+        (("a", "No a.", "Run:\n  az login"), ("b", "No b.", "Run:\n  az login"), 1),
+        (("a", "No a.", "Check its name."), ("b", "No b.", "Check its name."), 2),
+        (("az", "Too old.", ""), ("az", "Broken.", ""), 2),
+    ],
+)
+def test_no_reason_is_lost_where_failures_count_as_one(capsys, first, second, causes):
+    report = Report(as_json=False)
+    for name, message, hint in (first, second):
+        report.add_failure(name, GatewayError(message, hint))
+    assert not report.finish()
+    shown = capsys.readouterr().out
+    assert shown.count("FAIL") == causes and f"see {causes} problem" in shown
+    assert shown.count(first[1]) == shown.count(second[1]) == 1

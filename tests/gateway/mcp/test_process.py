@@ -50,7 +50,7 @@ def test_bad_messages_get_json_rpc_errors_and_the_end_of_input_ends_it(lab):
 def test_with_no_settings_the_tool_explains_and_setup_fixes_it_while_it_runs(lab):
     azure = lab.azure()
     process = started(lab, lab.env(**azure))
-    assert "afclaude setup" in reply_to(process, CALL)["result"]["content"][0]["text"]
+    assert "afclaude.pyz setup" in reply_to(process, CALL)["result"]["content"][0]["text"]
     config = lab.data / "config.json"
     config.write_text('{"Endpoint": "sim.openai.azure.com", "Deployment": "absent"}')
     assert "no deployment 'absent'" in reply_to(process, CALL)["result"]["content"][0]["text"]
