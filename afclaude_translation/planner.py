@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 _STRICT_BODY_FIELDS = frozenset(
     """
     model messages max_tokens system metadata stop_sequences stream temperature top_k top_p tools
-    tool_choice thinking service_tier
+    tool_choice thinking service_tier inference_geo
     """.split()
 )
 _RETENTION = "prompt_cache_retention"

@@ -195,8 +195,9 @@ def test_an_experiment_invents_no_error():
 @pytest.mark.parametrize(
     "refusal", [unexplained(), claude_error("inference_geo: Extra inputs are not permitted")]
 )
-def test_the_place_of_inference_is_never_left_out(refusal):
-    desk = Desk("messages")
+@pytest.mark.parametrize("policy", ["auto", "strict"])
+def test_the_place_of_inference_is_never_left_out(refusal, policy):
+    desk = Desk("messages", Foundry__AnthropicBody=policy)
     desk.refuse_when(lambda seen: "inference_geo" in seen.body, refusal)
     with pytest.raises(GatewayError):
         desk.ask("hi", inference_geo="eu")
