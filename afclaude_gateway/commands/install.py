@@ -18,6 +18,7 @@ from ..system import files, invocation, secrets, terminal
 
 _SERVERS = ("mcpServers",)
 _ENTRY = (*_SERVERS, "afclaude")
+_STORE_PYTHON = "PythonSoftwareFoundation."  # the start of its private folder's name
 _APP_NAMES = {"claude-code": "Claude Code", "claude-desktop": "Claude Desktop"}
 
 
@@ -45,12 +46,23 @@ def _install(client: str, config: str | None) -> None:
     entry["env"] = users_own | _variables_to_save(settings)
     document.set(_ENTRY, json.dumps(entry, indent=2).replace("\n", "\n    "))
     client_files.write(path, document.text)
+    _check_is_visible(path, client)
     terminal.say(f"Registered in {path}. Restart {_APP_NAMES[client]} to use ask_foundry.")
     files.delete(files.home_folder() / sources.PROJECT_COPIES[client])
     try:
         settings.check_usable()
     except GatewayError as error:
         terminal.say(error)
+
+
+def _check_is_visible(path: Path, client: str) -> None:
+    real_path = files.as_others_see(path)
+    if any(part.startswith(_STORE_PYTHON) for part in real_path.parts):
+        raise GatewayError(
+            f"Python from the Microsoft Store has put the file in {real_path.parent}, "
+            f"where {_APP_NAMES[client]} does not see it.",
+            f"In File Explorer, move {path.name} from there to {path.parent}.",
+        )
 
 
 def _uninstall(client: str) -> None:

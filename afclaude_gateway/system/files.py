@@ -26,7 +26,16 @@ def set_home_folder(folder: str) -> None:
 
 def default_home_folder(environment: Mapping[str, str] = os.environ) -> Path:
     """Returns afclaude's folder among those of the user's applications."""
-    return application_data(environment) / "afclaude"
+    return as_others_see(application_data(environment) / "afclaude")
+
+
+def as_others_see(path: Path) -> Path:
+    """Returns where a file really is, for a path that is given to a person or another program.
+
+    What Python from the Microsoft Store makes under AppData lies in a private folder, and is at
+    the usual path for that Python alone.
+    """
+    return Path(os.path.realpath(path))
 
 
 def application_data(environment: Mapping[str, str] = os.environ) -> Path:

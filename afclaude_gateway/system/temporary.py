@@ -8,12 +8,14 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from . import files
+
 
 @contextlib.contextmanager
 def folder() -> Iterator[Path]:
     """Makes a private folder for a `with` block, and then deletes it."""
     path = tempfile.mkdtemp(prefix="afclaude-")
     try:
-        yield Path(path)
+        yield files.as_others_see(Path(path))
     finally:
         shutil.rmtree(path, ignore_errors=True)  # on Windows, a scanner may hold a file

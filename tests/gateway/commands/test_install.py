@@ -3,11 +3,13 @@
 import json
 import subprocess
 import sys
+import tempfile
 
 import pytest
-from lab import said
+from lab import posix_only, said
 
 from afclaude_gateway.config import loader
+from afclaude_gateway.system import files, temporary
 
 CALL = {
     "jsonrpc": "2.0",
@@ -87,3 +89,22 @@ def test_install_leaves_a_broken_file_untouched(lab, broken):
     (lab.home / ".claude.json").write_text(broken)
     assert "left as it is" in said(lab.run("mcp", "install", "claude-code", deployment="cedar"), 1)
     assert (lab.home / ".claude.json").read_text() == broken
+
+
+@posix_only  # a link stands in for Windows's redirection
+def test_a_file_that_the_store_would_hide_is_not_called_registered(lab):
+    hidden = lab.home / "PythonSoftwareFoundation.Python.3.13_x"
+    hidden.mkdir()
+    (lab.home / "shown").symlink_to(hidden)
+    done = lab.run("mcp", "install", "claude-code", CLAUDE_CONFIG_DIR=str(lab.home / "shown"))
+    assert "does not see it" in said(done, 1)
+
+
+@posix_only
+def test_the_folders_that_others_are_given_are_real_ones(tmp_path, monkeypatch):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "shown").symlink_to(tmp_path / "real")
+    monkeypatch.setattr(files, "application_data", lambda _: tmp_path / "shown")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "shown"))
+    with temporary.folder() as folder:
+        assert folder.parent.name == files.default_home_folder().parent.name == "real"
