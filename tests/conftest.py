@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import trustme
 from hypothesis import HealthCheck, settings
-from lab import EVERY_MODEL, PYTHON, ROOT, Lab, serving
+from lab import EVERY_MODEL, PYTHON, ROOT, Lab, Stranger, serving
 
 HOSTS = (
     "localhost",
@@ -72,3 +72,14 @@ def gateway(new_lab):
     served.foundry = made.foundry
     yield served
     made.close()
+
+
+@pytest.fixture
+def stranger(lab):
+    """Starts another program on a loopback port, or on any free one."""
+
+    def start(port=0):
+        lab.servers.append(Stranger(port))
+        return lab.servers[-1]
+
+    return start

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import http.server
 import json
 import os
 import re
@@ -11,6 +12,7 @@ import socket
 import ssl
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -97,6 +99,29 @@ def _kill_with_children(process: subprocess.Popen) -> None:
                 child.kill()
     with process:  # closes its pipes and waits for it
         process.kill()
+
+
+class Stranger(http.server.ThreadingHTTPServer):
+    """Another program on loopback, or a proxy. It keeps what it is sent, and refuses it."""
+
+    def __init__(self, port: int):
+        super().__init__(("127.0.0.1", port), _Overhearing)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.heard = ""
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+
+class _Overhearing(http.server.BaseHTTPRequestHandler):
+    def do_POST(self) -> None:
+        body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        self.server.heard += f"{self.requestline}\n{self.headers}{body.decode(errors='replace')}"
+        self.send_error(400)
+
+    def do_GET(self) -> None:
+        self.do_POST()
+
+    def log_message(self, *_: object) -> None:
+        pass
 
 
 class Lab:
@@ -270,7 +295,8 @@ class Lab:
         """Ends every process and server that the lab started."""
         for process in self.processes:
             _kill_with_children(process)
-        if self.service_port and listening(self.service_port):
+        has_strangers = any(isinstance(server, Stranger) for server in self.servers)
+        if has_strangers or (self.service_port and listening(self.service_port)):
             self.run("service", "stop")
         for server in self.servers:
             server.shutdown()

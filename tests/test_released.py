@@ -112,7 +112,8 @@ def by_name(rows, key):
 def run_on_that_day(lab, release, *arguments, feed=""):
     """Runs afclaude on a commit's folder, at a time when nothing in it has expired."""
     if not lab.data.exists():
-        shutil.copytree(release / "home", lab.data)
+        # Without its connections, for which the status line would start the service.
+        shutil.copytree(release / "home", lab.data, ignore=shutil.ignore_patterns("service"))
     start = (
         f"import runpy, sys, time; time.time = lambda: {COMMITS[release.name][0]}.0; "
         "del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
@@ -234,3 +235,14 @@ def test_the_service_brings_a_connection_of_a_release_up_to_date(lab, release, i
     assert stored(record_path)["revision"] == 1
     said(lab.run("disconnect", "claude-code"))
     assert path.read_bytes() == original
+
+
+def test_the_service_keeps_a_codex_of_a_release_from_the_proxy_and_from_openai(lab, release):
+    path, original = connect_as_it_did(lab, release, "codex")
+    lab.save_settings()
+    said(lab.run("token"))
+    assert f"127.0.0.1:{lab.service_port}/began-with-openai" in path.read_text("utf-8")
+    assert "127.0.0.1" in path.with_name(".env").read_text()
+    said(lab.run("disconnect", "codex"))
+    assert path.read_bytes() == original
+    assert not path.with_name(".env").exists()

@@ -67,6 +67,7 @@ def test_programs_are_run_only_where_the_page_says():
     assert modules == {
         "azure/az.py",
         "azure/token_providers.py",
+        "clients/claude_sign_in.py",
         "commands/child_gateway.py",
         "doctor/client_checks.py",
         "doctor/confined_claude.py",

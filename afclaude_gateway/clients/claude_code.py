@@ -15,7 +15,8 @@ from afclaude_translation.jsonutil import JSON
 
 from ..config import tree
 from ..sessions.options import has_option, option_value
-from ..system import processes, repository, terminal
+from ..system import processes, repository
+from . import client_files
 
 # Each of these sends requests somewhere else, or with other credentials.
 PROVIDER_VARIABLES = (
@@ -40,14 +41,13 @@ _ADDRESS_VARIABLES = (
     "ANTHROPIC_FOUNDRY_AUTH_TOKEN",
 )
 _SIGN_IN_SETTINGS = ("apiKeyHelper", "forceLoginMethod", "forceLoginOrgUUID")
-NOT_CHECKED = "Managed settings in the Windows registry or a macOS plist were not checked."
 _OWN_HELPER = re.compile(r"(afclaude|\.pyz).* token$")
 # Every variable that any released `connect` has set, besides those above.
 _OWN_VARIABLE = re.compile(
     r"ANTHROPIC_(MODEL|SMALL_FAST_MODEL|DEFAULT_[A-Z]+_MODEL)"
     r"|CLAUDE_CODE_(SUBAGENT_MODEL|MAX_CONTEXT_TOKENS|AUTO_COMPACT_WINDOW|GATEWAY_HINT_HEADERS"
     r"|USE_FOUNDRY|SKIP_FOUNDRY_AUTH|DISABLE_1M_CONTEXT|DISABLE_NONSTREAMING_FALLBACK)"
-    r"|ENABLE_TOOL_SEARCH|CLAUDE_STREAM_IDLE_TIMEOUT_MS"
+    r"|CLAUDE_CODE_API_KEY_HELPER_TTL_MS|ENABLE_TOOL_SEARCH|CLAUDE_STREAM_IDLE_TIMEOUT_MS"
 )
 
 
@@ -103,9 +103,9 @@ def managed_files() -> list[Path]:
 
 def read_settings(path: Path) -> JSON:
     """Returns a settings file's content, or nothing. Claude Code itself reports a broken one."""
-    with contextlib.suppress(OSError, ValueError, RecursionError):
+    with contextlib.suppress(GatewayError, OSError, ValueError, RecursionError):
         if path.is_file():
-            return parse_settings(path.read_text("utf-8"))
+            return parse_settings(client_files.read(path) or "")
     return {}
 
 
@@ -127,16 +127,6 @@ def conflicting_settings(path: Path) -> list[str]:
     conflicts = [name for name in variable_names if variables.get(name)]
     conflicts += [key for key in _SIGN_IN_SETTINGS if settings.get(key)]
     return conflicts
-
-
-def warn_of_managed_settings() -> None:
-    """Tells the user of managed settings that could keep Claude Code from the gateway."""
-    for path in managed_files():
-        if names := conflicting_settings(path):
-            terminal.say(
-                f"Your organization's {path} sets {', '.join(names)}. "
-                "That stays in force, and may keep Claude Code from Foundry."
-            )
 
 
 def leftover_keys(settings: JSON) -> list[tuple[str, ...]]:

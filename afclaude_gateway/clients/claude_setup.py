@@ -13,6 +13,8 @@ from ..state.deployments import Deployments
 from ..system import processes, terminal
 from .claude_code import PROVIDER_VARIABLES, as_object
 
+LAUNCH_PORT = 31337  # unless it is taken, or the settings name another
+
 _WINDOW = "autoCompactWindow"
 # What Claude Code takes as the window of one model.
 _LEAST_WINDOW = 100_000

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -27,24 +28,39 @@ def parse(path: Path, text: str | None) -> Document:
 
 
 def read(path: Path) -> str | None:
-    """Returns a file's text, or None if there is no file."""
+    """Returns a file's text, or None if there is no file.
+
+    Claude Code also reads UTF-16, and passes over the letters of a Windows code page. Those
+    survive in the text, as does a byte order mark, and `write` puts the same bytes back.
+    """
     with reporting(path):
         if not path.exists():
             return None
         if path.stat().st_size > limits.CLIENT_FILE_BYTES:
             raise ValueError(f"it is larger than {limits.CLIENT_FILE_BYTES // limits.MB} MB")
-        return path.read_bytes().decode()
+        if path.suffix == ".toml":  # Codex refuses anything else
+            return path.read_bytes().decode()
+        return path.read_bytes().decode(_encoding_of(path), "surrogateescape")
 
 
-def write(path: Path, text: str | None, encoding: str = "utf-8") -> None:
-    """Replaces a file and keeps its mode. None deletes it."""
+def write(path: Path, text: str | None, encoding: str = "") -> None:
+    """Replaces a file, and keeps its mode and by default its encoding. None deletes it."""
     try:
         if text is None:
             files.delete(path.resolve())
         else:
-            files.replace(path, text.encode(encoding), durable=True, keep_mode=True)
+            data = text.encode(encoding or _encoding_of(path), "surrogateescape")
+            files.replace(path, data, durable=True, keep_mode=True)
     except OSError as error:
         raise GatewayError(f"Cannot write {path}: {error.strerror}.", "It is unchanged.") from None
+
+
+def _encoding_of(path: Path) -> str:
+    if path.suffix == ".json" and path.is_file():
+        with path.open("rb") as file:
+            if file.read(2) == codecs.BOM_UTF16_LE:
+                return "utf-16-le"
+    return "utf-8"
 
 
 @contextlib.contextmanager

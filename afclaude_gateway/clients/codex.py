@@ -11,19 +11,13 @@ from pathlib import Path
 
 from afclaude_translation.errors import GatewayError
 
-from ..system import processes
+from ..system.invocation import CHILD_VARIABLE
 from . import client_files, codex_chats
 from .client_files import Document
 
 # A chat opens only where its provider is defined, and version 0.1 stored chats under two names.
 PROVIDERS = ("afclaude", "afclaude_service")
-_MANAGED_KEYS = [
-    ("model_provider",),
-    ("model",),
-    ("profile",),
-    ("forced_login_method",),
-    *(("model_providers", name) for name in PROVIDERS),
-]
+OPENAI_PATH = "/began-with-openai"  # where the service stops the chats of that provider
 RESUME_HINT = (
     "If Codex could not change the chat's provider, resume it by its id. If it began with another "
     "provider than afclaude, it cannot move, but a copy can continue on Foundry:\n"
@@ -35,23 +29,6 @@ _PRINT_VARIABLE = "import os,sys;print(os.environ[sys.argv[1]])"
 def settings_file() -> Path:
     """Returns the file that the command line, the editor extension and the app share."""
     return Path(os.environ.get("CODEX_HOME") or os.path.expanduser("~/.codex"), "config.toml")
-
-
-def managed_conflict() -> str:
-    """Returns a sentence about managed settings that beat afclaude's, or "" if there are none."""
-    name = "managed_config.toml"
-    path = settings_file().with_name(name) if processes.WINDOWS else Path("/etc/codex", name)
-    try:
-        document = client_files.parse(path, client_files.read(path))
-    except GatewayError as error:
-        return f"Your organization's {path} beats afclaude's settings. {error.message}"
-    names = [key[-1] for key in _MANAGED_KEYS if document.get(key) is not None]
-    if not names:
-        return ""
-    return (
-        f"Your organization's {path} sets {', '.join(names)}. "
-        "That stays in force, and may keep Codex from Foundry."
-    )
 
 
 def provider_in(document: Document) -> str:
@@ -84,28 +61,35 @@ def continued_chat(arguments: Sequence[str]) -> str:
     return ""
 
 
-def exec_options(
-    url: str, model: str, window: int | None, arguments: Sequence[str] = ()
-) -> list[str]:
+def provider_for_exec(arguments: Sequence[str]) -> str:
+    """Returns afclaude's name in the chat that is resumed, or else in the settings file."""
+    resumed = (chat.provider for chat in codex_chats.resumed_by(settings_file().parent, arguments))
+    return _first_own(itertools.chain(resumed, [provider_in(_users_document())]))
+
+
+def _users_document() -> Document:
+    try:
+        return client_files.parse(settings_file(), client_files.read(settings_file()))
+    except GatewayError:  # Codex reports that itself
+        return client_files.parse(settings_file(), None)
+
+
+def exec_options(url: str, model: str, window: int | None, provider: str) -> list[str]:
     """Returns what goes before the user's arguments. `window` is for a name not in the catalogue.
 
-    The provider is always named, so that Codex refuses a chat that would not go to Foundry.
+    The provider is always named, so that Codex refuses a chat that would not go to Foundry. The
+    token is not taken from OPENAI_API_KEY, which Codex's own `.env` may replace.
     """
-    try:
-        document = client_files.parse(settings_file(), client_files.read(settings_file()))
-    except GatewayError:  # Codex reports that itself
-        document = client_files.parse(settings_file(), None)
-    resumed = (chat.provider for chat in codex_chats.resumed_by(settings_file().parent, arguments))
-    provider = _first_own(itertools.chain(resumed, [provider_in(document)]))
+    document = _users_document()
     config = {"model_provider": provider, "model": toml_string(model)}
     for name in PROVIDERS:
         keys = _provider_keys(url)
         # These are laid over the file, and Codex refuses a variable beside a connection's command.
         if document.get(("model_providers", name, "auth")) is None:
-            keys["env_key"] = toml_string("OPENAI_API_KEY")
+            keys["env_key"] = toml_string(CHILD_VARIABLE)
         else:
             keys["auth.command"] = toml_string(sys.executable)
-            keys["auth.args"] = _toml_list(["-I", "-c", _PRINT_VARIABLE, "OPENAI_API_KEY"])
+            keys["auth.args"] = _toml_list(["-I", "-c", _PRINT_VARIABLE, CHILD_VARIABLE])
         config |= {f"model_providers.{name}.{key}": value for key, value in keys.items()}
     if window and document.get(("model_context_window",)) is None:
         config["model_context_window"] = str(window)
@@ -119,10 +103,13 @@ def connection_values(
     url: str, model: str, provider: str, own_command: list[str]
 ) -> dict[tuple[str, ...], str]:
     """Returns what `connect` sets in the settings file, as TOML."""
-    program, *arguments = [*own_command, "token"]
+    program, *arguments = own_command
+    # Codex keeps the address that it read at its start, so it gets no token once that is stale.
+    arguments += ["token", "--for", url]
     values: dict[tuple[str, ...], str] = {
         ("model",): toml_string(model),
         ("model_provider",): toml_string(provider),
+        ("openai_base_url",): toml_string(url + OPENAI_PATH),
     }
     for name in PROVIDERS:
         lines = [
@@ -147,6 +134,8 @@ def leftover_keys(document: Document) -> list[tuple[str, ...]]:
             keys.append(("model_providers", name))
     if ("model_providers", provider_in(document)) in keys:
         keys += [("model_provider",), ("model",)]
+    if OPENAI_PATH in (document.get(("openai_base_url",)) or ""):
+        keys.append(("openai_base_url",))
     return keys
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -36,6 +37,7 @@ _VITAL_KEYS = (
     "ANTHROPIC_FOUNDRY_BASE_URL",
     "CLAUDE_CODE_USE_FOUNDRY",
     "model_provider",
+    "openai_base_url",
     *codex.PROVIDERS,
 )
 
@@ -60,6 +62,11 @@ class Connection(NamedTuple):
     models: list[str]
     default: str = ""  # the default model at the time. Version 0.1 did not record it
     revision: int = REVISION
+
+    @property
+    def url(self) -> str:
+        """The address that the client calls."""
+        return f"http://127.0.0.1:{self.port}"
 
 
 def connected_clients() -> list[str]:
@@ -116,7 +123,7 @@ def settings_file(client: str) -> Path:
 
 def model_in(path: Path) -> str:
     """Returns the model that a client's file names. Both save their picker's choice there."""
-    return _model_of(parse(path, read(path)))
+    return model_of(parse(path, read(path)))
 
 
 def remove_leftovers(path: Path) -> bool:
@@ -128,8 +135,19 @@ def remove_leftovers(path: Path) -> bool:
     return cleaned != text
 
 
+def edited_text(planned: Connection, values: Mapping[Key, str]) -> str:
+    """Returns what `connect` would write."""
+    return _edit(planned, values)[0]
+
+
 def connect(client: str, planned: Connection, values: Mapping[Key, str]) -> list[Change]:
     """Sets values in `planned.original`, writes the result, and returns the changes."""
+    text, changes = _edit(planned, values)
+    _save(client, planned._replace(written_hash=digest(text, 64), changes=changes), text)
+    return changes
+
+
+def _edit(planned: Connection, values: Mapping[Key, str]) -> tuple[str, list[Change]]:
     document = parse(planned.path, planned.original)
     changes = []
     with reporting(planned.path):
@@ -138,18 +156,43 @@ def connect(client: str, planned: Connection, values: Mapping[Key, str]) -> list
             if before is None or not document.is_equal(before, value):
                 changes.append(Change(key, before, value))
                 document.set(key, value)
-    stored = planned._replace(written_hash=digest(document.text, 64))._asdict()
-    stored |= {"path": str(planned.path), "changes": [change._asdict() for change in changes]}
+    return document.text, changes
+
+
+def _save(client: str, connection: Connection, text: str) -> None:
+    stored = connection._asdict()
+    stored["path"] = str(connection.path)
+    stored["changes"] = [change._asdict() for change in connection.changes]
     # The record comes first, so that no edit is ever without one.
     record_path = _record_path(client)
     earlier_record = read(record_path)
     files.replace(record_path, encode({"v": _VERSION, **stored}), durable=True)
     try:
-        write(planned.path, document.text)
+        write(connection.path, text)
     except GatewayError:
         write(record_path, earlier_record)
         raise
-    return changes
+
+
+def move(client: str, connection: Connection, port: int) -> bool:
+    """Changes the port in the values that `connect` has set. Returns whether the file had it."""
+    old_url = re.compile(rf"{re.escape(connection.url)}\b")
+    new_url = connection._replace(port=port).url
+    text = read(connection.path)
+    if text is None or not old_url.search(text):
+        return False
+    document = parse(connection.path, text)
+    changes = []
+    for change in connection.changes:
+        current = document.get(change.key) or ""
+        if old_url.search(change.after) and old_url.search(current):
+            document.set(change.key, old_url.sub(new_url, current))
+        changes.append(change._replace(after=old_url.sub(new_url, change.after)))
+    moved = connection._replace(port=port, changes=changes)
+    if digest(text, 64) == connection.written_hash:
+        moved = moved._replace(written_hash=digest(document.text, 64))
+    _save(client, moved, document.text)
+    return True
 
 
 def disconnect(client: str) -> Connection | None:
@@ -206,18 +249,19 @@ def _undo(connection: Connection, text: str) -> str | None:
     for change in reversed(connection.changes):
         is_own_table = isinstance(document, TomlDocument) and len(change.key) > 1
         if is_own_table or _holds(document, change.key, change.after):
-            _restore(document, change.key, change.before)
+            restore(document, change.key, change.before)
     return document.text
 
 
 def _forget_chosen_model(document: Document, connection: Connection) -> None:
     """A choice made in the client's picker means nothing without afclaude."""
-    if _model_of(document) in connection.models:
+    if model_of(document) in connection.models:
         original = parse(connection.path, connection.original)
-        _restore(document, ("model",), original.get(("model",)))
+        restore(document, ("model",), original.get(("model",)))
 
 
-def _model_of(document: Document) -> str:
+def model_of(document: Document) -> str:
+    """Returns the model that a client's settings name, or ""."""
     return (document.get(("model",)) or "")[1:-1].removesuffix("[1m]")
 
 
@@ -232,7 +276,8 @@ def _without_leftovers(path: Path, text: str) -> str:
     return document.text if keys else text
 
 
-def _restore(document: Document, key: Key, value: str | None) -> None:
+def restore(document: Document, key: Key, value: str | None) -> None:
+    """Puts a value back. None stands for no value."""
     if value is None:
         document.remove(key)
     else:

@@ -21,7 +21,7 @@ def variables(*environments: Mapping[str, object]) -> dict[str, str]:
 def is_missing(environment: Mapping[str, str]) -> bool:
     """Returns whether the variables would send a loopback request to a proxy."""
     names = {name.lower() for name, value in environment.items() if value}
-    has_proxy = not names.isdisjoint(("http_proxy", "all_proxy"))
+    has_proxy = not names.isdisjoint(("http_proxy", "https_proxy", "all_proxy"))
     return has_proxy and {"*", "127.0.0.1"}.isdisjoint(_listed_in(environment))
 
 

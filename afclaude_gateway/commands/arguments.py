@@ -103,7 +103,12 @@ def _add_client_commands(commands: Commands) -> None:
     disconnect.add_argument("client", choices=("claude-code", "codex"))
     service = add("service", "start or stop the gateway that connected clients use")
     service.add_argument("action", choices=("start", "stop", "run"), metavar="{start,stop}")
-    add("token", "print the service's token, and start it if need be", "It is never Azure's.")
+    _add_flag(service, "--may-move", help=argparse.SUPPRESS)
+    token = add(
+        "token", "print the service's token, and start it if need be", "It is never Azure's."
+    )
+    address_help = "print it only if the service is at this address, such as http://127.0.0.1:5278"
+    token.add_argument("--for", dest="address", metavar="URL", help=address_help)
 
 
 def _add_settings_commands(commands: Commands) -> None:

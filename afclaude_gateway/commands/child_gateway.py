@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import asyncio
 import contextlib
-import logging
 import re
 import signal
 import sys
@@ -34,6 +33,11 @@ from ..system.log import LogHandler, start_logging
 
 _CHECK_SECONDS = 30
 _MAX_SUMMARY_LINES = 12
+_NOT_USED = (
+    "No request reached the gateway, so the program did not use Foundry through it. If it gave an "
+    "answer, that came from elsewhere. Some programs must be given the address in their own "
+    "settings: see docs/openai-clients.md."
+)
 _BETA = re.compile(r"^For .*, left out the beta flag '[^']*'\.$")
 
 
@@ -75,7 +79,11 @@ async def start(
     for warning in settings.warnings:  # they were told at the start
         del log.counts[warning]
     with contextlib.suppress(OSError):  # the terminal may be gone
-        _print_summary(log, dispatcher.accounting)
+        _print_warnings(log, dispatcher.accounting)
+        if gateway.router.model_requests:
+            _print_totals(dispatcher.accounting)
+        else:  # the books have only afclaude's own probes
+            terminal.say(_NOT_USED)
 
 
 def _for_work_on(model: str, settings: Settings) -> Settings:
@@ -155,11 +163,6 @@ async def run_child(
             await child.exited.wait()
         forwarding.cancel()
     code = child.transport.get_returncode() or 0
-    if code > 0 and not gateway.router.model_requests:
-        logging.warning(
-            "No request reached the gateway. If one should have, "
-            "`afclaude doctor` looks for settings that send it elsewhere."
-        )
     return code if code >= 0 else 128 - code
 
 
@@ -168,15 +171,17 @@ async def _forward_signals(stop_signals: asyncio.Queue[int], child: processes.Pr
         child.transport.send_signal(signal.Signals(await stop_signals.get()))
 
 
-def _print_summary(log: LogHandler, accounting: Accounting) -> None:
+def _print_warnings(log: LogHandler, accounting: Accounting) -> None:
     # Dropped beta flags are routine, and `status` and the log have them.
     counts = Counter({text: count for text, count in log.counts.items() if not _BETA.search(text)})
-    loss = accounting.describe_loss()
-    del counts[loss]  # it comes last, however many other messages there are
+    del counts[accounting.describe_loss()]  # it comes last, however many other messages there are
     for message, count in counts.most_common(_MAX_SUMMARY_LINES):
         terminal.say(message if count == 1 else f"{message} ({count} times)")
     if len(counts) > _MAX_SUMMARY_LINES:
         terminal.say(f"There is more in {log.path}.")
+
+
+def _print_totals(accounting: Accounting) -> None:
     totals = accounting.totals
     if totals is None:
         return
@@ -186,5 +191,5 @@ def _print_summary(log: LogHandler, accounting: Accounting) -> None:
         f"({terminal.abbreviate(totals.cached)} cached), {terminal.abbreviate(totals.output)} out."
     )
     terminal.say(f"{summary} {accounting.cost.in_sentences()}".rstrip())
-    if loss:
+    if loss := accounting.describe_loss():
         terminal.say(loss)

@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 import argparse
-import os
+import sys
 from pathlib import Path
 
 from ..clients import (
     claude_code,
     claude_setup,
+    claude_sign_in,
     client_files,
     codex,
+    codex_env,
     connection_values,
     connections,
-    no_proxy,
     own_command,
+    policies,
 )
 from ..clients.connections import Change, Connection
 from ..config import loader
 from ..config.settings import Settings
 from ..proxy.dispatcher import Dispatcher
 from ..service import state
+from ..state.deployments import Deployments
 from ..system import processes, terminal
 from ..system.log import start_logging
 from . import child_gateway, setup
 from .client_updates import NAMES
-from .service_start import load_settings, start_from_shell
+from .service_start import forget_unneeded_secrets, load_settings, start_from_shell
 
 _CODEX_OVERRIDES = ("profile", "model_context_window", "model_catalog_json")
 
@@ -39,8 +42,7 @@ async def run(options: argparse.Namespace) -> int:
         await setup.run(options)
     settings = load_settings(options.config)
     if options.client == "claude-desktop":
-        start_from_shell(settings, options.config)
-        _print_desktop_values(settings)
+        _print_desktop_values(settings, start_from_shell(settings, options.config).url)
     else:
         await _connect(options.client, settings, options.config)
     return 0
@@ -50,26 +52,43 @@ async def _connect(client: str, settings: Settings, config: str | None) -> None:
     path = connections.settings_file(client)
     original = connections.users_text(client, path)  # a file that cannot be read stops this here
     model = connection_values.model_to_start(client, path, settings)
+    usual_port = state.usual_port(settings.app.service_port)
+    planned = Connection(path, original, "", [], own_command.choose(settings), usual_port, [])
     start_logging(settings.app.home, echo=False)
     with Dispatcher(settings) as dispatcher:
+        deployments = dispatcher.deployments
+        await _check_client(client, planned, deployments, model)
         await child_gateway.check_model(dispatcher, model)  # which also finds out its window
-    command = own_command.choose(settings)
-    port = start_from_shell(settings, config, client, command[0]).port
-    planned = Connection(path, original, "", [], command, port, [])
-    _tell_changes(path, connection_values.write(client, planned, dispatcher.deployments, model))
+    running = start_from_shell(settings, config, client, planned.command[0])
+    planned = planned._replace(port=running.port)
+    _tell_changes(path, connection_values.write(client, planned, deployments, model))
     if client == "codex":
-        _warn_about_codex(path, original)
+        _tell_about_codex(path, original)
     else:
-        claude_code.warn_of_managed_settings()
         mode = claude_setup.chosen_mode([claude_code.parse_settings(original or "")])
-        claude_setup.warn_of_auto_mode(dispatcher.deployments, model, mode)
+        claude_setup.warn_of_auto_mode(deployments, model, mode)
     for warning in settings.warnings:
         terminal.say(warning)
-    terminal.say(claude_code.NOT_CHECKED)
+    if sys.platform != "linux":
+        terminal.say(policies.NOT_CHECKED)
     terminal.say(
         f"{NAMES[client]} now uses {model} on Foundry, from {settings.file or 'the variables'}. "
         f"Restart it where it is open. To undo this:\n  afclaude disconnect {client}"
     )
+
+
+async def _check_client(
+    client: str, planned: Connection, deployments: Deployments, model: str
+) -> None:
+    """Raises GatewayError if the client would not start on the connection, or would ignore it."""
+    if client == "codex":
+        document = client_files.parse(planned.path, client_files.read(planned.path))
+        policies.check_codex(codex.provider_to_connect(document))
+        return
+    policies.check_claude_code(planned.url, model, is_connection=True)
+    values = connection_values.claude_code_values(deployments, model, planned)
+    if not await claude_sign_in.check(planned.path, connections.edited_text(planned, values)):
+        terminal.say("No `claude` on PATH could be asked whether it accepts these settings.")
 
 
 def _tell_changes(path: Path, changes: list[Change]) -> None:
@@ -89,27 +108,29 @@ def _tell_changes(path: Path, changes: list[Change]) -> None:
     terminal.say("\n".join(lines))
 
 
-def _warn_about_codex(path: Path, original: str | None) -> None:
-    if conflict := codex.managed_conflict():
-        terminal.say(conflict)
+def _tell_about_codex(path: Path, original: str | None) -> None:
+    terminal.say(f"In {codex_env.file_beside(path)}:\nAdded 127.0.0.1 and localhost to NO_PROXY.")
+    if overrides := policies.codex_overrides():
+        terminal.say(overrides)
     document = client_files.parse(path, original)
     _tell_of_earlier_chats(path, codex.provider_in(document))
     for name in _CODEX_OVERRIDES:
         if document.get((name,)) is not None:
             terminal.say(f"Your own '{name}' stays in force, and may override part of this.")
-    if no_proxy.is_missing(os.environ):
-        terminal.say("Add 127.0.0.1 to NO_PROXY, or Codex will send its requests to your proxy.")
 
 
 def _tell_of_earlier_chats(path: Path, earlier_provider: str) -> None:
     providers = list(dict.fromkeys([*codex.stored_providers(), earlier_provider]))
-    others = [f"'{name}'" for name in providers if name not in codex.PROVIDERS]
+    if "openai" in providers:
+        terminal.say(
+            "Any earlier chats with 'openai' are kept, but none goes there while Codex is "
+            "connected. To go on with a copy on Foundry:\n  codex fork ID"
+        )
+    others = [f"'{name}'" for name in providers if name not in ("openai", *codex.PROVIDERS)]
     if others:
         terminal.say(
-            f"Any earlier chats with {' or '.join(others)} are kept. One that you resume, by its "
-            "id, from the list or with --last, still goes there and not to Foundry, and "
-            "`codex exec resume` does not open it. To go on with a copy on Foundry:\n"
-            "  codex fork ID"
+            f"Any earlier chats with {' or '.join(others)} stay with that provider when you resume "
+            "them. To go on with a copy on Foundry:\n  codex fork ID"
         )
     current = codex.provider_in(client_files.parse(path, client_files.read(path)))
     if any(name != current for name in providers if name in codex.PROVIDERS):
@@ -120,13 +141,13 @@ def _tell_of_earlier_chats(path: Path, earlier_provider: str) -> None:
         )
 
 
-def _print_desktop_values(settings: Settings) -> None:
-    token_command = processes.shell_line([*own_command.choose(settings), "token"])
+def _print_desktop_values(settings: Settings, url: str) -> None:
+    token_command = processes.shell_line([*own_command.choose(settings), "token", "--for", url])
     text = (
         "In Claude Desktop, turn on Help > Troubleshooting > Developer Mode, then open "
         "Developer > Configure Third-Party Inference, and enter:\n"
         "  Provider:     gateway\n"
-        f"  Base URL:     http://127.0.0.1:{settings.app.service_port}\n"
+        f"  Base URL:     {url}\n"
         "  Auth scheme:  bearer\n"
         f"  API key:      {state.read_token()}\n"
         f"  Models:       {', '.join(settings.chat_models)}\n"
@@ -140,7 +161,11 @@ def _print_desktop_values(settings: Settings) -> None:
 
 def _disconnect(client: str) -> None:
     path = connections.settings_file(client)
-    if connection := connections.disconnect(client):
+    connection = connections.disconnect(client)
+    if client == "codex":
+        codex_env.undo(codex_env.file_beside(connection.path if connection else path))
+    forget_unneeded_secrets()
+    if connection:
         terminal.say(f"Undid afclaude's changes to {connection.path}. Any later edit is kept.")
     elif connections.remove_leftovers(path):
         terminal.say(

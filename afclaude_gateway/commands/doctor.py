@@ -44,7 +44,7 @@ async def run(options: argparse.Namespace) -> int:
             await deep_run.run(report, bug_report, dispatcher, answering)
         await checks.check_places(report, dispatcher)
     await report.run("claude", client_checks.find_claude())
-    await report.run("Claude Code's settings", client_checks.check_claude_settings())
+    await report.run("Claude Code's settings", client_checks.check_claude_settings(settings))
     await report.run("Codex's settings", client_checks.check_codex_settings())
     for client in connections.connected_clients():
         await report.run(f"connection of {client}", client_checks.check_connection(client))
@@ -64,7 +64,7 @@ async def run(options: argparse.Namespace) -> int:
         path = saving.save(options.report, bug_report.render(deployments, more))
         terminal.say(
             f"Wrote {path}. The names that afclaude knows are removed. Azure's messages may hold "
-            "others, or quote a piece of a request, so read it before you send it."
+            "others, so read it before you send it."
         )
     is_well = report.finish(failed_agents=sum(not has_passed(row) for row in rows))
     return 0 if is_well else 1

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from afclaude_translation.errors import GatewayError
 
-from ..clients import claude_setup, codex, dotenv, no_proxy
+from ..clients import claude_setup, codex, codex_env, connections, dotenv, no_proxy, policies
 from ..config.settings import Settings
 from ..net.server import listen
 from ..server import codex_catalog
 from ..server.gateway import Gateway
 from ..sessions import session_files
 from ..sessions.options import option_value
-from ..system import processes, terminal
+from ..status import registry
+from ..system import files, processes, terminal
 from . import child_gateway, launch
 
 # Azure's SDKs and Copilot CLI would prefer these to the variables that are set below.
@@ -42,8 +45,11 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
     asked = option_value(arguments, "-m", "--model") if kind == "codex" else ""
     chat = codex.continued_chat(arguments) if kind == "codex" else ""
     model = settings.resolve(asked or child_gateway.stored_model(settings, chat))
-    if kind == "codex" and (conflict := codex.managed_conflict()):
-        terminal.say(conflict)
+    if kind == "codex":
+        provider = codex.provider_for_exec(arguments)
+        policies.check_codex(provider)
+        if overrides := policies.codex_overrides():
+            terminal.say(overrides)
     listener = listen("127.0.0.1", 0, "a free port")
     async with child_gateway.start(options, settings, model, listener, "exec") as gateway:
         own_options = []
@@ -54,7 +60,7 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
             if asked not in ("", model):  # the catalogue may lack that name
                 deployments = gateway.dispatcher.deployments
                 window = deployments.compaction_point(model, settings.auto_compact_window)
-            own_options = codex.exec_options(gateway.url, model, window, arguments)
+            own_options = codex.exec_options(gateway.url, model, window, provider)
         command = processes.build_command(program, [*own_options, *arguments])
         copilot_model = option_value(arguments, "--model") if kind == "copilot" else ""
         variables = _build_variables(gateway, model, copilot_model)
@@ -62,7 +68,8 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
         for name_in_file in dotenv.names_among(_MODEL_VARIABLES, words):
             variables[name_in_file] = os.environ.get(name_in_file, "")
         environment = child_gateway.environment_with(variables)
-        code = await child_gateway.run_child(command, environment, gateway)
+        with _exempting_loopback(gateway.url) if kind == "codex" else contextlib.nullcontext():
+            code = await child_gateway.run_child(command, environment, gateway)
     session = gateway.dispatcher.accounting.last_session
     if kind == "codex" and session_files.is_plain_id(session):
         model_option = ["-m", asked] if asked else []
@@ -72,6 +79,22 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
     elif kind == "codex" and code and "resume" in arguments and not gateway.router.model_requests:
         terminal.say(codex.RESUME_HINT)
     return code
+
+
+@contextlib.contextmanager
+def _exempting_loopback(own_url: str) -> Iterator[None]:
+    """A NO_PROXY in Codex's `.env` beats ours. Only then is the file edited, and for this run."""
+    path = codex_env.file_beside(codex.settings_file())
+    if codex_env.beats_the_environment(path):
+        codex_env.exempt_loopback(path)
+    try:
+        yield
+    finally:
+        # Another `exec` may be about to start its Codex, so the last one puts the file back.
+        gateways = registry.running_gateways(files.home_folder())
+        urls = [each.get("url") for each in gateways if each.get("command") == "exec"]
+        if set(urls) <= {own_url} and "codex" not in connections.connected_clients():
+            codex_env.undo(path)
 
 
 def _locate(name: str) -> str:

@@ -1,17 +1,27 @@
-"""`afclaude launch`: Claude Code on a private gateway. No settings file of the user's is edited."""
+"""`afclaude launch`: Claude Code on a private gateway. The user's settings stay as they are."""
 
 from __future__ import annotations
 
 import argparse
+import asyncio
 import contextlib
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import JSON, Output, encode
 
-from ..clients import claude_code, claude_setup, connections, no_proxy
+from ..clients import (
+    claude_code,
+    claude_setup,
+    client_files,
+    connections,
+    no_proxy,
+    picked_model,
+    policies,
+)
 from ..clients.claude_code import as_object
 from ..config.settings import Settings
 from ..net.server import Listener, listen
@@ -21,7 +31,7 @@ from ..sessions.options import RESUME_OPTIONS, has_option, option_value
 from ..system import files, invocation, processes, temporary
 from . import child_gateway
 
-_DEFAULT_PORT = 31337
+_LOOK_SECONDS = 1
 _PERMISSION_OPTIONS = ("--permission-mode", "--dangerously-skip-permissions")
 _DETACHING_OPTIONS = ("--bg", "--background", "--tmux")
 _SHORT_OPTIONS = {"--yolo": "--dangerously-skip-permissions"}
@@ -43,10 +53,9 @@ async def run_claude(
     users_settings = [*map(claude_code.read_settings, claude_code.user_files()), given_settings]
     stored_model = child_gateway.stored_model(settings, claude_code.resumed_session(arguments))
     model = settings.resolve(asked_model or stored_model or _saved_model(settings, users_settings))
-    claude_code.warn_of_managed_settings()
-    async with child_gateway.start(
-        options, settings, model, _listen(settings), "launch"
-    ) as gateway:
+    listener = _listen(settings)
+    policies.check_claude_code(listener.url, model, is_connection=False)
+    async with child_gateway.start(options, settings, model, listener, "launch") as gateway:
         gateway.dispatcher.model_choice.users_word.child_arguments = arguments
         deployments = gateway.dispatcher.deployments
         mode = option_value(arguments, "--permission-mode")
@@ -67,7 +76,8 @@ async def run_claude(
             files.replace(path, encode(_merge(given_settings, own_settings)))
             command = processes.build_command(claude, ["--settings", str(path), *arguments])
             environment = child_gateway.environment_with(variables)
-            code = await child_gateway.run_child(command, environment, gateway)
+            with _putting_the_model_back(settings):
+                code = await child_gateway.run_child(command, environment, gateway)
     if code == 0 and not has_option(arguments, "-p", "--print"):
         session = gateway.dispatcher.accounting.last_session
         model_option = ["--model", asked_model] if asked_model else []
@@ -78,16 +88,37 @@ async def run_claude(
     return code
 
 
+@contextlib.contextmanager
+def _putting_the_model_back(settings: Settings) -> Iterator[None]:
+    """This does not wait for the end, since a plain `claude` may start at any time."""
+    watcher = picked_model.Watcher(settings)
+
+    async def watch() -> None:
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            watcher.put_back()
+
+    watching = asyncio.ensure_future(watch())
+    try:
+        yield
+    finally:
+        watching.cancel()
+        watcher.put_back()
+
+
 def _saved_model(settings: Settings, users_settings: list[JSON]) -> str:
     """Returns a model that was chosen with /model or for the project, unless a variable chooses."""
     if any(map(files.get_variable, ("Foundry__Deployment", "Foundry__Roles__Default"))):
         return ""
-    saved = [str(each["model"]).removesuffix("[1m]") for each in users_settings if "model" in each]
+    own, *more = [str(each.get("model", "")).removesuffix("[1m]") for each in users_settings]
     with contextlib.suppress(GatewayError):
         connection = connections.find("claude-code")
-        if connection and saved == [connection.default]:  # nobody chose that
-            return ""
-    return saved[-1] if saved and saved[-1] in settings.chat_models else ""
+        if connection and own == connection.default:  # nobody chose that
+            own = ""
+    chosen = own
+    for later in (picked_model.remembered(settings), *more):
+        chosen = later or chosen
+    return chosen if chosen in settings.chat_models else ""
 
 
 def _unconnected(users_settings: list[JSON]) -> list[JSON]:
@@ -113,7 +144,7 @@ def _listen(settings: Settings) -> Listener:
     if settings.app.launch_port is not None:
         return listen("127.0.0.1", settings.app.launch_port, setting)
     try:
-        return listen("127.0.0.1", _DEFAULT_PORT, setting)
+        return listen("127.0.0.1", claude_setup.LAUNCH_PORT, setting)
     except GatewayError:
         return listen("127.0.0.1", 0, setting)
 
@@ -152,7 +183,10 @@ def _take_settings_option(arguments: list[str]) -> tuple[list[str], JSON]:
 def _parse_settings_option(given: str) -> JSON:
     try:
         is_inline = given.lstrip().startswith("{")
-        settings = json.loads(given if is_inline else Path(given).expanduser().read_bytes())
+        text = given if is_inline else client_files.read(Path(given).expanduser())
+        if text is None:
+            raise ValueError(f"there is no {given}")
+        settings = json.loads(text.lstrip("\ufeff"))
     except (OSError, ValueError, RecursionError) as error:
         message = f"--settings is neither JSON nor a JSON file that can be read: {error}."
         raise GatewayError(message) from None

@@ -17,7 +17,9 @@ def try_to_run(arguments: list[str]) -> bool:
         arguments = arguments[2:]
     with contextlib.suppress(Exception):  # the ordinary command meets it again, and reports it
         if arguments == ["token"]:
-            return _print_token()
+            return _print_token("")
+        if arguments[:-1] == ["token", "--for"]:
+            return _print_token(arguments[-1])
         if arguments == ["status", "--line"]:
             from . import status_line
 
@@ -26,7 +28,7 @@ def try_to_run(arguments: list[str]) -> bool:
     return False
 
 
-def _print_token() -> bool:
+def _print_token(address: str) -> bool:
     from ..service import state
     from ..sessions import client_folders
 
@@ -34,6 +36,8 @@ def _print_token() -> bool:
     running = state.find_running()
     token = state.read_token()
     if running is None or running.is_outdated or running.is_elsewhere or not token:
+        return False
+    if address not in ("", running.url):
         return False
     print(state.token_for_client(token))
     return True

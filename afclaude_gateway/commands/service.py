@@ -11,33 +11,40 @@ from afclaude_translation import limits
 from afclaude_translation.errors import GatewayError
 
 from ..azure.tokens import credential_for
-from ..clients import connection_values, connections
+from ..clients import codex, connection_values, connections
 from ..config import loader
 from ..config.settings import Settings
-from ..net.server import Exchange, listen
+from ..net.server import Exchange, Listener
 from ..proxy.dispatcher import Dispatcher
 from ..server.access import AccessPolicy
 from ..server.gateway import Gateway
 from ..server.routes import HttpEndpoint
-from ..service import control, state
-from ..system import signals, terminal
+from ..service import control, openai_chats, port, state
+from ..system import locks, signals, terminal
 from ..system.log import start_logging
-from .service_start import load_settings, start_from_shell
+from .service_start import forget_unneeded_secrets, load_settings, start_from_shell
 
 _LOOK_SECONDS = 2
+_TURN_SECONDS = 10
 
 
 async def run(options: argparse.Namespace) -> int:
     """Does what the action says."""
     if options.action == "run":
-        await _serve(load_settings(options.config), options.config)
+        await _serve(load_settings(options.config), options.config, options.may_move)
     elif options.action == "stop":
-        was_running = control.stop()
-        terminal.say("The service has stopped." if was_running else "The service is not running.")
+        _stop()
     else:
-        running = _start(options.config)
-        terminal.say(f"The service is running on http://127.0.0.1:{running.port}.")
+        terminal.say(f"The service is running on {_start(options.config).url}.")
     return 0
+
+
+def _stop() -> None:
+    was_running = control.stop()
+    terminal.say("The service has stopped." if was_running else "The service is not running.")
+    if was_running and connections.connected_clients():
+        terminal.say("A connected client starts it again, and an open one may do so at once.")
+    forget_unneeded_secrets()
 
 
 def _start(config: str | None) -> state.Running:
@@ -46,17 +53,22 @@ def _start(config: str | None) -> state.Running:
     return start_from_shell(load_settings(config), config)
 
 
-async def _serve(settings: Settings, config: str | None) -> None:
-    port = settings.app.service_port
-    how_to_choose = "AFClaude__Service__Port (`afclaude config set Service.Port N`)"
-    if connections.connected_clients():
-        how_to_choose += ", and then run `afclaude connect` again"
-    listener = listen("127.0.0.1", port, how_to_choose)
+def _become_the_service(settings: Settings, may_move: bool) -> tuple[Listener, locks.Lock]:
+    """One process at a time does this, or a second would take the first for another program."""
+    wanted_port = settings.app.service_port
+    with locks.holding(state.folder() / "port.lock", _TURN_SECONDS) as is_its_turn:
+        if is_its_turn and not locks.is_held(state.lock_path()):
+            listener = port.take(wanted_port, may_move or bool(connections.connected_clients()))
+            connection_values.bring_up_to_date(settings, listener.port)  # while a client waits
+            state.ensure_token()
+            if lock := state.announce(listener.port, wanted_port):
+                return listener, lock
+    raise GatewayError("The service is running already.")
+
+
+async def _serve(settings: Settings, config: str | None, may_move: bool) -> None:
+    listener, lock = _become_the_service(settings, may_move)
     access = AccessPolicy(state.ensure_token(), is_loopback_only=True)
-    connection_values.bring_up_to_date(settings)  # before a client that waits goes on
-    lock = state.announce(port)
-    if lock is None:
-        raise GatewayError("The service is running already.")
     start_logging(settings.app.home, echo=False)
     target = settings.models[settings.roles["Default"]][0]
     credential_for(target.sign_in, target.endpoint.identity).prefetch()
@@ -71,7 +83,10 @@ async def _serve(settings: Settings, config: str | None) -> None:
         access,
         listener,
         "service",
-        more_endpoints=[HttpEndpoint("POST", control.STOP_PATH, serve_stop)],
+        more_endpoints=[
+            HttpEndpoint("POST", control.STOP_PATH, serve_stop),
+            *openai_chats.endpoints(codex.OPENAI_PATH),
+        ],
         reload=lambda: loader.load(config, folders=[]),
     )
     with signals.handled(stop_signals.put_nowait, "SIGINT", "SIGTERM", "SIGBREAK"):

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import sys
 
-from afclaude_translation.errors import GatewayError
-
 from ..clients import connections
-from ..config import loader, variables
+from ..config import loader
 from ..config.settings import Settings
 from ..service import control, state
-from ..system import files, secrets, terminal
+from ..system import files, terminal
 
 _PORT_SETTING = "AFClaude__Service__Port"
 
@@ -23,39 +21,36 @@ def load_settings(config: str | None) -> Settings:
 
 
 def start_from_shell(
-    settings: Settings, config: str | None, client: str = "", python: str = sys.executable
+    settings: Settings,
+    config: str | None,
+    client: str = "",
+    python: str = sys.executable,
+    may_move: bool = True,
 ) -> state.Running:
     """Starts the service, and records how. `client` is one that is about to be connected.
 
-    A connected client sends the token to the port in its own file, whatever program is there. So
-    the service keeps to that port until `connect` changes both.
+    A running client may keep the port that it read at its start. So a later edit of the settings
+    does not move the service, until `connect` is run again.
     """
     port = settings.app.service_port
-    others = [name for name in connections.connected_clients() if name != client]
-    for other in others:
-        _check_port(other, port)
     startup = control.startup_from_shell(settings, config)
-    if (client or others) and not files.get_variable(_PORT_SETTING, startup.variables):
+    has_clients = bool(client or connections.connected_clients())
+    if has_clients and not files.get_variable(_PORT_SETTING, startup.variables):
         startup.variables[_PORT_SETTING] = str(port)
     is_new = startup != control.read_startup()
-    running = control.ensure_running(startup, port, python)
+    usual_port = state.usual_port(port)
+    running = control.ensure_running(startup, port, python, may_move)
+    if running.port != usual_port:
+        terminal.say(f"Port {usual_port} is taken, so the service uses {running.port} from now on.")
     if is_new:
-        _tell_of_saved_secrets(startup)
-    return running
-
-
-def _check_port(client: str, port: int) -> None:
-    connection = connections.find(client)
-    if connection is not None and connection.port != port:
-        raise GatewayError(
-            f"The settings name port {port}, and {client} is connected to port {connection.port}.",
-            f"To move the service, first run:\n  afclaude disconnect {client}",
-        )
-
-
-def _tell_of_saved_secrets(startup: control.Startup) -> None:
-    for name, value in startup.variables.items():
-        if variables.has_proxy_password(name, value) or secrets.is_secret(name, value):
+        for name in control.secret_names(startup):
             terminal.say(
                 f"The service needs {name}, so it is saved in {state.folder()}, for you alone."
             )
+    return running
+
+
+def forget_unneeded_secrets() -> None:
+    """Deletes the saved keys and passwords, unless a connected client needs them for a start."""
+    if not connections.connected_clients() and (names := control.forget_secrets()):
+        terminal.say(f"Deleted the saved {', '.join(names)}.")

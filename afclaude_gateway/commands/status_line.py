@@ -1,4 +1,4 @@
-"""`afclaude status --line`: Claude Code's status line. It reads just two small files."""
+"""`afclaude status --line`: Claude Code's status line. It reads just a few small files."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ import os
 import sys
 import time
 
+from ..service import state
 from ..sessions import session_files
-from ..system import files
+from ..system import files, invocation
 
 _MAX_INPUT_BYTES = 2**20
 _MAX_NAME_LENGTH = 48
@@ -32,7 +33,25 @@ def print_line() -> None:
     line = format_line(session_files.read(home, session_id), asked_model, time.time())
     if session_files.is_out_of_date(home, session_id):
         line += " | out of date: afclaude cannot write its files. Is the disk full?"
+    if problem := _start_service_if_ended():
+        line = f"{_plain(problem, _MAX_MESSAGE_LENGTH)} | {line}"
     sys.stdout.buffer.write(line.encode(errors="replace") + b"\n")
+
+
+def _start_service_if_ended() -> str:
+    """Takes the port back before the next prompt goes there. Returns why that failed, or ""."""
+    is_connected = (state.folder() / "claude-code.json").exists()
+    if not is_connected or invocation.CHILD_VARIABLE in os.environ or state.find_running():
+        return ""
+    from afclaude_translation.errors import GatewayError
+
+    from ..service import control  # slow to import, and seldom needed
+
+    try:
+        control.ensure_running()
+    except GatewayError as error:
+        return error.message
+    return ""
 
 
 def format_line(session: session_files.Record, asked_model: str, now: float) -> str:

@@ -9,7 +9,17 @@ import re
 
 from afclaude_translation.errors import GatewayError
 
-from ..clients import claude_code, codex, connections
+from ..clients import (
+    claude_code,
+    claude_setup,
+    claude_sign_in,
+    client_files,
+    codex,
+    codex_env,
+    connections,
+    policies,
+)
+from ..config.settings import Settings
 from ..service import control
 from ..system import processes, secrets
 
@@ -35,15 +45,17 @@ async def find_versions() -> dict[str, str | None]:
     return versions
 
 
-async def check_claude_settings() -> str:
+async def check_claude_settings(settings: Settings) -> str:
     """Looks for settings that would take Claude Code's requests past the gateway."""
     is_connected = "claude-code" in connections.connected_clients()
     if not is_connected and claude_code.find() is None:
         return "They do not matter, since it is not installed."
-    for path in claude_code.managed_files():
-        if names := claude_code.conflicting_settings(path):
-            message = f"{path} sets {', '.join(names)}, and managed settings beat afclaude's."
-            raise GatewayError(message, "Ask your administrator to remove that.")
+    model = settings.roles.get("Default", "")
+    url = f"http://127.0.0.1:{settings.app.launch_port or claude_setup.LAUNCH_PORT}"
+    if connection := connections.find("claude-code"):
+        model = connections.model_in(connection.path) or model
+        url = connection.url
+    policies.check_claude_code(url, model, is_connected)
     paths = claude_code.user_files()
     if is_connected:
         paths = [path for path in paths if path != paths[0]]
@@ -58,17 +70,16 @@ async def check_claude_settings() -> str:
         if os.environ.get(name):
             overridden.append(f"the variable {name}")
     if not overridden:
-        return f"Nothing conflicts with afclaude. {claude_code.NOT_CHECKED}"
-    return (
-        f"`launch` overrides, for its own run, {'; '.join(overridden)}. {claude_code.NOT_CHECKED}"
-    )
+        return f"Nothing conflicts with afclaude. {policies.NOT_CHECKED}"
+    return f"`launch` overrides, for its own run, {'; '.join(overridden)}. {policies.NOT_CHECKED}"
 
 
 async def check_codex_settings() -> str:
     """Looks for managed settings that would take Codex's requests past the gateway."""
-    if conflict := codex.managed_conflict():
-        raise GatewayError(conflict, "Ask your administrator to remove that.")
-    return f"No managed file conflicts with afclaude. {claude_code.NOT_CHECKED}"
+    policies.check_codex(codex.provider_for_exec([]))
+    if overrides := policies.codex_overrides():
+        raise GatewayError(overrides, "Ask your administrator to remove that.")
+    return f"No managed file conflicts with afclaude. {policies.NOT_CHECKED}"
 
 
 async def check_connection(client: str) -> str:
@@ -89,7 +100,14 @@ async def check_connection(client: str) -> str:
     if gone := [name for name in connection.models if name not in models]:
         raise GatewayError(f"{connection.path} names {', '.join(gone)}, which is gone.", again)
     port = control.ensure_running().port
+    connection = connections.find(client) or connection  # a start brings it up to date
     if port != connection.port:
         message = f"{connection.path} names port {connection.port}, and the service has {port}."
         raise GatewayError(message, again)
+    variables_path = codex_env.file_beside(connection.path)
+    if client == "codex" and not codex_env.exempts_loopback(variables_path):
+        message = f"NO_PROXY in {variables_path} lacks 127.0.0.1, so a proxy would get the prompts."
+        raise GatewayError(message, again)
+    if client == "claude-code":
+        await claude_sign_in.check(connection.path, client_files.read(connection.path) or "")
     return f"{connection.path} leads to the service on port {port}."

@@ -80,6 +80,7 @@ class Parser:
         self._remaining = 0  # bytes of the body, or of the current chunk
         self._is_in_chunk = False
         self._trailer_bytes: int | None = None  # None until the last chunk has come
+        self._is_readable = True  # the body's Content-Encoding is a known one
         self._decompressor: zlib._Decompress | None = None
 
     def feed(self, data: bytes) -> None:
@@ -110,6 +111,7 @@ class Parser:
 
     def next_body_piece(self) -> bytes:
         """Returns all of the body that has arrived and was not taken yet."""
+        self._check_is_readable()
         data = self._take_chunks() if self._framing is _Framing.CHUNKED else self._take_plain()
         if self._decompressor and data:
             return self._decompress(self._decompressor, data)
@@ -171,11 +173,16 @@ class Parser:
 
     def _choose_decompressor(self, head: Head) -> None:
         encoding = head.headers.get("content-encoding", "identity").lower()
-        if encoding not in ("identity", "gzip", "deflate"):
-            raise _protocol_error("Content-Encoding must be gzip, deflate or none", 415)
+        self._is_readable = encoding in ("identity", "gzip", "deflate")
+        if not self._reads_requests:  # a request may have an answer that needs no body
+            self._check_is_readable()
         self._decompressor = None
         if encoding != "identity":
             self._decompressor = zlib.decompressobj(zlib.MAX_WBITS | 32)  # either header
+
+    def _check_is_readable(self) -> None:
+        if not self._is_readable:
+            raise _protocol_error("Content-Encoding must be gzip, deflate or none", 415)
 
     def _take_plain(self) -> bytes:
         size = len(self.buffer)

@@ -93,7 +93,8 @@ class Router:
         self._endpoints = [*ENDPOINTS, *more]
 
     async def __call__(self, exchange: Exchange) -> None:
-        endpoint, arguments = _find_endpoint(self._endpoints, exchange.head.target)
+        head = exchange.head
+        endpoint, arguments = _find_endpoint(self._endpoints, head.method, head.target)
         try:
             await self._serve(exchange, endpoint, arguments)
             return
@@ -139,13 +140,17 @@ class Router:
 
 
 def _find_endpoint(
-    endpoints: Sequence[HttpEndpoint], target: str
+    endpoints: Sequence[HttpEndpoint], method: str, target: str
 ) -> tuple[HttpEndpoint | None, dict[str, str]]:
+    """Returns the endpoint of a path. If none has the method, it is one with another method."""
     path = target.partition("?")[0].rstrip("/")
+    found: tuple[HttpEndpoint | None, dict[str, str]] = (None, {})
     for endpoint in endpoints:
         if match := re.fullmatch(endpoint.path, path):
-            return endpoint, {name: unquote(value) for name, value in match.groupdict("").items()}
-    return None, {}
+            found = endpoint, {name: unquote(value) for name, value in match.groupdict("").items()}
+            if endpoint.method == method:
+                break
+    return found
 
 
 def _error_dialect(exchange: Exchange, endpoint: HttpEndpoint | None) -> Dialect:

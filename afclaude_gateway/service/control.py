@@ -16,13 +16,14 @@ from afclaude_translation.jsonutil import (
     encode,
     get_object,
     get_string,
+    without,
 )
 
 from ..config import loader, variables
 from ..config.settings import Settings
 from ..net import loopback
 from ..status import registry
-from ..system import files, invocation, locks, processes, terminal
+from ..system import files, invocation, locks, processes, secrets, terminal
 from . import state
 from .state import Running
 
@@ -52,6 +53,28 @@ def read_startup() -> Startup | None:
     return None
 
 
+def _write_startup(startup: Startup) -> None:
+    files.replace(state.folder() / "startup.json", encode({"v": _VERSION, **startup._asdict()}))
+
+
+def secret_names(startup: Startup) -> list[str]:
+    """Returns the variables that hold a key or a password."""
+    names = []
+    for name, value in startup.variables.items():
+        if variables.has_proxy_password(name, value) or secrets.is_secret(name, value):
+            names.append(name)
+    return names
+
+
+def forget_secrets() -> list[str]:
+    """Takes keys and passwords out of what was recorded, and returns their variables' names."""
+    startup = read_startup() or Startup("", {})
+    names = secret_names(startup)
+    if names:
+        _write_startup(startup._replace(variables=without(startup.variables, *names)))
+    return names
+
+
 def startup_from_shell(settings: Settings, config: str | None) -> Startup:
     """Returns what would give the service the settings that are in force here."""
     recorded = variables.in_force(settings) | {"PATH": os.environ.get("PATH", "")}
@@ -67,19 +90,25 @@ def settings_in_force(startup: Startup | None) -> Settings:
 
 
 def ensure_running(
-    startup: Startup | None = None, port: int | None = None, python: str = sys.executable
+    startup: Startup | None = None,
+    port: int | None = None,
+    python: str = sys.executable,
+    may_move: bool = False,
 ) -> Running:
     """Starts the service, unless it is running and up to date.
 
     A `startup` is recorded for later starts. A service that has another one, or another port, is
     replaced. One that is only outdated goes on, if its successor could not start.
+
+    If its port is taken it moves to another, where connected clients can be brought along or the
+    caller says that it `may_move`. Otherwise a program would send its token to the old port.
     """
     with _exclusively():
         running = state.find_running()
         _check_is_here(running)
         is_changed = startup is not None and startup != read_startup()
         is_usable = bool(state.read_token()) and not is_changed
-        usable = running if running and is_usable and port in (None, running.port) else None
+        usable = running if running and is_usable and port in (None, running.wanted_port) else None
         if usable and not usable.is_outdated:
             return usable
         try:
@@ -91,11 +120,9 @@ def ensure_running(
             return usable
         if running:
             _stop(running)
-        started = _start(startup or read_startup(), python)
+        started = _start(startup or read_startup(), python, may_move)
         if startup and is_changed:
-            files.replace(
-                state.folder() / "startup.json", encode({"v": _VERSION, **startup._asdict()})
-            )
+            _write_startup(startup)
         return started
 
 
@@ -112,15 +139,15 @@ def stop() -> bool:
 
 def _wait_for_unlisted() -> bool:
     """A service whose folder was deleted ends by itself, unless it is of version 0.1."""
-
-    def unlisted() -> list[object]:
-        gateways = registry.running_gateways(files.home_folder())
-        return [each.get("pid") for each in gateways if each.get("command") == "service"]
-
-    ids = unlisted()
-    if not _soon(lambda: not unlisted()):
+    ids = _unlisted_ids()
+    if not _soon(lambda: not _unlisted_ids()):
         raise GatewayError("The service's folder was deleted.", f"End the process {ids[0]}.")
     return bool(ids)
+
+
+def _unlisted_ids() -> list[object]:
+    gateways = registry.running_gateways(files.home_folder())
+    return [each.get("pid") for each in gateways if each.get("command") == "service"]
 
 
 def _check_is_here(running: Running | None) -> None:
@@ -154,10 +181,13 @@ def _exclusively() -> Iterator[None]:
         yield
 
 
-def _start(startup: Startup | None, python: str) -> Running:
+def _start(startup: Startup | None, python: str, may_move: bool) -> Running:
+    _soon(lambda: not _unlisted_ids())  # its port is about to be free
     state.ensure_token()
     config = ["--config", startup.config] if startup and startup.config else []
     command = [*invocation.own_command(python), *config, "service", "run"]
+    if may_move:
+        command.append("--may-move")
     output_path = state.folder() / "start.log"
     process = processes.start_detached(command, _environment(startup), output_path)
     deadline = time.monotonic() + _START_SECONDS
@@ -166,6 +196,8 @@ def _start(startup: Startup | None, python: str) -> Running:
             return running
         time.sleep(_POLL_SECONDS)
     process.kill()
+    if running := state.find_running():  # from a start whose command was ended half way
+        return running
     reason = output_path.read_text(errors="replace").strip().removeprefix("afclaude: ")
     reason = " ".join(reason.split()) or f"It was not ready within {_START_SECONDS} seconds."
     raise GatewayError(f"The service did not start. {reason}")

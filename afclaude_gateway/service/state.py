@@ -10,6 +10,7 @@ import contextlib
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 from ..system import files, invocation, locks
 
@@ -20,12 +21,18 @@ _TOKEN_BYTES = 32
 class Running:
     """A service that is listening."""
 
-    def __init__(self, pid: int, port: int, path: str, stamp: list[int], network: str = "") -> None:
-        self.pid = pid
-        self.port = port
-        self.path = path
-        self.stamp = stamp
-        self.network = network  # version 0.1 did not record it
+    def __init__(self, stored: dict[str, Any]) -> None:
+        self.pid: int = stored["pid"]
+        self.port: int = stored["port"]
+        self.wanted_port: int = stored.get("wanted_port", self.port)  # the one in the settings
+        self.path: str = stored["path"]
+        self.stamp: list[int] = stored["stamp"]
+        self.network: str = stored.get("network", "")  # version 0.1 did not record it
+
+    @property
+    def url(self) -> str:
+        """The address that clients call."""
+        return f"http://127.0.0.1:{self.port}"
 
     @property
     def is_elsewhere(self) -> bool:
@@ -63,22 +70,28 @@ def folder() -> Path:
 
 def find_running() -> Running | None:
     """Returns the running service, if there is one."""
-    if locks.is_held(lock_path()):
-        with contextlib.suppress(OSError, ValueError, TypeError, LookupError):
-            stored = json.loads((folder() / "state.json").read_bytes())
-            network = stored.get("network", "")
-            return Running(stored["pid"], stored["port"], stored["path"], stored["stamp"], network)
+    return _last_announced() if locks.is_held(lock_path()) else None
+
+
+def usual_port(wanted_port: int) -> int:
+    """Returns the port in the settings, or the one to which the service has moved from it."""
+    last = _last_announced()
+    return last.port if last and last.wanted_port == wanted_port else wanted_port
+
+
+def _last_announced() -> Running | None:
+    with contextlib.suppress(OSError, ValueError, TypeError, LookupError):
+        return Running(json.loads((folder() / "state.json").read_bytes()))
     return None
 
 
-def announce(port: int) -> locks.Lock | None:
+def announce(port: int, wanted_port: int) -> locks.Lock | None:
     """Makes this process the running service. Returns its lock, or None if another one is."""
-    if locks.is_held(lock_path()):
-        return None
     stored = {
         "v": _VERSION,
         "pid": os.getpid(),
         "port": port,
+        "wanted_port": wanted_port,
         "path": str(invocation.own_path()),
         "stamp": invocation.build_stamp(),
         "network": _network(),
@@ -105,5 +118,10 @@ def token_for_client(token: str) -> str:
 def ensure_token() -> str:
     """Returns the token, after making one if need be. It lasts, since clients keep it."""
     if not read_token():
-        files.replace(folder() / "token", os.urandom(_TOKEN_BYTES).hex().encode(), durable=True)
+        replace_token()
     return read_token()
+
+
+def replace_token() -> None:
+    """Makes a new token, after which the old one opens nothing."""
+    files.replace(folder() / "token", os.urandom(_TOKEN_BYTES).hex().encode(), durable=True)

@@ -50,4 +50,4 @@ def test_a_chat_is_resumed_under_its_own_name(tmp_path, monkeypatch, arguments, 
     (day / "rollout-damaged.jsonl").write_bytes(b"[\xff")
     index = json.dumps({"id": id_of(0), "thread_name": "first"})
     (tmp_path / "session_index.jsonl").write_text(f"{{\n{index}\n")
-    assert codex.exec_options("url", "m", None, arguments)[1] == f"model_provider={provider}"
+    assert codex.provider_for_exec(arguments) == provider

@@ -6,7 +6,7 @@ import stat
 import pytest
 from lab import posix_only
 
-from afclaude_gateway.clients import connections
+from afclaude_gateway.clients import claude_code, connections
 from afclaude_gateway.system import files
 from afclaude_translation.errors import GatewayError
 
@@ -39,6 +39,8 @@ def disconnect(path):
     [
         ("settings.json", b'\xef\xbb\xbf{\r\n  // mine\r\n  "apiKeyHelper": "mine",\r\n}'),
         ("settings.json", b""),
+        ("settings.json", '{"env": {"TEAM": "Qualité"}}'.encode("utf-16")),
+        ("settings.json", '{"env": {"TEAM": "Qualité"}}'.encode("cp1252")),
         ("config.toml", b'# mine\r\nmodel = "mine"\r\n[tools]\r\nx = 1'),
     ],
 )
@@ -47,7 +49,7 @@ def test_connecting_twice_is_like_once_and_is_undone_byte_for_byte(tmp_path, nam
     path.write_bytes(content)
     connect(path)
     connected = path.read_bytes()
-    assert b"ours" in connected
+    assert b"ours" in connected.replace(b"\0", b"")
     connect(path)
     assert path.read_bytes() == connected
     disconnect(path)
@@ -97,7 +99,7 @@ def test_later_edits_of_toml_are_kept(tmp_path):
     [
         ("settings.json", b'{"env": {'),
         ("settings.json", b'{"env": []}'),
-        ("settings.json", "{}".encode("utf-16")),
+        ("config.toml", b"# Qualit\xe9"),
         ("config.toml", b"model = "),
         ("config.toml", b"providers = {}"),
     ],
@@ -129,3 +131,30 @@ def test_a_second_file_is_not_connected_before_the_first_is_put_back(tmp_path):
     connect(tmp_path / "one.toml")
     with pytest.raises(GatewayError, match="afclaude disconnect codex"):
         connect(tmp_path / "two.toml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_the_users_letters_keep_their_bytes_through_a_later_edit(tmp_path, encoding):
+    path = tmp_path / "settings.json"
+    path.write_text('{"team": "Qualité"}', encoding)
+    connect(path)
+    path.write_text(path.read_text(encoding).replace("team", "group"), encoding)
+    assert claude_code.read_settings(path)["apiKeyHelper"] == "ours"
+    disconnect(path)
+    assert json.loads(path.read_text(encoding)) == {"group": "Qualité"}
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_move_changes_only_afclaudes_addresses_and_can_be_undone(tmp_path, is_edited):
+    path = tmp_path / "settings.json"
+    original = '{"mine":"http://127.0.0.1:5278"}'
+    path.write_text(original)
+    planned = connections.Connection(path, original, "", [], [], 5278, [])
+    connections.connect("claude-code", planned, {("ours",): '"http://127.0.0.1:5278/v1"'})
+    later = "\n" if is_edited else ""
+    path.write_bytes(path.read_bytes() + later.encode())
+    connections.move("claude-code", connections.find("claude-code"), 20001)
+    moved = json.loads(path.read_text())
+    assert moved == {"mine": "http://127.0.0.1:5278", "ours": "http://127.0.0.1:20001/v1"}
+    disconnect(path)
+    assert path.read_text() == original + later

@@ -1,10 +1,13 @@
 """afclaude connect and disconnect, and doctor's check of a connection."""
 
+import contextlib
+import http.client
 import json
 import re
 import shutil
 import subprocess
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import tomllib
@@ -62,6 +65,7 @@ def test_claude_code_gets_what_launch_gives_it_and_launch_edits_nothing(lab):
         "ANTHROPIC_FOUNDRY_BASE_URL",
         "ANTHROPIC_FOUNDRY_AUTH_TOKEN",
         "ANTHROPIC_MODEL",
+        "CLAUDE_CODE_API_KEY_HELPER_TTL_MS",
         "CLAUDE_CODE_DISABLE_AGENT_VIEW",
     }
     assert path.read_text() == text
@@ -102,9 +106,8 @@ def test_the_service_keeps_to_the_port_that_a_client_has(lab):
     lab.save_settings()
     output_in_an_editor(lab, [provider["auth"]["command"], *provider["auth"]["args"]])
     assert listening(old_port)
-    assert "afclaude disconnect codex" in said(lab.run("connect", "claude-code"), 1)
 
-    said(lab.run("connect", "codex"))
+    said(lab.run("connect", "claude-code"))  # which brings Codex along
     assert listening(lab.service_port)
     assert not listening(old_port)
     assert str(lab.service_port) in (lab.home / ".codex" / "config.toml").read_text()
@@ -256,3 +259,51 @@ def test_a_user_of_auto_mode_is_told_of_the_judge_and_with_one_no_mode_is_forced
 def test_the_status_line_starts_with_no_quote_on_windows(monkeypatch, python, start):
     monkeypatch.setattr(processes, "WINDOWS", True)
     assert processes.line_for_any_shell([python, "status"]) == f"{start} status"
+
+
+@pytest.mark.parametrize(
+    "text, reason",
+    [('{"theme": "dark",}', "trailing comma"), ('{"cleanupPeriodDays": "30"}', "claude doctor")],
+)
+def test_a_file_that_claude_code_ignores_is_not_connected(lab, text, reason):
+    lab.real_client("claude")
+    claude_file(lab).write_text(text)
+    assert reason in said(lab.run("connect", "claude-code"), 1)
+    assert claude_file(lab).read_text() == text
+    assert not listening(lab.service_port)
+
+
+def test_doctor_finds_the_later_edits_that_undo_a_connection(lab):
+    lab.real_client("claude")
+    path = claude_file(lab)
+    path.write_text('{"cleanupPeriodDays": 30}', "utf-16")
+    assert "could be asked" not in said(lab.run("connect", "claude-code"))
+    said(lab.run("connect", "codex"))
+    path.write_text(path.read_text("utf-16").replace(": 30", ': "30"'), "utf-16")
+    with (lab.home / ".codex" / ".env").open("a") as file:
+        file.write("NO_PROXY=mine\n")
+    told = said(lab.run("doctor"), 1)
+    assert "does not heed" in told
+    assert "lacks 127.0.0.1" in told
+
+
+def test_a_policy_that_only_claude_code_knows_of_is_named(lab):
+    status = {"apiProvider": "foundry", "apiKeySource": "apiKeyHelper", "allowedProviders": []}
+    lab.stand_in("claude", f"print(json.dumps({status}))")
+    assert "allowedProviders" in said(lab.run("connect", "claude-code"), 1)
+
+
+def test_a_chat_that_began_with_openai_is_stopped_and_told_how_to_go_on(lab, foundry):
+    said(lab.run("connect", "codex"))
+    config = tomllib.loads((lab.home / ".codex" / "config.toml").read_text())
+    address = urlsplit(config["openai_base_url"])
+    foundry.seen.clear()
+    headers = {"authorization": "Bearer theirs", "thread-id": "a-chat", "content-encoding": "zstd"}
+    answers = []
+    for method, body in (("GET", None), ("POST", b"quince")):
+        with contextlib.closing(http.client.HTTPConnection(address.netloc)) as connection:
+            connection.request(method, f"{address.path}/responses", body, headers)
+            response = connection.getresponse()
+            answers.append((response.status, b"codex fork a-chat" in response.read()))
+    assert answers == [(426, False), (400, True)]
+    assert foundry.seen == []

@@ -185,3 +185,24 @@ def test_it_names_the_host_that_claudes_requests_go_to(lab):
     first, second = (said(lab.run("launch", deployment="amber", **env)) for _ in range(2))
     assert "It answers on sim.services.ai.azure.com" in first
     assert "Using amber on sim.services.ai.azure.com" in second
+
+
+def test_a_program_that_never_called_is_not_shown_the_cost_of_probes(lab):
+    lab.stand_in("program", "")
+    told = said(lab.run("exec", "program", deployment="amber"))
+    assert "No request reached the gateway" in told
+    assert "tokens in" not in told
+
+
+def test_a_picked_model_is_put_back_at_once_and_kept_for_the_next_launch(lab):
+    lab.save_settings(Models={"main": "cedar", "other": "amber"})
+    path = lab.home / ".claude" / "settings.json"
+    path.parent.mkdir()
+    path.write_text('{"model": "opus"}')
+    pick = f"""open({str(path)!r}, "w").write('{{"model": "other", "theme": "dark"}}')"""
+    wait = f"while 'opus' not in open({str(path)!r}).read(): time.sleep(0.05)"
+    lab.stand_in("claude", f"{pick}\n{wait}\n{pick}")
+    said(lab.run("launch"))
+    assert json.loads(path.read_text()) == {"model": "opus", "theme": "dark"}
+    lab.stand_in("claude", "print(os.environ['ANTHROPIC_MODEL'])")
+    assert lab.run("launch").stdout.strip() == "other"

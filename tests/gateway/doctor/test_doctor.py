@@ -10,6 +10,7 @@ from foundry.server import front_door
 from lab import said
 
 from afclaude_gateway.clients import claude_code, connections
+from afclaude_gateway.config import loader
 from afclaude_gateway.doctor import client_checks
 from afclaude_gateway.doctor.report import Report
 from afclaude_gateway.system import processes
@@ -68,11 +69,13 @@ def test_claude_codes_managed_settings_fail_only_its_users(tmp_path, monkeypatch
     monkeypatch.setattr(connections, "connected_clients", lambda: ["codex"])
     monkeypatch.setattr(claude_code, "find", lambda: None)
     assert "Not installed" in asyncio.run(client_checks.find_claude())
-    assert "not installed" in asyncio.run(client_checks.check_claude_settings())
+    monkeypatch.setattr(connections, "find", lambda client: None)
+    settings = loader.load(None, {"AFClaude__Home": str(tmp_path)}, folders=[])
+    assert "not installed" in asyncio.run(client_checks.check_claude_settings(settings))
 
     monkeypatch.setattr(claude_code, "find", lambda: "claude")
     with pytest.raises(GatewayError, match="CLAUDE_CODE_USE_BEDROCK"):
-        asyncio.run(client_checks.check_claude_settings())
+        asyncio.run(client_checks.check_claude_settings(settings))
 
 
 @pytest.mark.parametrize(
@@ -91,11 +94,6 @@ def test_doctor_deep_tells_a_model_that_drives_tools_from_one_that_bluffs(
         "image on cedar": passes,
         "reasoning on cedar": passes,
     }
-
-
-def test_a_managed_login_organization_is_named(tmp_path):
-    (tmp_path / "managed.json").write_text('{"forceLoginOrgUUID": "any"}')
-    assert claude_code.conflicting_settings(tmp_path / "managed.json") == ["forceLoginOrgUUID"]
 
 
 def test_codexs_managed_file_is_named(tmp_path, monkeypatch):

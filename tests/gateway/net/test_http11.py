@@ -135,7 +135,7 @@ def test_a_damaged_request_that_is_accepted_means_the_same_to_h11(message, edits
         (CHUNKED + b"0\r\n" + b"a: b\r\n" * 20000, 431),
         (START + b"content-length: %d\r\n\r\n" % (limits.BODY_BYTES + 1), 413),
         (START + b"a: " + b"b" * limits.HEAD_BYTES, 431),
-        (START + b"content-encoding: br\r\n\r\n", 415),
+        (START + b"content-encoding: br\r\ncontent-length: 1\r\n\r\nx", 415),
         (START + b"content-encoding: gzip\r\ncontent-length: 4\r\n\r\nnope", 400),
     ],
     ids=lambda value: repr(value)[-44:],

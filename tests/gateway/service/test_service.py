@@ -12,6 +12,7 @@ import threading
 
 import psutil
 import pytest
+import tomllib
 from foundry import Text, Turn
 from lab import ROOT, WINDOWS, listening, posix_only, said, wait_for
 from wire import Gateway, events_in, fold, text_of
@@ -19,6 +20,8 @@ from wire import Gateway, events_in, fold, text_of
 from afclaude_gateway.service import control, state
 from afclaude_gateway.system import invocation, locks
 from afclaude_translation.errors import GatewayError
+
+API_KEY = "a-key-that-is-invented-1234"
 
 
 @pytest.fixture(autouse=True)
@@ -71,7 +74,7 @@ def test_nothing_is_started_while_another_start_holds_the_lock(tmp_path, monkeyp
     monkeypatch.setattr(state, "folder", lambda: tmp_path)
     monkeypatch.setattr(control, "_START_SECONDS", 0)
     monkeypatch.setattr(control, "_check_can_start", lambda startup: None)
-    monkeypatch.setattr(control, "_start", lambda startup, python: "started")
+    monkeypatch.setattr(control, "_start", lambda *_: "started")
     with locks.holding(tmp_path / "start.lock", 0), pytest.raises(GatewayError, match="lock"):
         control.ensure_running()
     assert control.ensure_running() == "started"
@@ -215,3 +218,94 @@ def test_a_service_that_runs_elsewhere_gets_no_process_ended_here_and_no_token(l
     assert "container" in said(lab.run("service", "stop"), 1)
     lock.release()
     assert bystander.poll() is None
+
+
+def kill_service(lab):
+    (pid,) = running_ids(lab)
+    psutil.Process(pid).kill()
+    wait_for(lambda: not listening(lab.service_port))
+
+
+def test_it_gives_way_with_a_new_token_and_brings_the_clients_along(lab, stranger):
+    for client in ("claude-code", "codex"):
+        said(lab.run("connect", client))
+    paths = [lab.home / ".claude" / "settings.json", lab.home / ".codex" / "config.toml"]
+    auth = tomllib.loads(paths[1].read_text())["model_providers"]["afclaude"]["auth"]
+    old_token = token_of(lab)
+    kill_service(lab)
+    other = stranger(lab.service_port)
+
+    for _ in range(2):  # a Codex that has the old address: as the service starts, and later
+        done = lab.run_any([auth["command"], *auth["args"]], lab.env())
+        assert "has moved" in said(done, 1) and not done.stdout
+    url = json.loads(paths[0].read_text())["env"]["ANTHROPIC_BASE_URL"]
+    for path in paths:
+        assert url in path.read_text() and other.url not in path.read_text()
+    lab.service_port = int(url.rpartition(":")[2])
+    assert lab.ask_service("hi", old_token).status == 401
+    token = lab.run("token", "--for", url).stdout.strip()
+    assert other.heard == ""
+
+    other.shutdown()
+    other.server_close()
+    kill_service(lab)
+    assert token_of(lab) == token
+    assert lab.ask_service("hi", token).status == 200  # it keeps to the new port
+
+
+def test_it_gives_no_token_while_a_clients_file_keeps_the_old_port(lab, stranger):
+    said(lab.run("connect", "claude-code"))
+    kill_service(lab)
+    stranger(lab.service_port)
+    path = lab.home / ".claude" / "settings.json"
+    path.write_text(path.read_text() + "}")
+    assert "settings.json" in said(lab.run("token"), 1)
+
+
+@posix_only
+def test_a_second_user_gets_another_port_which_claude_code_follows(lab, foundry, stranger):
+    claude = lab.real_client("claude")
+    stranger(lab.service_port)
+    assert "is taken" in said(lab.run("connect", "claude-code"))
+    (gateway,) = json.loads(lab.run("status", "--json").stdout)
+    said(lab.run("service", "stop"))
+    other = stranger(int(gateway["url"].rpartition(":")[2]))
+    prompt = foundry.script(Turn(Text("quince")))
+    assert "quince" in said(lab.run_any([claude, "-p", prompt], lab.env()))
+    assert other.heard == ""
+
+
+def test_a_second_process_does_not_take_the_service_for_another_program(lab):
+    token = token_of(lab)
+    assert "running already" in said(lab.run("service", "run", "--may-move"), 1)
+    assert token_of(lab) == token
+
+
+def test_the_status_line_of_a_connected_claude_code_starts_it_again(lab):
+    said(lab.run("connect", "claude-code"))
+    settings = json.loads((lab.home / ".claude" / "settings.json").read_text())
+    assert int(settings["env"]["CLAUDE_CODE_API_KEY_HELPER_TTL_MS"]) < 10_000  # without that line
+    kill_service(lab)
+    said(lab.run("status", "--line", AFCLAUDE_CHILD_TOKEN="under-launch"))
+    assert not listening(lab.service_port)
+    said(lab.run("status", "--line"))
+    assert listening(lab.service_port)
+
+    kill_service(lab)
+    (lab.data / "config.json").write_text("{")
+    assert "cannot start" in said(lab.run("status", "--line"))
+
+
+def test_a_key_is_kept_only_while_something_needs_it(lab, foundry):
+    foundry.api_key = API_KEY
+    key = {"Foundry__Auth": "key", "Foundry__ApiKey": API_KEY}
+    path = lab.data / "service" / "startup.json"
+    said(lab.run("connect", "codex", **key))
+    said(lab.run("service", "stop"))
+    assert API_KEY in path.read_text()
+    said(lab.run("disconnect", "codex"))
+    assert API_KEY not in path.read_text()
+
+    said(lab.run("service", "start", HTTPS_PROXY="http://me:made-up@proxy.example.test", **key))
+    said(lab.run("service", "stop"))
+    assert API_KEY not in path.read_text() and "made-up" not in path.read_text()
