@@ -43,13 +43,13 @@ def read(path: Path) -> str | None:
         return path.read_bytes().decode(_encoding_of(path), "surrogateescape")
 
 
-def write(path: Path, text: str | None, encoding: str = "") -> None:
-    """Replaces a file, and keeps its mode and by default its encoding. None deletes it."""
+def write(path: Path, text: str | None) -> None:
+    """Replaces a file, and keeps its mode and its encoding. None deletes it."""
     try:
         if text is None:
             files.delete(path.resolve())
         else:
-            data = text.encode(encoding or _encoding_of(path), "surrogateescape")
+            data = text.encode(_encoding_of(path), "surrogateescape")
             files.replace(path, data, durable=True, keep_mode=True)
     except OSError as error:
         raise GatewayError(f"Cannot write {path}: {error.strerror}.", "It is unchanged.") from None
