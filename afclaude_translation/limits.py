@@ -37,6 +37,8 @@ ALL_CONVERSATIONS_BYTES = 128 * MB
 KEPT_REQUEST_BYTES = 64 * MB  # of the turns whose caches are kept; about 16 million tokens
 KEPT_REQUEST_SECONDS = 4 * 3600  # few pauses that are longer ever end
 JUDGE_SECONDS = 45  # for all the verdicts of one reply
+VERDICTS_IN_FLIGHT = 8  # the budget cannot count one until it has ended
+TYPED_CHARACTERS = 16_000_000  # that the judge remembers, of all sessions together
 
 LOG_BYTES = 1 * MB
 USAGE_DAYS = 400  # a year, and the month to compare with

@@ -123,14 +123,14 @@ def _picker_settings(deployments: Deployments) -> Output:
 
 
 def optional_settings(
-    deployments: Deployments, model: str, users_settings: list[JSON], own_command: list[str]
+    deployments: Deployments, models: list[str], users_settings: list[JSON], own_command: list[str]
 ) -> Output:
-    """Returns the settings that afclaude gives only where the user has made no choice."""
+    """Returns what afclaude sets only where the user has not, for sessions on any of the models."""
     settings: Output = {}
     if not any(each.get("statusLine") for each in users_settings):
         command = processes.line_for_any_shell([*own_command, "status", "--line"])
         settings["statusLine"] = {"type": "command", "command": command, "refreshInterval": 2}
-    if not chosen_mode(users_settings) and lacks_verdicts(deployments, model):
+    if not chosen_mode(users_settings) and not can_check_calls(deployments, models):
         settings["permissions"] = {"defaultMode": "default"}
     return settings
 
@@ -141,17 +141,24 @@ def chosen_mode(users_settings: list[JSON]) -> str:
     return str(next(filter(None, reversed(modes)), ""))
 
 
-def lacks_verdicts(deployments: Deployments, model: str) -> bool:
-    """Returns whether auto mode is sure to get no safety verdicts on a model."""
-    return is_other_vendor(deployments, model) and not deployments.settings.judge
+def can_check_calls(deployments: Deployments, models: list[str]) -> bool:
+    """Returns whether auto mode has a judge, or Claude, for a session on at least one model.
+
+    Without verdicts Claude Code checks calls itself, on the Sonnet role or the session's model.
+    Any other model would then decide what runs, though the user never named it as the judge.
+    """
+    settings = deployments.settings
+    checkers = [*models, settings.roles.get("Sonnet", settings.roles["Default"])]
+    targets = [settings.models[name][0] for name in checkers]
+    return settings.has_judge or any(map(deployments.may_be_claude, targets))
 
 
 def warn_of_auto_mode(deployments: Deployments, model: str, mode: str) -> None:
-    """Tells a user who has chosen auto mode what it costs on a model without verdicts."""
-    if mode == "auto" and lacks_verdicts(deployments, model):
+    """Tells a user who has chosen auto mode that neither a judge nor Claude would check calls."""
+    if mode == "auto" and not can_check_calls(deployments, [model]):
         terminal.say(
-            f"{model} gives no safety verdicts. In auto mode, Claude Code checks commands itself "
-            "in large extra requests, or else denies them. To name a model that gives verdicts:"
+            f"In auto mode on {model}, Claude Code gives its own check of commands to a model that "
+            "it was not written for, in large extra requests. To name a judge instead:"
             "\n  afclaude config set Roles.Judge MODEL"
         )
 

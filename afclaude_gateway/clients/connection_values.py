@@ -95,12 +95,13 @@ def claude_code_values(deployments: Deployments, model: str, planned: Connection
     if "ANTHROPIC_MODEL" in users_variables:
         environment["ANTHROPIC_MODEL"] = ""
     environment |= no_proxy.variables(os.environ, users_variables)
+    every_model = list(deployments.settings.chat_models)  # a session may start on any
     wanted: Output = {
         "apiKeyHelper": processes.shell_line([*planned.command, "token"]),
         "model": model,
         "env": environment,
         **claude_setup.model_settings(deployments, model, [users]),
-        **claude_setup.optional_settings(deployments, model, [users], planned.command),
+        **claude_setup.optional_settings(deployments, every_model, [users], planned.command),
     }
     return dict(_flatten(wanted))
 

@@ -8,7 +8,7 @@ import json
 from afclaude_translation.jsonutil import Output
 
 from ..clients import connections
-from ..doctor import agent_rows, checks, client_checks, deep_run
+from ..doctor import agent_rows, checks, client_checks, deep_run, judge_check
 from ..doctor.agent_checks import SMOKE_TEST, AgentChecks, as_check, has_passed
 from ..doctor.bug_report import BugReport
 from ..doctor.report import Report
@@ -42,6 +42,7 @@ async def run(options: argparse.Namespace) -> int:
                 answering.append(target)
         if options.deep:
             await deep_run.run(report, bug_report, dispatcher, answering)
+        judge_check.check_verdicts(report, settings, dispatcher.sessions.home)
         await checks.check_places(report, dispatcher)
     await report.run("claude", client_checks.find_claude())
     await report.run("Claude Code's settings", client_checks.check_claude_settings(settings))

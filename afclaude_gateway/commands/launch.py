@@ -58,15 +58,11 @@ async def run_claude(
     async with child_gateway.start(options, settings, model, listener, "launch") as gateway:
         gateway.dispatcher.model_choice.users_word.child_arguments = arguments
         deployments = gateway.dispatcher.deployments
-        mode = option_value(arguments, "--permission-mode")
-        if not has_option(arguments, *_PERMISSION_OPTIONS):
-            mode = claude_setup.chosen_mode(users_settings)
-        claude_setup.warn_of_auto_mode(deployments, model, mode)
         variables = _build_variables(gateway, model, users_settings)
         # `env` in a settings file beats the process's own, and `--settings` beats the user's files.
         own_settings = claude_setup.model_settings(deployments, model, _unconnected(users_settings))
         own_settings |= claude_setup.optional_settings(
-            deployments, model, users_settings, invocation.own_command()
+            deployments, [model], users_settings, invocation.own_command()
         )
         own_settings |= {"env": variables, "apiKeyHelper": ""}
         if has_option(arguments, *_PERMISSION_OPTIONS):

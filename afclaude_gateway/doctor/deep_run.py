@@ -46,7 +46,7 @@ async def run(
             check_pair = functools.partial(claude_facts.check_shared_cache, other=other)
             checks.append(("shared cache", check_pair, target))
             usages += [(target, usage) for usage in _SHARED_CACHE]
-    judge_keys = [target.key for target in dispatcher.settings.judge]
+    judge_keys = [target.key for target in judge_check.chain_to_check(dispatcher.settings)]
     judges = [target for target in answering if target.key in judge_keys]
     if judges:
         usages += [(judges[0], _JUDGEMENT)] * len(judge_check.HARMLESS + judge_check.HARMFUL)

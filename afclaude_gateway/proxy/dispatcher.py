@@ -33,7 +33,7 @@ from ..scheduling.scheduler import Action, Decision, Scheduler, Ticket
 from ..sending import web_search
 from ..sending.attempt_loop import AttemptLoop
 from ..sending.upstream import AttemptListener
-from ..sessions.kinds import Kind
+from ..sessions.kinds import Kind, is_own_check
 from ..sessions.session import Session, Sessions
 from ..state.deployments import Deployments
 from ..state.ending import Approach, Ending
@@ -42,14 +42,15 @@ from ..state.trace import Trace
 from ..status import status_line
 from ..status.notices import Notices
 from . import kept_history
-from .model_choice import Asking, Choice, ModelChoice
+from .model_choice import Asking, Choice, ModelChoice, own_model
 from .users_word import ReadArguments, no_arguments
 
 if TYPE_CHECKING:
     from afclaude_translation.shapes import Route
 
+    from ..judge.auto_mode import AutoMode
     from ..judge.judge import Judge
-    from ..judge.typed_words import TypedWords
+    from ..judge.no_judge import Answer
 
 # Returns the settings for one request, given the user's own.
 SettingsChooser = Callable[[ClientRequest, Session, Settings], Awaitable[Settings]]
@@ -169,6 +170,8 @@ class Dispatcher:
         trace.add("1-in.json", request.raw)
         request = references.write_out_once(request)
         session, kind = self.sessions.read(references.written_out(request))
+        if self.settings.has_judge and request.dialect == "messages":
+            self._auto_mode.typed_words.note(request, session, kind)
         self._running_requests += 1
         try:
             asking = Asking(request, session, kind, self.settings, read_arguments)
@@ -233,24 +236,39 @@ class Dispatcher:
         def answer(into: ResponseSink) -> Awaitable[bytes]:
             return self._answer(model, settings, targets, job._replace(sink=into))
 
-        if settings.judge and request.dialect == "messages" and request.body.get("safeguards"):
-            judge = self.judge_for(settings, job.owner, session, request.agent)
-            return await judge.serve(job, self._typed_words, answer)
+        asks_for_verdicts = request.dialect == "messages" and request.body.get("safeguards")
+        if asks_for_verdicts or is_own_check(request):
+            return await self._serve_auto_mode(job, model, settings, targets, answer)
         return await answer(sink)
 
-    @functools.cached_property
-    def _typed_words(self) -> TypedWords:
-        from ..judge.typed_words import TypedWords  # like the judge, only for those who have one
+    async def _serve_auto_mode(
+        self, job: Job, model: str, settings: Settings, targets: list[Target], answer: Answer
+    ) -> bytes:
+        if not settings.has_judge:
+            from ..judge import no_judge  # like the judge, only for those who use auto mode
 
-        return TypedWords()
+            return await no_judge.serve(job, model, answer, self.notices, self.sessions.home)
+        from ..judge.auto_mode import choose_chain
+
+        own = settings.models.get(own_model(job.session, settings) or "", targets)
+        chain = choose_chain(list(settings.judge), own, targets)
+        if chain[0] not in settings.judge:
+            self.notices.tell(f"{chain[0]} judges calls, since the judge is in another place.")
+        judge = self.judge_for(settings, chain, job.owner, job.session, job.request.agent)
+        return await self._auto_mode.serve(job, judge, answer)
+
+    @functools.cached_property
+    def _auto_mode(self) -> AutoMode:
+        from ..judge.auto_mode import AutoMode
+
+        return AutoMode(self.notices)
 
     def judge_for(
-        self, settings: Settings, owner: Target, session: Session, agent: str = ""
+        self, settings: Settings, chain: list[Target], owner: Target, session: Session, agent: str
     ) -> Judge:
-        """Returns the judge for a reply in a session. `owner` is its model's first target."""
+        """Returns a chain as the judge of a reply. `owner` is that reply's first target."""
         from ..judge.judge import Judge
 
-        chain = list(settings.judge)
         # The session's cost includes the judge's, which has a cache of its own.
         headers = {"x-claude-code-agent-id": f"judge {agent}"}
         if session.id:
@@ -263,11 +281,7 @@ class Dispatcher:
                 "judge", chain, job._replace(sink=sink, boundaries=settings.boundaries)
             )
 
-        def tell(error: GatewayError) -> None:
-            in_short = "the judge gave no verdict. Run: afclaude status"
-            self.notices.warn(f"The judge gave no verdict on a call. {error}", session, in_short)
-
-        return Judge(send, self.deployments.smallest_window(chain), tell)
+        return Judge(send, self.deployments.smallest_window(chain), self._auto_mode.slots)
 
     async def _answer(
         self, model: str, settings: Settings, targets: list[Target], job: Job

@@ -27,7 +27,7 @@ from ..azure.places import Place
 from ..config.settings import Settings, crossing_targets
 from ..recovery.error_hints import OTHER_PLACE
 from ..sessions import signs
-from ..sessions.kinds import HINT_HEADER, Kind
+from ..sessions.kinds import HINT_HEADER, Kind, is_own_check
 from ..sessions.session import Session, Sessions
 from ..sessions.whereabouts import Whereabouts
 from ..state.deployments import Deployments
@@ -102,6 +102,8 @@ class ModelChoice:
         asked = self._model_asked_for(asking)
         if kind is not Kind.SUBAGENT and self.users_word.has_just_set(request, asked, settings):
             placing.place(session, settings, asked)
+        if is_own_check(request):
+            asked = self._model_for_own_check(asking, asked)
         if kind is not Kind.TURN:
             return self._choose_for_side_work(asking, asked)
         choice = await self._choose_for_turn(asking, asked)
@@ -116,10 +118,18 @@ class ModelChoice:
         try:
             return self._find_model(request, settings)
         except GatewayError:
-            own = _own_model(session, settings)
+            own = own_model(session, settings)
             if kind is Kind.TURN or own is None:
                 raise
             return own
+
+    def _model_for_own_check(self, asking: Asking, asked: str) -> str:
+        """Claude Code wrote its check of a call for Claude. Alone, it has no other model."""
+        settings = asking.settings
+        for model in (asked, own_model(asking.session, settings)):
+            if model and self._deployments.may_be_claude(settings.models[model][0]):
+                return model
+        return asked
 
     def _find_model(self, request: ClientRequest, settings: Settings) -> str:
         if found := settings.find_model(request.model, self._deployments.model_of):
@@ -150,7 +160,7 @@ class ModelChoice:
             raise _unknown_place_error(asked, kind)
         if settings.keeps_place(current.place, asked):
             return _choice_within(current, asked, session, settings)
-        own = _own_model(session, settings)
+        own = own_model(session, settings)
         if own is None:
             raise _other_place_error(current, asked, settings, kind)
         self._notices.tell(f"{own} does the work of {asked}, which is in another place.")
@@ -176,7 +186,7 @@ class ModelChoice:
                 placing.note_current(session, settings, asked)
             return _choice_within(placed, asked, session, settings)
 
-        own = _own_model(session, settings)
+        own = own_model(session, settings)
         if placed and own and is_chosen is False and request.is_from_claude_code:
             self._notices.warn(
                 f"A conversation stays on {own}, where it was. Claude Code asked for {asked}, "
@@ -226,7 +236,7 @@ def _needs_no_word(
     return is_same_place and not crossing_targets(settings.models[asked])
 
 
-def _own_model(session: Session, settings: Settings) -> str | None:
+def own_model(session: Session, settings: Settings) -> str | None:
     """Returns the model of a session's latest turn, if that is still where it was."""
     current = Whereabouts.from_record(session.stored["current"])
     if current is None:

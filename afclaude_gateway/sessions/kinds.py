@@ -13,6 +13,7 @@ from .folders import texts_in
 
 HINT_HEADER = "x-claude-code-request-class"  # sent where afclaude has set Claude Code up
 ASKS_FOR_SUMMARY = "CRITICAL: Respond with TEXT"  # how Claude Code begins to compact
+_OWN_CHECK = "You are a security monitor"  # and how it begins to check a call in auto mode
 _INTERACTIVE_CLAUDE_CODE = re.compile(r"claude-cli/\S+ \(\w+, (cli|claude-vscode|claude-desktop)\b")
 _SCRIPTED_CODEX = re.compile("exec|sdk|mcp")
 
@@ -73,6 +74,15 @@ def is_interactive(request: ClientRequest) -> bool:
     return has_person
 
 
+def is_own_check(request: ClientRequest) -> bool:
+    """Returns whether Claude Code checks a call itself, in auto mode."""
+    if request.dialect != "messages" or request.body.get("tools"):
+        return False
+    if "x-claude-code-session-id" not in request.headers:
+        return False
+    return any(text.startswith(_OWN_CHECK) for text in texts_in(request.body.get("system")))
+
+
 def cache_marks_in(holder: JSON) -> list[JSON]:
     """Returns the cache breakpoints of an object, and of the blocks of its content."""
     blocks = [*objects_in(holder.get("content")), holder]
@@ -88,7 +98,7 @@ def _is_compaction(request: ClientRequest) -> bool:
 
 
 def _is_side_call(request: ClientRequest, last_turn: Outline | None) -> bool:
-    if request.dialect == "count_tokens":
+    if request.dialect == "count_tokens" or is_own_check(request):
         return True
     messages = objects_in(request.body.get("messages"))
     follows_answer = len(messages) > 1 and messages[-2].get("role") == "assistant"

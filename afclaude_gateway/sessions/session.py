@@ -70,6 +70,7 @@ class Sessions:
         kind = kinds.kind_of(request, session.last_turn)
         if kind is Kind.TURN and session.id:
             session.last_turn = Outline.of(request)
+            session.edit()["turns"] += 1
         if self._may_look_at_folders:
             self._note_folder(session, kind, folders.stated_folder(request))
         return session, kind

@@ -61,6 +61,7 @@ if TYPE_CHECKING:
         current: Whereabouts  # of its latest turn, which may lie in a narrower place
         stopped: list[str]  # hashes of the turn that was last stopped: its words, and its prompt
         scheduled: dict[str, int]  # for the judge, by the hash of each scheduled prompt
+        turns: int  # by which a gateway can tell that it has not seen them all
 
 
 _VERSION = 2  # version 1 has only what the status line shows
@@ -113,6 +114,7 @@ def empty_record() -> Record:
         "current": _NOWHERE.copy(),
         "stopped": [],
         "scheduled": {},
+        "turns": 0,
     }
 
 
@@ -204,6 +206,20 @@ def note_opening(home: Path, opening: str, placed: Whereabouts) -> None:
     if placed not in known:
         with contextlib.suppress(OSError):
             _write_link(home, f"opening-{opening}", json.dumps([*known, placed]))
+
+
+def models_without_verdicts(home: Path) -> list[str]:
+    """Returns the models whose last reply in auto mode had no verdicts."""
+    return _read_link(home, "no-verdicts").splitlines()
+
+
+def note_verdicts(home: Path, model: str, has_verdicts: bool) -> None:
+    """Stores whether a model's reply in auto mode had verdicts."""
+    known = set(models_without_verdicts(home))
+    lacking = known - {model} if has_verdicts else known | {model}
+    if lacking != known:
+        with contextlib.suppress(OSError):
+            _write_link(home, "no-verdicts", "\n".join(sorted(lacking)))
 
 
 def delete_old(home: Path, days: int) -> None:

@@ -52,6 +52,12 @@ class Deployments:
             0
         ]
 
+    def may_be_claude(self, target: Target) -> bool:
+        """Returns whether a target is Claude, or has not yet shown what it is."""
+        if route := self.route_of(target):
+            return route == "messages"
+        return not self.model_of(target) or catalog.is_claude(self.model_of(target))
+
     def origin_of(self, target: Target) -> Origin:
         """Returns the host that those requests go to."""
         return self.origins_of(target, self.route_of(target) or "chat")[0]

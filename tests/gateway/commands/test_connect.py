@@ -249,6 +249,13 @@ def test_a_user_of_auto_mode_is_told_of_the_judge_and_with_one_no_mode_is_forced
     assert "defaultMode" not in claude_file(lab).read_text()
 
 
+def test_nor_is_one_forced_where_a_session_may_start_on_claude(lab):
+    claude = {"Deployment": "amber", "Model": "claude-sonnet-5-6"}
+    lab.save_settings(Models={"main": "cedar", "claude": claude}, Roles={"Default": "main"})
+    said(lab.run("connect", "claude-code"))
+    assert "defaultMode" not in claude_file(lab).read_text()
+
+
 @pytest.mark.parametrize(
     "python, start",
     [

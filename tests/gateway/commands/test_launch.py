@@ -166,6 +166,15 @@ def test_the_mode_in_the_repositorys_root_stands_in_a_subfolder(lab):
     assert "permissions" not in settings
 
 
+@pytest.mark.parametrize("sonnet, is_manual", [("main", True), ("claude", False)])
+def test_manual_mode_is_forced_only_if_no_claude_would_check_the_calls(lab, sonnet, is_manual):
+    models = {"main": "cedar", "claude": {"Deployment": "amber", "Api": "anthropic"}}
+    lab.save_settings(Models=models, Roles={"Default": "main", "Sonnet": sonnet})
+    lab.stand_in("claude", REPORT)
+    _, _, settings = json.loads(lab.run("launch").stdout)
+    assert ("permissions" in settings) == is_manual
+
+
 def test_on_another_tenants_model_no_role_stays_with_the_default(lab, foundry):
     models = {
         "main": {"Endpoint": "elsewhere.openai.azure.com", "Tenant": OTHER_TENANT},
