@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import asyncio
 import importlib
+import os
 import sys
 
 from afclaude_translation.errors import GatewayError
@@ -51,7 +52,13 @@ def reader_of(options: argparse.Namespace) -> wording.Reader:
         path = files.parse_path(options.config)
         if path.name not in sources.PROJECT_COPIES.values():  # which the user never named
             words += ["--config", str(path)]
-    return wording.Reader(processes.line_for_any_shell(program), processes.shell_line(words))
+    has_file = options.config or options.command == "config"
+    has_file = has_file or os.path.exists(files.home_folder() / "config.json")
+    return wording.Reader(
+        program=processes.line_for_any_shell(program),
+        options=processes.shell_line(words),
+        has_only_variables=bool(files.get_variable("Foundry__Endpoint")) and not has_file,
+    )
 
 
 def _choose_module(options: argparse.Namespace) -> str:

@@ -29,10 +29,10 @@ from . import client_updates
 
 _PROGRESS_SECONDS = 2
 _BY_HAND = (
-    "If you may call models but not list them, set Foundry__Endpoint and Foundry__Deployment, "
-    "or run `afclaude setup` at a terminal."
+    "If you may call models but not list them, set the variables Foundry__Endpoint and "
+    "Foundry__Deployment, or run `afclaude setup` at a terminal."
 )
-_WITH_A_KEY = "If you have only an API key, set Foundry__Auth=key and run this again."
+_WITH_A_KEY = "If you have only an API key, set the variable Foundry__Auth=key and try again."
 _WITHOUT_AZ = (
     "az is not installed. With it (https://aka.ms/azcli), afclaude finds your deployments and "
     "needs no key. Without it, type an endpoint, a deployment and the resource's API key."
@@ -46,7 +46,8 @@ async def run(options: argparse.Namespace) -> int:
     if asks and not terminal.is_interactive():
         raise GatewayError(
             "The picker needs a terminal.",
-            "Run `afclaude setup --yes`, or set Foundry__Endpoint and Foundry__Deployment.",
+            "Set the variables Foundry__Endpoint and Foundry__Deployment, or take the defaults:\n"
+            "  afclaude setup --yes",
         )
     current = loader.load(options.config, for_setup=True)
     path = editing.file_to_edit(options.config)

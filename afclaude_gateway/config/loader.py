@@ -209,7 +209,7 @@ def _build_target(inherited: Values, own: Values, where: Entry) -> Target:
         problem = f"the deployment '{values['Deployment']}' has no endpoint"
         raise where.error(problem, "Set Foundry__Endpoint, or run `afclaude setup`.")
     if not values["Endpoint"].origin.tls and values.get("Auth") != "none":
-        hint = "Use https:// or, for a local host, set Foundry__Auth=none."
+        hint = "Use https:// or, for a local host, set Foundry__Auth to none."
         raise where.error("an Azure token or key is never sent over plain http://", hint)
     for method, needed in (("key", "ApiKey"), ("command", "TokenCommand")):
         if values.get("Auth") == method and needed not in values:

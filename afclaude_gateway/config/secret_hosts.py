@@ -36,7 +36,8 @@ def confine(
             if target.sign_in.api_key in unnamed:
                 raise GatewayError(
                     f"Foundry__ApiKey is not sent to a host that only {settings.file} names.",
-                    "Set Foundry__Endpoint to the key's resource, or name that file with --config.",
+                    "Set the variable Foundry__Endpoint to the key's resource, "
+                    "or name that file with --config.",
                     code="settings",
                 )
             foreign += unnamed

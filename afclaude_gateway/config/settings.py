@@ -226,8 +226,8 @@ class Settings(NamedTuple):
         if not self.models:
             raise GatewayError(
                 "No deployment is configured.",
-                "Run `afclaude setup` (with no terminal, `afclaude setup --yes`), "
-                "or set Foundry__Endpoint and Foundry__Deployment.",
+                "Set the variables Foundry__Endpoint and Foundry__Deployment, or let afclaude find "
+                "yours (with no terminal, by `setup --yes`):\n  afclaude setup",
                 code="settings",
             )
 

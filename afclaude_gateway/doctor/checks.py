@@ -93,7 +93,8 @@ def check_home_folder(report: Report, home: Path) -> None:
                 f"{folder} cannot be written: {error.strerror}. Usage is not recorded, "
                 "and what is learned is lost at each exit."
             )
-            report.add(Result("home folder", False, detail, "Correct that, or set AFClaude__Home."))
+            fix = "Correct that, or set the variable AFClaude__Home."
+            report.add(Result("home folder", False, detail, fix))
             return
 
 
@@ -195,7 +196,7 @@ async def _describe_user(sign_in: SignIn) -> str:
 async def _describe_tenant(sign_in: SignIn) -> str:
     actual = str((await _token_claims(sign_in)).get("tid", "unknown"))
     if not sign_in.tenant:
-        return f"{actual} (the current one; Foundry__Tenant names another)"
+        return f"{actual} (the current one; the setting Foundry__Tenant names another)"
     if is_guid(actual) and is_guid(sign_in.tenant) and actual.lower() != sign_in.tenant.lower():
         message = f"The token is from {actual}, not from {sign_in.tenant}."
         raise GatewayError(message, f"Sign in with:\n  {sign_in.login_command}")
@@ -266,7 +267,7 @@ def _tenant_command(resource: Resource | None) -> str:
         return ""
     tenant = resource.subscription.tenant
     return (
-        f"Set Foundry__Tenant={tenant}, and sign in there if need be:\n"
+        f"Set Foundry__Tenant to {tenant}, and sign in there if need be:\n"
         f"  afclaude config set Tenant {tenant}\n  az login --tenant {tenant}"
     )
 

@@ -103,7 +103,7 @@ class Accounting:
             return
         self._warning = self._warning or (
             f"{self._usage_log.failure} It waits in memory, and counts for this gateway's budget. "
-            "Free some disk space, or check AFClaude__Home."
+            "Free some disk space, or check the variable AFClaude__Home."
         )
         self._notices.warn(self._warning, session, _UNWRITTEN)
         if session:

@@ -112,7 +112,7 @@ def to_text(rows: list[PricedRow], key: str) -> str:
         note += " Cost is by the Price in your settings, and has a + where a target has none."
     elif unpriced:
         note += (
-            " To give a Foundry__Price, per million tokens:"
+            " To give a Price, per million tokens:"
             "\n  afclaude config set Models.NAME.Price.Input 2"
             "\n  afclaude config set Models.NAME.Price.Output 8"
         )

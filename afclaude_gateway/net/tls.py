@@ -61,7 +61,7 @@ def untrusted_error(host: str, error: ssl.SSLCertVerificationError) -> GatewayEr
     if error.verify_code in _STRICT_ONLY_CODES:
         hint = (
             "Python 3.13 and later check certificates more strictly than older company "
-            "authorities were made for. Set AFClaude__Tls__Strict=false to relax that one check; "
+            "authorities were made for. AFClaude__Tls__Strict=false relaxes that one check; "
             "the chain and the host name are still verified:\n"
             "  afclaude config set Tls.Strict false"
         )

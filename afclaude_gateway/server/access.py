@@ -52,7 +52,7 @@ class AccessPolicy(NamedTuple):
             raise _unauthorized_error(
                 "With no token set, afclaude serves only the user who started it. "
                 "This program runs as another user, or its user could not be found.",
-                "To let it in, start afclaude with AFClaude__Http__Token, "
+                "To let it in, set AFClaude__Http__Token, "
                 "and give the program that token as its key.",
             )
 

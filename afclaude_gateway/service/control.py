@@ -154,7 +154,7 @@ def _check_is_here(running: Running | None) -> None:
     if running and running.is_elsewhere:
         raise GatewayError(
             f"The service runs on another machine or container that shares {state.folder()}.",
-            "Stop it there, or give this one a folder of its own with AFClaude__Home.",
+            "Stop it there, or give this one a folder of its own with --home.",
         )
 
 
@@ -175,9 +175,8 @@ def _exclusively() -> Iterator[None]:
     with locks.holding(state.folder() / "start.lock", 2 * _START_SECONDS) as is_locked:
         if not is_locked:
             message = f"Cannot lock a file in {state.folder()}."
-            raise GatewayError(
-                message, "Check that the folder can be written, or set AFClaude__Home."
-            )
+            hint = "Check that the folder can be written, or set the variable AFClaude__Home."
+            raise GatewayError(message, hint)
         yield
 
 

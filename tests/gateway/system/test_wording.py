@@ -35,6 +35,26 @@ def test_a_command_starts_as_this_user_types_it(reader, program, written, shown)
     assert wording.fit(wording.fit(written)) == wording.fit(written)
 
 
+@pytest.mark.parametrize(
+    "written, shown",
+    [
+        ("Raise AFClaude__Budget__DailyUsd.", "Raise Budget.DailyUsd."),
+        ("Check Foundry__Scope and Foundry__Api.", "Check Scope and Foundry__Api."),
+        ("Check Foundry__Headers, Foundry__ApiKey.", "Check Foundry__Headers, ApiKey."),
+        ("Set the variables Foundry__Endpoint and Foundry__Deployment.", None),
+        ("Did you mean 'AFClaude__TraceDir'?", None),
+    ],
+)
+def test_a_setting_is_named_as_config_does_unless_it_is_a_variable(
+    reader, monkeypatch, written, shown
+):
+    monkeypatch.setenv("FOUNDRY__API", "chat")
+    monkeypatch.setenv("Foundry__Headers__key", "a")
+    assert wording.fit(written) == (shown or written)
+    reader("afclaude", "", True)
+    assert wording.fit(written) == written
+
+
 def test_a_command_in_a_sentence_is_not_broken(reader):
     reader("python3 /a/long/way/to/afclaude.pyz")
     shown = terminal.wrap("word " * 10 + "and then run `afclaude setup --yes` again.")
@@ -52,7 +72,9 @@ def test_only_this_copy_is_called_by_its_name(monkeypatch, tmp_path):
 def test_the_command_that_a_client_is_given_can_be_pasted(lab):
     limit = {"AFClaude": {"Budget": {"DailyUsd": 0}}}
     gateway = lab.serve(config={"Endpoint": lab.foundry.url, "Deployment": "cedar"} | limit)
-    (command,) = re.findall(r"^  (.+)", gateway.post("hi").error_message, re.M)
+    message = gateway.post("hi").error_message
+    assert "raise Budget.DailyUsd" in message
+    (command,) = re.findall(r"^  (.+)", message, re.M)
     said(lab.run_any(["sh", "-c", command], lab.env()))
     assert gateway.post("hi").status == 200
 
