@@ -77,7 +77,7 @@ async def start(
             terminal.say(f"It answers on {dispatcher.deployments.origin_of(target)}.")
         yield gateway
     for warning in settings.warnings:  # they were told at the start
-        del log.counts[warning]
+        log.forget(warning)
     with contextlib.suppress(OSError):  # the terminal may be gone
         _print_warnings(log, dispatcher.accounting)
         if gateway.router.model_requests:
@@ -172,9 +172,9 @@ async def _forward_signals(stop_signals: asyncio.Queue[int], child: processes.Pr
 
 
 def _print_warnings(log: LogHandler, accounting: Accounting) -> None:
+    log.forget(accounting.describe_loss())  # it comes last, however many other messages there are
     # Dropped beta flags are routine, and `status` and the log have them.
     counts = Counter({text: count for text, count in log.counts.items() if not _BETA.search(text)})
-    del counts[accounting.describe_loss()]  # it comes last, however many other messages there are
     for message, count in counts.most_common(_MAX_SUMMARY_LINES):
         terminal.say(message if count == 1 else f"{message} ({count} times)")
     if len(counts) > _MAX_SUMMARY_LINES:

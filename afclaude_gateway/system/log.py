@@ -45,9 +45,13 @@ class LogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
         if record.name == "root":  # libraries' messages are for the file alone
-            self._show(_as_one_line(wording.fit(message)))
+            self._show(_as_shown(message))
         with contextlib.suppress(OSError):
             self._write(_as_one_line(_reworded(message)) + _describe_exception(record))
+
+    def forget(self, message: str) -> None:
+        """Leaves a message out of the counts, since it is told in another way."""
+        del self.counts[_as_shown(message)]
 
     def _show(self, message: str) -> None:
         if message in self.counts or len(self.counts) < _MAX_DISTINCT_MESSAGES:
@@ -79,6 +83,10 @@ def _reworded(message: str) -> str:
     for words in sorted(_rewordings, key=len, reverse=True):  # a longer one may hold a shorter
         message = message.replace(words, _rewordings.get(words, ""))
     return message
+
+
+def _as_shown(message: str) -> str:
+    return _as_one_line(wording.fit(message))
 
 
 def _as_one_line(message: str) -> str:
