@@ -35,7 +35,7 @@ from ..sessions.folders import texts_in
 from ..sessions.session import Session
 from ..state.job import Job
 from ..status.notices import Notices
-from ..system import terminal
+from ..system import terminal, wording
 from . import judge_prompt, typed_words
 from .judge import Judge
 from .no_judge import Answer
@@ -137,7 +137,7 @@ class AutoMode:
                 verdict = await judge.check(history, context, call)
             except GatewayError as error:
                 self._tell_failure(job.session, error)
-                return _denial(_NO_VERDICT)
+                return _denial(wording.fit(_NO_VERDICT))
             if verdict.allow:
                 return {"type": "evaluated", "outcome": "not_flagged"}
             return _denial(terminal.printable(verdict.reason))
