@@ -87,6 +87,8 @@ class JsonDocument:
         self._replace(position, position, lines)
         if needs_comma:
             self._replace(last_end, last_end, ",")
+        elif members:  # the comma that was there is no longer a trailing one
+            self._blanked = tree.blank_out_comments(self.text)
 
     def remove(self, key: tuple[str, ...]) -> None:
         """Removes a value with its name and its comma."""
@@ -113,9 +115,11 @@ class JsonDocument:
         return line[: len(line) - len(line.lstrip(" \t"))]
 
     def _comma_after(self, member: _Member) -> int | None:
-        text = tree.blank_out_comments(self.text, keep_commas=True)
-        position = _skip_space(text, member.end)
-        return position if text[position] == "," else None
+        # Up to the next comma or bracket that counts. A trailing comma is blank there.
+        end = _skip_space(self._blanked, member.end) + 1
+        gap = tree.blank_out_comments(self.text[member.end : end], keep_commas=True)
+        position = _skip_space(gap, 0)
+        return member.end + position if gap[position] == "," else None
 
     def _replace(self, start: int, end: int, text: str) -> None:
         self.text = self.text[:start] + text + self.text[end:]

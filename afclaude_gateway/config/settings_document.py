@@ -27,7 +27,7 @@ class SettingsDocument(JsonDocument):
     def set_setting(self, steps: Steps, value: object) -> None:
         """Sets a value, in the deepest object on its way that exists."""
         for wanted in self._for_each_target(steps):
-            places = [place for place in self._places() if _starts_with(wanted, place[1])]
+            places = [place for place in self._places(wanted) if _starts_with(wanted, place[1])]
             key, found = max(reversed(places), key=lambda place: len(place[1]), default=((), []))
             missing = wanted[len(found) :]
             if not found and wanted[0] == "Foundry" and not self._is_shared:
@@ -50,7 +50,7 @@ class SettingsDocument(JsonDocument):
         """Removes a setting with all that is inside it. Returns whether it was there."""
         was_there = False
         for wanted in self._for_each_target(steps):
-            for key, found in reversed(list(self._places())):
+            for key, found in reversed(list(self._places(wanted))):
                 goes_with_its_parent = len(found) > len(wanted) and len(key) > 1
                 if _starts_with(found, wanted) and not goes_with_its_parent:
                     self.remove(key)
@@ -59,8 +59,8 @@ class SettingsDocument(JsonDocument):
 
     def make_chain(self, model: Steps, targets: list[JSON]) -> None:
         """Writes a model as a list, if it has a short form. `targets` is what that form means."""
-        keys = [key for key, found in self._places() if _is_same(found, model)]
-        inner = [key for key, found in self._places() if _starts_with(found, model)]
+        keys = [key for key, found in self._places(model) if _is_same(found, model)]
+        inner = [key for key, found in self._places(model) if _starts_with(found, model)]
         is_in_one_place = len(keys) == 1 and all(key[: len(keys[0])] == keys[0] for key in inner)
         written = _plain(self.get(keys[0])) if is_in_one_place else None
         if isinstance(written, list):
@@ -75,7 +75,7 @@ class SettingsDocument(JsonDocument):
 
     def add_target(self, model: Steps, target: JSON, is_first: bool) -> None:
         """Adds a target at one end of a model that is written as a list."""
-        (key,) = [key for key, found in self._places() if _is_same(found, model)]
+        (key,) = [key for key, found in self._places(model) if _is_same(found, model)]
         self.add((*key, ""), target, is_first)
 
     def move_deployment_to_models(self, foundry: tree.Tree) -> None:
@@ -94,7 +94,7 @@ class SettingsDocument(JsonDocument):
         if len(steps) < 4 or steps[1] != "Models":
             return [steps]
         model = steps[:3]
-        keys = [key for key, found in self._places() if _is_same(found, model)]
+        keys = [key for key, found in self._places(model) if _is_same(found, model)]
         if not keys:
             return [steps]
         written = _plain(self.get(keys[-1]))
@@ -114,21 +114,23 @@ class SettingsDocument(JsonDocument):
         if text.startswith('"'):
             self.set(key, f'{{"Deployment": {text}}}')
 
-    def _places(self) -> Iterator[tuple[Key, Steps]]:
-        """Yields each value's key in the file, and the steps of the setting that it is."""
-        for name, value in _plain(self.text).items():
+    def _places(self, wanted: Steps) -> Iterator[tuple[Key, Steps]]:
+        """Yields the key and the steps of each value on the way to a setting, or inside it."""
+        for name, value in json.loads(self._blanked).items():
             is_foundrys = not self._is_shared and name.strip().lower() not in tree.SECTIONS
             steps = tree.path_of(name) or (["Foundry", name] if is_foundrys else [name])
-            yield from _places_in(value, (name,), steps)
+            yield from _places_in(value, (name,), steps, wanted)
 
 
-def _places_in(value: object, key: Key, steps: Steps) -> Iterator[tuple[Key, Steps]]:
+def _places_in(value: object, key: Key, steps: Steps, wanted: Steps) -> Iterator[tuple[Key, Steps]]:
+    if not _starts_with(wanted, steps[: len(wanted)]):
+        return
     yield key, steps
     if isinstance(value, list):
         value = {str(number): item for number, item in enumerate(value)}
     if isinstance(value, dict):
         for name, child in value.items():
-            yield from _places_in(child, (*key, name), [*steps, name])
+            yield from _places_in(child, (*key, name), [*steps, name], wanted)
 
 
 def _starts_with(steps: Steps, start: Steps) -> bool:
