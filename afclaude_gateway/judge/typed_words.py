@@ -15,8 +15,10 @@ from afclaude_translation.jsonutil import MalformedJSONError, digest, get_object
 from afclaude_translation.messages import threads
 from afclaude_translation.model import ClientRequest
 
+from ..sessions import session_files, signs
 from ..sessions.kinds import Kind
 from ..sessions.session import Session
+from ..system import files
 from . import history
 from .history import Entry
 from .scheduled_prompts import ScheduledPrompts
@@ -79,7 +81,7 @@ class TypedWords:
         turn = session.stored["turns"]
         # Another gateway may have served the session meanwhile.
         has_every_turn = memory.turn == (turn - 1 if kind is Kind.TURN else turn)
-        scheduled = ScheduledPrompts(session.stored["scheduled"])
+        scheduled = ScheduledPrompts(session.stored["scheduled"] or _inherited(request, session))
         summary = _summary_in(entries)
         if summary != memory.summary:
             memory.note_summary(summary, has_every_turn)
@@ -90,6 +92,10 @@ class TypedWords:
         words = history.only_words(history.with_answered_prose(scheduled.remove_from(entries)))
         if scheduled.times_typed != session.stored["scheduled"]:
             session.edit()["scheduled"] = scheduled.times_typed
+        if scheduled.times_typed:
+            session_files.note_scheduling(
+                files.home_folder(), signs.opening_of(request), session.id
+            )
 
         if kind is Kind.COMPACTION:  # it may lack either end of the history
             known = set(memory.recent)
@@ -107,6 +113,13 @@ class TypedWords:
             oldest = self._holders.pop(0)
             length -= oldest.length
             oldest.forget()
+
+
+def _inherited(request: ClientRequest, session: Session) -> dict[str, int]:
+    """A fork has the history of another session, and so its scheduled prompts."""
+    if session.stored["turns"] > 1 or not signs.has_history(request):
+        return {}
+    return session_files.scheduled_after(files.home_folder(), signs.opening_of(request))
 
 
 def history_of(request: ClientRequest, session: Session, kind: Kind) -> list[Entry]:

@@ -222,6 +222,22 @@ def note_verdicts(home: Path, model: str, has_verdicts: bool) -> None:
             _write_link(home, "no-verdicts", "\n".join(sorted(lacking)))
 
 
+def note_scheduling(home: Path, opening: str, session_id: str) -> None:
+    """Stores that a session which begins so has scheduled prompts. `opening` is a hash."""
+    known = _read_link(home, f"scheduling-{opening}").split()
+    if is_plain_id(session_id) and session_id not in known:
+        with contextlib.suppress(OSError):
+            _write_link(home, f"scheduling-{opening}", " ".join([*known, session_id]))
+
+
+def scheduled_after(home: Path, opening: str) -> dict[str, int]:
+    """Returns the scheduled prompts of all sessions that begin so."""
+    scheduled: dict[str, int] = {}
+    for session_id in _read_link(home, f"scheduling-{opening}").split():
+        scheduled |= read(home, session_id)["scheduled"]
+    return scheduled
+
+
 def delete_old(home: Path, days: int) -> None:
     """Deletes the files of sessions that have not been used for some days."""
     with contextlib.suppress(OSError):

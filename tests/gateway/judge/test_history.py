@@ -246,8 +246,8 @@ def test_a_scheduled_prompt_stays_known_after_a_restart_and_no_words_are_stored(
     turns += [assistant(use("one", "Bash")), user(result("one", "Done."), "Never push.")]
     assert read(*turns, system=CRON) == [GO, LIMIT]
     assert read(*turns) == [GO, LIMIT]
-    (stored,) = (home / "sessions").iterdir()
-    assert "push" not in stored.read_text()
+    assert read(*turns, session="a-fork") == [GO, LIMIT]
+    assert "push" not in "".join(path.read_text() for path in (home / "sessions").iterdir())
 
 
 def test_a_typed_message_that_got_no_answer_is_not_taken_for_a_scheduled_one():
