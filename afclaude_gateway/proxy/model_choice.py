@@ -126,8 +126,13 @@ class ModelChoice:
     def _model_for_own_check(self, asking: Asking, asked: str) -> str:
         """Claude Code wrote its check of a call for Claude. Alone, it has no other model."""
         settings = asking.settings
-        for model in (asked, own_model(asking.session, settings)):
-            if model and self._deployments.may_be_claude(settings.models[model][0]):
+        candidates = [asked]
+        if own := own_model(asking.session, settings):
+            place = Whereabouts.of(settings, own).place
+            beside = [name for name in settings.chat_models if settings.keeps_place(place, name)]
+            candidates = [name for name in (asked, own, *beside) if name in beside]
+        for model in candidates:
+            if self._deployments.may_be_claude(settings.models[model][0]):
                 return model
         return asked
 

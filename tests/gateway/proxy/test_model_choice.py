@@ -204,3 +204,15 @@ def test_without_a_writable_home_the_place_lasts_as_long_as_the_process(laptop):
     (laptop.home / "sessions").write_text("in the way")
     laptop.send(from_claude("eu"))
     assert laptop.send(from_claude("small", kind="subagent")) == "eu"
+
+
+@pytest.mark.parametrize("model, checker", [("main", "claude"), ("eu", "eu")])
+def test_claude_codes_own_check_goes_to_claude_if_that_is_in_the_place(laptop, model, checker):
+    gpt = {"Api": "responses", "Model": "gpt-5"}
+    laptop.configure(
+        {"main": ANYWHERE | gpt, "small": ANYWHERE | gpt, "eu": EU | gpt, "claude": ANYWHERE}
+    )
+    laptop.desk.deployment.routes = ("messages", "responses")
+    laptop.send(from_claude(model))
+    check = from_claude("main", kind="auxiliary", system="You are a security monitor")
+    assert laptop.send(check) == checker
