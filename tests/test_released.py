@@ -137,6 +137,8 @@ def test_the_records_and_daily_totals_of_a_release_give_the_same_counts(lab, rel
         del row["estimated_usd"], row["unpriced_tokens"]  # they follow the model table
     rows = json.loads(run_on_that_day(lab, release, "usage", "--by", key, "--json"))
     assert len(rows) == len(before)
+    for name, row in by_name(rows, key).items():  # a refused probe is no longer a failure
+        assert row["failures"] <= before[name].pop("failures")
     assert cut_to(before, by_name(rows, key)) == before
 
 
