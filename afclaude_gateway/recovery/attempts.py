@@ -252,10 +252,13 @@ class Attempts(Procedure):
 
     def _suspects_for(self, error: GatewayError, refused: UpstreamRequest) -> list[Suspect]:
         """A lesson that was withheld needs one more refusal. Version 2 kept suspects by route."""
-        withheld = self._lessons.withheld_on(self._route)
         stored = self._known.suspects
-        suspects = [Suspect(((each,),), REFUSALS_TO_CONFIRM - 1) for each in withheld]
-        suspects = stored.get(self._kind) or suspects or stored.get(self._route, [])
+        suspects = list(stored.get(self._kind, []))
+        changes = {option for each in suspects for option in each.options}
+        for lesson in self._lessons.withheld_on(self._route):
+            if (lesson,) not in changes:
+                suspects.append(Suspect(((lesson,),), REFUSALS_TO_CONFIRM - 1))
+        suspects = suspects or stored.get(self._route, [])
         try:
             relevant = [each for each in suspects if actions.changes(each.options[-1], refused)]
         except MalformedJSONError:

@@ -11,6 +11,9 @@ from wire import IMAGE, PDF, THINK, assistant, tool, user
 
 from afclaude_gateway.commands.status_line import format_line
 from afclaude_gateway.sessions import session_files
+from afclaude_translation.adjustments import lessons
+from afclaude_translation.adjustments.actions import Adjustment
+from afclaude_translation.adjustments.experiment import Suspect
 from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import digest
 
@@ -118,6 +121,21 @@ def test_a_lesson_is_tested_soon_then_seldom_and_goes_once_the_deployment_has_ch
     wait(2 * 3600)
     assert desk.ask("hi", max_tokens=32000).output_limit == 32000
     assert desk.adjustments == []
+
+
+def test_a_leftover_suspect_does_not_turn_the_test_of_a_lesson_into_a_new_search(wait):
+    desk = Desk("messages")
+    desk.refuse_when(lambda seen: "1.5" in seen.flat)
+    for _ in range(4):
+        desk.ask("hi", temperature=1.5, **AGENT)
+    kind = f"messages {lessons.options_of(request('messages', messages(temperature=1.5, **AGENT)))}"
+    desk.known.suspects[kind] = [Suspect(((Adjustment("drop", "metadata"),),), 1)]
+    wait(200)
+    sent = len(desk.history)
+    desk.ask("hi", temperature=1.5, **AGENT)
+    turns = [seen for seen in desk.history[sent:] if seen.tools]
+    assert [seen.status for seen in turns] == [400, 400, 200]
+    assert desk.known.suspects[kind] == [Suspect(((Adjustment("drop", "metadata"),),), 1)]
 
 
 def test_a_route_that_was_given_up_is_tested_again(wait):
