@@ -11,7 +11,7 @@ from afclaude_translation import catalog
 from afclaude_translation.errors import quote
 
 from ..azure import places
-from ..azure.places import Boundary, Obstacle, Place
+from ..azure.places import Boundary, Place
 from .settings import Problem, Settings, Target
 from .tree import Entry
 
@@ -35,11 +35,14 @@ def confine(settings: Settings, boundaries: Sequence[Boundary]) -> Settings:
     models = {}
     outside = dict(settings.outside)
     for name, chain in settings.models.items():
-        inside = [target for target in chain if target.is_within(boundaries)]
+        left_out = [target for target in chain if not target.is_within(boundaries)]
+        if left_out:
+            outside[name] = [*outside.get(name, []), *left_out]
+        inside = [target for target in chain if target not in left_out]
+        if chain[0] in left_out:
+            inside = [target for target in inside if _may_lead(target, chain[0])]
         if inside:
             models[name] = inside
-        if len(inside) < len(chain):
-            outside[name] = [*outside.get(name, []), *(one for one in chain if one not in inside)]
     confined = settings._replace(
         models=models,
         outside=outside,
@@ -84,15 +87,21 @@ def describe(settings: Settings) -> str:
     return text
 
 
+def _may_lead(fallback: Target, first: Target) -> bool:
+    """Version 0.1 of `setup` chained tenants, which the user never chose."""
+    is_unasked = first.is_from_old_setup and fallback.is_from_old_setup
+    return not (is_unasked and first.is_in_other_tenant(fallback))
+
+
 def _roles_inside(before: Settings, confined: Settings) -> dict[str, str]:
     """Returns no role at all if nothing inside can be the default. Tenants stay apart."""
     default = before.roles["Default"]
     if default not in confined.models:
-        place = before.models[default][0].place
+        first = before.models[default][0]
         in_its_tenant = [
             name
             for name in confined.chat_models
-            if places.obstacle(place, confined.models[name][0].place) is not Obstacle.TENANT
+            if not first.is_in_other_tenant(confined.models[name][0])
         ]
         default = _propose_roles(confined, in_its_tenant).get("Default", "")
         if not default:
@@ -120,13 +129,21 @@ def _propose_roles(settings: Settings, names: list[str]) -> dict[str, str]:
 
 
 def _stand_ins(before: Settings, confined: Settings, roles: dict[str, str]) -> dict[str, str]:
-    """A client that is running, or is connected for all projects, still has the old names."""
+    """A client that is running, or is connected for all projects, still has the old names.
+
+    A model in another tenant than its stand-in gets none, so a request for it is refused.
+    """
     stand_ins = {}
     for name in before.models.keys() - confined.models.keys():
         held = [role for role, holder in before.roles.items() if holder == name and role in roles]
-        stand_ins[name.lower()] = roles[held[0] if held else "Default"]
+        stand_in = roles[held[0] if held else "Default"]
+        if not before.models[name][0].is_in_other_tenant(confined.models[stand_in][0]):
+            stand_ins[name.lower()] = stand_in
     for name, model in before.stand_ins.items():
-        stand_ins[name] = stand_ins.get(model.lower(), model)
+        if model in confined.models:
+            stand_ins[name] = model
+        elif model.lower() in stand_ins:
+            stand_ins[name] = stand_ins[model.lower()]
     return stand_ins
 
 

@@ -103,6 +103,10 @@ class Target(NamedTuple):
             return place._replace(is_on_azure=None)
         return place
 
+    def is_in_other_tenant(self, other: Target) -> bool:
+        """Returns whether it is known to be in another tenant than some target."""
+        return places.obstacle(self.place, other.place) is Obstacle.TENANT
+
     def is_within(self, boundaries: Sequence[Boundary]) -> bool:
         """Returns whether it is known to keep data within each of some boundaries."""
         if not boundaries:
@@ -255,6 +259,9 @@ class Settings(NamedTuple):
         if named := self.model_named(asked):
             return named
         names = list(dict.fromkeys([*self.roles.values(), *self.models]))  # role holders first
+        for name, (first, *_) in self.outside.items():
+            if name.lower() == asked.lower():  # its namesake in another tenant is not meant
+                names = [one for one in names if not first.is_in_other_tenant(self.models[one][0])]
         for simplify in (str.lower, catalog.base_name):
             for name in names:
                 first = self.models[name][0]

@@ -65,6 +65,27 @@ def test_only_what_is_known_to_lie_inside_is_left(write, whose, value, inside, d
         settings.resolve("best")
 
 
+def test_no_model_in_another_tenant_takes_the_work_of_one_outside(write):
+    theirs = {"Endpoint": "theirs.services.ai.azure.com", "Tenant": "theirs"}
+    models = {
+        "best": ANYWHERE,
+        "client": ANYWHERE | theirs,
+        "eu": EU | {"Deployment": "client"},
+    }
+    settings = write(Models=models, Tenant="ours", Boundary="eu")
+    assert (settings.stand_in_for("best"), settings.stand_in_for("client")) == ("eu", None)
+    with pytest.raises(GatewayError, match="client is not known to process data within"):
+        settings.resolve("client")
+
+
+def test_a_fallback_that_an_old_setup_put_in_another_tenant_does_not_come_first(write):
+    old = {"Deployment": "d", "Api": "openai"}
+    theirs = old | EU | {"Endpoint": "theirs.services.ai.azure.com", "Tenant": "theirs"}
+    models = {"best": [old | ANYWHERE | {"Endpoint": HOST, "Tenant": "ours"}, theirs]}
+    assert deployments_of(write(Models=models, Boundary="eu")) == {"d"}
+    assert deployments_of(write(Models=models, Boundary="eu", Version=1)) == set()
+
+
 @pytest.mark.parametrize("value", ["europa", "swedencentrall", "global", True, 0, ["eu"]])
 def test_a_mistyped_boundary_is_refused(write, value):
     with pytest.raises(GatewayError, match="Boundary"):
