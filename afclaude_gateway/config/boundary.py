@@ -43,9 +43,11 @@ def confine(settings: Settings, boundaries: Sequence[Boundary]) -> Settings:
             inside = [target for target in inside if _may_lead(target, chain[0])]
         if inside:
             models[name] = inside
+    targets = [target for chain in settings.models.values() for target in chain]
     confined = settings._replace(
         models=models,
         outside=outside,
+        unconfined=settings.unconfined or tuple(targets),
         boundaries=tuple(dict.fromkeys([*settings.boundaries, *boundaries])),
         judge=tuple(target for target in settings.judge if target.is_within(boundaries)),
     )

@@ -181,6 +181,7 @@ class Settings(NamedTuple):
     warnings: tuple[str, ...] = ()  # of settings that are not in force as they were written
     boundaries: tuple[Boundary, ...] = ()  # the user's and the project's, which all hold
     outside: Mapping[str, list[Target]] = {}  # what those leave out of each model
+    unconfined: tuple[Target, ...] = ()  # every model's targets before those, for their prices
     stand_ins: Mapping[str, str] = {}  # the model for each name that a client may still have
     problem: Problem | None = None
 

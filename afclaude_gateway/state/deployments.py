@@ -29,8 +29,12 @@ class Deployments:
     def use(self, settings: Settings) -> None:
         """Takes new settings."""
         self.settings = settings
-        self.by_key = {target.key: target for target in settings.targets}
-        for chain in settings.models.values():  # a deployment may be listed with a Price only once
+        # What a boundary leaves out was used before, and keeps its price.
+        self.by_key = {target.key: target for target in [*settings.unconfined, *settings.targets]}
+        for chain in [
+            settings.unconfined,
+            *settings.models.values(),
+        ]:  # it may have a Price only once
             self.by_key |= {target.key: target for target in chain if target.price}
 
     def capabilities_of(self, target: Target) -> Capabilities:

@@ -9,6 +9,7 @@ from lab import said
 
 from afclaude_gateway.config import loader
 from afclaude_gateway.config.reloading import SettingsWatcher
+from afclaude_gateway.state.deployments import Deployments
 from afclaude_gateway.state.job import ResponseSink
 from afclaude_translation.errors import GatewayError
 
@@ -82,8 +83,15 @@ def test_a_fallback_that_an_old_setup_put_in_another_tenant_does_not_come_first(
     old = {"Deployment": "d", "Api": "openai"}
     theirs = old | EU | {"Endpoint": "theirs.services.ai.azure.com", "Tenant": "theirs"}
     models = {"best": [old | ANYWHERE | {"Endpoint": HOST, "Tenant": "ours"}, theirs]}
-    assert deployments_of(write(Models=models, Boundary="eu")) == {"d"}
-    assert deployments_of(write(Models=models, Boundary="eu", Version=1)) == set()
+    assert list(write(Models=models, Boundary="eu").models) == ["best"]
+    assert list(write(Models=models, Boundary="eu", Version=1).models) == []
+
+
+def test_a_deployment_inside_keeps_its_price_when_no_chat_model_is_left(write):
+    embedder = EU | {"Api": "embeddings", "Price": {"Input": 3}}
+    settings = write(Models={"best": ANYWHERE, "embedder": embedder}, Boundary="eu")
+    assert not settings.models
+    assert Deployments(settings).by_key[f"{HOST} embedder"].price.input == 3
 
 
 @pytest.mark.parametrize("value", ["europa", "swedencentrall", "global", True, 0, ["eu"]])

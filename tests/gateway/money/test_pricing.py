@@ -5,6 +5,8 @@ import json
 import pytest
 from desk import Desk
 
+from afclaude_gateway.azure import places
+from afclaude_gateway.config import boundary
 from afclaude_gateway.money.pricing import Pricing
 from afclaude_gateway.money.usage_rows import Record, row_of
 from afclaude_gateway.state.cost import Cost
@@ -29,6 +31,13 @@ def test_a_typed_price_changes_the_cost_and_not_the_estimate():
     assert pricing.estimate(row(model="gpt-4o")) == AT_LIST_PRICE
     assert pricing.typed_cost(row(model="gpt-4o")) == pytest.approx(7)
     assert pricing.budget_cost(row(model="gpt-4o")).usd == pytest.approx(7)
+
+
+def test_a_deployment_that_a_boundary_leaves_out_keeps_its_price():
+    deployments = Desk("chat", "ember", **TYPED).dispatcher.deployments
+    deployments.use(boundary.confine(deployments.settings, [places.parse_boundary("eu", [])]))
+    pricing = Pricing(deployments)
+    assert pricing.typed_cost(row(model="gpt-4o")) == pytest.approx(7)
 
 
 def test_a_typed_price_of_zero_is_a_price():
