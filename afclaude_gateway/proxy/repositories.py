@@ -142,9 +142,7 @@ def _follow(theirs: Settings, own: Settings) -> Settings:
     stand_ins = {}
     is_all_there = True
     for name in own.chat_models:
-        held = [role for role, holder in own.roles.items() if holder == name]
-        by_role = [theirs.roles[role] for role in held if role in theirs.roles]
-        wanted = theirs.find_model(name) or next(iter(by_role), theirs.guess_model(name))
+        wanted = _counterpart(name, own, theirs)
         if all(_is_among(target, theirs.models[wanted]) for target in own.models[name]):
             models[name] = own.models[name]
         else:
@@ -158,6 +156,18 @@ def _follow(theirs: Settings, own: Settings) -> Settings:
         models=models, roles=theirs.roles, stand_ins=stand_ins, file=theirs.file, boundaries=()
     )
     return boundary.confine(followed._replace(outside=theirs.outside), own.boundaries)
+
+
+def _counterpart(name: str, own: Settings, theirs: Settings) -> str:
+    """Returns the project's model for one of the user's. A client asks for a role's by itself."""
+    namesake = theirs.find_model(name)
+    for role, holder in own.roles.items():
+        if holder == name and role in theirs.roles:
+            place = theirs.models[theirs.roles[role]][0].chosen_place
+            if namesake and theirs.keeps_place(place, namesake):
+                return namesake
+            return theirs.roles[role]
+    return namesake or theirs.guess_model(name)
 
 
 def _check_choice_is_kept(asked: str, followed: Settings, own: Settings) -> None:

@@ -57,7 +57,7 @@ def target_for(asked, own, sessions=None):
     async def find():
         session, _ = (sessions or Sessions()).read(asked)
         settings = await Repositories(follows_models=True).settings_for(asked, session, own)
-        return settings.models[settings.guess_model("main")][0]
+        return settings.models[settings.stand_in_for("main") or "main"][0]
 
     return asyncio.run(find())
 
@@ -99,6 +99,13 @@ def test_a_narrower_deployment_on_the_users_own_resource_is_followed(own, reposi
     (tmp_path / "config.json").write_text(json.dumps({"Endpoint": USUAL, "Models": models}))
     target = target_for(in_folder(repository(USUAL)), loader.load(None, folders=[]))
     assert (target.deployment, str(target.boundary)) == ("d", "EU data zone")
+
+
+def test_the_default_stays_in_the_files_place_though_its_name_is_listed_too(own, repository):
+    eu = {"Endpoint": LISTED, "Sku": "DataZoneStandard", "Region": "swedencentral"}
+    small = {"Endpoint": USUAL, "Deployment": "main", "Sku": "GlobalStandard"}
+    folder = repository(Models={"team": eu, "small": small})
+    assert target_for(in_folder(folder), own).key == f"{LISTED} team"
 
 
 def test_a_resource_that_azure_lists_is_followed_and_that_is_remembered(own, repository):
