@@ -15,6 +15,7 @@ A request with no session is a script's, and is where its caller put it.
 from __future__ import annotations
 
 import asyncio
+import math
 import time
 from typing import NamedTuple
 
@@ -75,6 +76,7 @@ class ModelChoice:
         is_early = kind is Kind.SIDE_CALL and not session.stored["placed"]["model"]
         if not session.id or not (is_title or is_early) or signs.is_model_check(request):
             return
+        needs_folder = needs_folder or is_title  # a `Boundary` there holds on every gateway
         lacks_folder = needs_folder and request.is_from_claude_code and not session.stored["folder"]
         if not lacks_folder and not self._deployments.settings.has_several_places:
             return
@@ -154,6 +156,8 @@ class ModelChoice:
         request, session, kind, settings, _ = asking
         current = Whereabouts.from_record(session.stored["current"])
         if current is None:
+            if session.turn_at > -math.inf:  # its turn was stopped, and it has the same words
+                raise _unknown_place_error(asked, kind)
             if not settings.has_several_places:
                 return Choice(asked)
             if _names_its_own_model(asking, asked):

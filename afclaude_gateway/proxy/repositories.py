@@ -19,7 +19,7 @@ from ..azure.places import Obstacle
 from ..config import boundary, loader, sources
 from ..config.settings import Settings, Target
 from ..config.tree import Entry
-from ..sessions import client_folders
+from ..sessions import client_folders, signs
 from ..sessions.session import Session
 from ..system import files
 from ..system.tables import remember
@@ -52,6 +52,9 @@ class Repositories:
         try:
             folders = self._folders(request, session, own)
             projects = [await self._project_in(folder) for folder in folders]
+            is_early_title = signs.is_title(request) and not session.folder
+            if is_early_title and any(each != _Project() for each in projects):
+                raise GatewayError("A title must wait for its turn, since a project has settings.")
             settings = _with_models_of(projects, request, own)
             entries = [entry for project in projects for entry in project.boundaries]
             return boundary.confine(settings, boundary.parse(entries, own.regions))

@@ -125,6 +125,22 @@ def test_a_title_waits_for_the_turn_that_places_its_conversation(laptop):
     ] * 2
 
 
+def test_with_one_place_a_title_waits_for_its_folder_and_stops_with_its_turn(laptop):
+    laptop.configure({"main": EU, "small": EU, "us": US | {"Model": "us-model"}}, Boundary="eu")
+
+    async def both():
+        title = from_claude("small", "<session>the merger</session>", kind="auxiliary")
+        serving = asyncio.ensure_future(laptop.desk.dispatcher.serve(title, ResponseSink()))
+        await asyncio.sleep(0.05)
+        with pytest.raises(GatewayError, match="within the Boundary"):
+            await laptop.desk.dispatcher.serve(from_claude("us-model"), ResponseSink())
+        with pytest.raises(GatewayError, match="Nothing was sent"):
+            await serving
+
+    asyncio.run(both())
+    assert laptop.desk.history == []
+
+
 @pytest.mark.parametrize("session", ["one", "a-fork"])
 def test_a_resumed_or_copied_conversation_goes_on_where_it_was(laptop, session):
     laptop.send(from_claude("eu"))

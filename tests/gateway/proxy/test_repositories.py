@@ -151,6 +151,14 @@ def test_a_request_without_a_folder_follows_that_of_the_token_command(own, repos
         )
 
 
+def test_a_title_is_not_placed_by_a_folder_that_may_be_anothers(own, repository, monkeypatch):
+    monkeypatch.chdir(repository(LISTED).parent)
+    client_folders.note_current()
+    headers = {"user-agent": "claude-cli/2.1.358 (external, cli)"}
+    with pytest.raises(GatewayError, match="must wait for its turn"):
+        target_for(request("messages", messages("<session>hi</session>"), headers), own)
+
+
 def test_a_file_with_only_a_boundary_gives_the_work_to_the_users_model_inside(
     own, repository, tmp_path
 ):
