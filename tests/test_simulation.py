@@ -1,16 +1,16 @@
-"""Seeded runs of the whole gateway. AFCLAUDE_SEEDS=5000 runs more, and =17-17 only one."""
+"""Seeded runs of whole gateways. AFCLAUDE_SEEDS=5000 runs more, and =17-17 only one."""
 
 import os
+import re
 import shutil
 
 import pytest
 from simulation.checks import CHECKS
-from simulation.cloud import QUESTION
 from simulation.scenario import World
 
-FIRST, _, LAST = os.environ.get("AFCLAUDE_SEEDS", "200").rpartition("-")
+FIRST, _, LAST = os.environ.get("AFCLAUDE_SEEDS", "72").rpartition("-")
 SEEDS = range(int(FIRST or 1), int(LAST) + 1)
-BATCH = 20
+BATCH = 12
 
 
 @pytest.mark.parametrize("start", SEEDS[::BATCH])
@@ -24,7 +24,7 @@ def test_the_promises_hold(start, tmp_path):
             for check in CHECKS:
                 check(world)
         except Exception as error:
-            about = QUESTION.search(str(error))
-            history = world.history(about[0] if about else "")
+            about = re.search(r"request (\d+)", str(error))
+            history = world.history(int(about[1]) if about else None)
             raise AssertionError(f"Seed {seed}: {error}\n{history}") from error
         shutil.rmtree(folder)

@@ -30,6 +30,10 @@ class VirtualLoop(asyncio.BaseEventLoop):
         done.set_result(work(*arguments))
         return done
 
+    async def create_server(self, make_protocol, *, sock, backlog):
+        sock.make_protocol = make_protocol  # it is a `pipe.Port`
+        return sock
+
     def _process_events(self, events):
         pass
 

@@ -1,43 +1,97 @@
-"""The settings of a run: written by hand, by `setup`, or by the `setup` of version 0.1."""
+"""The settings of a run: written by hand, by `setup`, by that of version 0.1, or in a project."""
 
 import json
 
 from afclaude_gateway.azure import discovery, endpoint
 from afclaude_gateway.setup import generate
 from afclaude_gateway.setup.offers import offers_in
-from afclaude_gateway.setup.section import Section
+from afclaude_gateway.setup.section import Section, key_of
+
+from . import billing
+from .places import Menu
+
+_LIES = [
+    {},
+    {"Price": {"Input": 0}},
+    {"Model": "gpt-5-nano"},
+    {"Sku": "Standard", "Region": "swedencentral"},
+]
 
 
-def draw_chains(sites, dice):
-    """Returns some sites for each model, in any order and across any boundary."""
+def own_settings(author, sites, dice):
+    """Returns the user's own settings, and the models that those have."""
+    if author == "setup":
+        settings = _by_setup(sites)
+        by_key = {site.key: site for site in sites}
+        chains = {}
+        for name, targets in settings["Models"].items():
+            chains[name] = [by_key[key_of(target)] for target in targets]
+        menu = Menu(author, chains, settings["Roles"])
+    else:
+        menu = _draw_menu(author, sites, dice)
+        settings = _by_hand(menu, dice)
+    if author == "old setup":
+        _add_old_discoveries(settings, menu)
+    if dice.random() < 0.8:
+        menu.roles["Judge"] = dice.choice(menu.chat_models)
+    return settings | {"Roles": menu.roles}, menu
+
+
+def project_settings(sites, dice):
+    """Returns a project's file, with lies about some of the deployments, and its models."""
+    chains = {"team": dice.sample(sites, min(len(sites), 2)), "helper": [dice.choice(sites)]}
+    menu = Menu("project", chains, {"Default": "team", "Haiku": "helper"})
+    models = {}
+    for name, chain in chains.items():
+        models[name] = [_target_for(site, dice) | dice.choice(_LIES) for site in chain]
+    return {"Models": models, "Roles": menu.roles}, menu
+
+
+def _draw_menu(author, sites, dice):
+    """Each model gets some of its sites, in any order and across any boundary."""
     chains = {}
     for name in dict.fromkeys(site.name for site in sites):
         alike = [site for site in sites if site.name == name]
-        chains[name] = dice.sample(alike, dice.randint(1, len(alike)))
-    return chains
+        chains[name] = dice.sample(alike, min(dice.choice([1, 2, 2, 3]), len(alike)))
+    menu = Menu(author, chains, {})
+    for role in ("Default", "Haiku"):
+        menu.roles[role] = dice.choice(menu.chat_models)
+    return menu
 
 
-def target_for(site, dice):
-    """Returns a site as a user might write it."""
+def _target_for(site, dice):
     resource = site.resource
     target = {"Endpoint": resource.host, "Deployment": site.name, "Tenant": resource.tenant}
     target |= {"Sku": site.sku, "Region": resource.region}
     if site.is_claude:
         target["ModelVersion"] = site.version
     if site.is_described:
-        target |= {"Model": site.kind.model, "Api": "anthropic" if site.is_claude else "openai"}
+        api = {"messages": "anthropic", "embeddings": "embeddings"}.get(site.kind.routes[0])
+        target |= {"Model": site.kind.model, "Api": api or "openai"}
     if dice.random() < 0.3:
         target["TokensPerMinute"] = 100_000
-    if resource.key:
-        target |= {"Auth": "key", "ApiKey": resource.key}
-    if resource.header:
-        target["Headers"] = {"x-gateway-key": resource.header}
     return target
 
 
-def by_hand(chains, dice):
-    """Returns settings with the chains. One resource's header may stand at the top level."""
-    models = {name: [target_for(site, dice) for site in chain] for name, chain in chains.items()}
+def _own_target_for(site, dice):
+    """It has the secrets too. Some get an agreed price, of which the user may type a part."""
+    target = _target_for(site, dice)
+    if site.resource.key:
+        target |= {"Auth": "key", "ApiKey": site.resource.key}
+    if site.resource.header:
+        target["Headers"] = {"x-gateway-key": site.resource.header}
+    if dice.random() < 0.2:
+        site.agreed_share = 0.8
+        price = dict(zip(["Input", "Cached", "CacheWrite", "Output"], billing.rates_of(site)))
+        target["Price"] = dice.choice([price, {"Input": price["Input"]}])
+    return target
+
+
+def _by_hand(menu, dice):
+    """One resource's header may stand at the top level."""
+    models = {}
+    for name, chain in menu.chains.items():
+        models[name] = [_own_target_for(site, dice) for site in chain]
     settings = {"Models": models, "Routing": dice.choice(["ordered", "balanced"])}
     targets = [target for chain in models.values() for target in chain]
     if with_headers := [target for target in targets if "Headers" in target]:
@@ -46,18 +100,16 @@ def by_hand(chains, dice):
     return settings
 
 
-def by_old_setup(chains, dice):
-    """Returns settings whose record of discoveries names no tenants."""
-    settings = by_hand(chains, dice) | {"Version": 1, "Discovered": {}}
-    for name, chain in chains.items():
+def _add_old_discoveries(settings, menu):
+    """That version's record of discoveries names no tenants."""
+    settings |= {"Version": 1, "Discovered": {}}
+    for name, chain in menu.chains.items():
         for site, target in zip(chain, settings["Models"][name]):
             target["Subscription"] = site.resource.label
             settings["Discovered"][site.key] = {"Sku": site.sku}
-    return settings
 
 
-def by_setup(sites):
-    """Returns what `setup --yes` makes of the sites."""
+def _by_setup(sites):
     resources = {}
     for site in sites:
         each = site.resource
@@ -72,15 +124,3 @@ def by_setup(sites):
     offers = offers_in(list(resources.values()))
     generate.update(section, generate.Search(set(resources), offers, False))
     return json.loads(json.dumps(section.to_json()))
-
-
-def of_project(chains, dice):
-    """Returns a project's file with a false price or model, or None if it would need a secret."""
-    models = {name: [target_for(site, dice) for site in chain] for name, chain in chains.items()}
-    for chain in models.values():
-        for target in chain:
-            if "ApiKey" in target or "Headers" in target:
-                return None
-            lie = [{}, {"Price": {"Input": 0}}, {"Model": "gpt-5-nano"}]
-            target |= dice.choice(lie)
-    return {"Models": models}

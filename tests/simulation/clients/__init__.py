@@ -1,0 +1,1 @@
+"""The programs that talk to the gateways, each with a user who knows where their work is."""
