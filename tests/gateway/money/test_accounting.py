@@ -154,6 +154,29 @@ def test_an_answer_that_breaks_off_is_billed_as_reported_or_else_by_estimate(
     assert row.input == (7777 if route == "messages" else pytest.approx(len(LONG) / 4, rel=0.25))
 
 
+@pytest.mark.parametrize("route", DIALECTS)
+def test_the_output_before_a_break_is_estimated(home, monkeypatch, route):
+    desk = Desk(route, AFClaude__Home=str(home))
+    desk.ask("hi")
+    cut_short(desk, monkeypatch, lambda event: "END" not in json.dumps(event))
+    turn = Turn(Text("pear" * 200 + "END"), usage=(7777, 0, 201), piece=4)
+    with contextlib.suppress(GatewayError):
+        desk.exchange(request("messages", messages(LONG, stream=True)), turn)
+    assert last_row(home).output == pytest.approx(200, rel=0.25)
+
+
+@pytest.mark.parametrize("reported, tokens", [({"prompt_tokens": 777}, 777), (None, len(LONG) / 4)])
+def test_an_embedding_is_recorded_as_reported_or_else_by_estimate(home, reported, tokens):
+    desk = Desk("embeddings", "grove", AFClaude__Home=str(home))
+    whole = {"data": [{"embedding": [0.5] * 500}], "usage": reported}
+    desk._check = lambda seen: None
+    desk._accept = lambda seen: CannedResponse(200, [json.dumps(whole).encode()], {})
+    desk.exchange(request("embeddings", {"input": LONG}))
+    row = last_row(home)
+    assert (row.input, row.output) == (pytest.approx(tokens, rel=0.01), 0)
+    assert row.estimated == (reported is None)
+
+
 def test_a_refused_request_costs_nothing(desk, home):
     desk.refuse_when(lambda seen: True, Refusal(500, b"Down"))
     with pytest.raises(GatewayError):
