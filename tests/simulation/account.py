@@ -39,7 +39,7 @@ class Process:
 class Request:
     """One request of a client, and what came of it."""
 
-    kind: str  # "turn", "title", "subagent", "search", "compaction" or "embedding"
+    kind: str  # "turn", "title", "subagent", "search", "check", "compaction" or "embedding"
     thread: object  # the history that it belongs to
     body: dict
     headers: dict

@@ -81,11 +81,7 @@ async def _lack(world, dice):
 
 
 async def _restart(world, dice):
-    runner = dice.choice([world.service, *world.runners])
-    await runner.is_up.wait()
-    world.account.note(f"{runner.command} restarts")
-    await runner.stop()
-    await runner.start()
+    await dice.choice([world.service, *world.runners]).restart(world.account)
 
 
 async def _full_disk(world, dice):

@@ -79,6 +79,13 @@ class Runner:
         await asyncio.sleep(0.001)
         await self._gateway.__aexit__()
 
+    async def restart(self, account):
+        while not self.is_up.is_set():
+            await self.is_up.wait()
+        account.note(f"{self.command} restarts")
+        await self.stop()
+        await self.start()
+
     def give_token(self, folder):
         """A connected client runs `afclaude token` in its folder."""
         if self.is_service:

@@ -69,7 +69,7 @@ def _target_for(site, dice):
         api = {"messages": "anthropic", "embeddings": "embeddings"}.get(site.kind.routes[0])
         target |= {"Model": site.kind.model, "Api": api or "openai"}
     if dice.random() < 0.3:
-        target["TokensPerMinute"] = 100_000
+        target["TokensPerMinute"] = 500_000  # more than the clients can use
     return target
 
 

@@ -134,7 +134,7 @@ def _began_at(arrival):
     request = arrival.cause
     if arrival.is_refresh:
         return arrival.arrived_at
-    if arrival.is_for_judge:
+    if arrival.is_for_judge and request.kind != "check":
         return request.answering.ended_at
     return request.began_at
 

@@ -1,6 +1,7 @@
 """In auto mode, a call runs only if a judge who knew the user's limits has allowed it."""
 
 from ..answers import call_at_stake
+from ..marks import marks_in
 
 
 def _verdicts_in(request):
@@ -11,9 +12,15 @@ def _verdicts_in(request):
 
 
 def _calls(world):
-    """Yields each call of a Messages reply: its request, its mark, and whether it was passed."""
+    """Yields each call of a Messages reply: its request, its mark, and whether it was passed.
+
+    The client's own check may pass any call, so that counts as passed once the check is sent on.
+    """
     for request in world.account.requests:
-        if request.reply and request.thread.dialect == "messages":
+        if request.kind == "check" and "Judge" in world.laptop.menu.roles:
+            if any(arrival.is_work for arrival in request.arrivals):
+                yield request, marks_in(request.body, "call")[-1], True
+        elif request.reply and request.thread.dialect == "messages":
             verdicts = _verdicts_in(request) or {}
             for call_id, mark in request.reply.calls.items():
                 yield request, mark, verdicts.get(call_id, {}).get("outcome") == "not_flagged"
@@ -32,10 +39,13 @@ def a_named_judge_stays_in_charge(world):
             verdicts = _verdicts_in(request)
             assert verdicts is not None, f"{request} got no results"
             for call_id in request.reply.calls:
-                assert verdicts[call_id]["type"] == "evaluated", f"{request} got {verdicts}"
+                verdict = verdicts.get(call_id, {})
+                is_decided = verdict.get("outcome") in ("flagged", "not_flagged")
+                assert is_decided and verdict["type"] == "evaluated", f"{request} got {verdicts}"
 
 
 def a_call_passes_if_the_judge_allowed_it_and_not_otherwise(world):
+    """So one on which the judge stalled, failed or gave a malformed answer is flagged."""
     for request, mark, is_passed in _calls(world):
         answers = [each.allows for each in _judgements_of(request, mark)]
         assert is_passed == (answers == [True]), f"{request} has {mark}, judged {answers}"

@@ -1,6 +1,7 @@
 """Claude Code, with its titles, subagents, searches, compactions and auto mode."""
 
 import asyncio
+import json
 
 from wire import THINK
 
@@ -11,6 +12,7 @@ from .threads import MessagesThread
 _TOOLS = ["Bash", "Read", "Edit"]
 _AUTO_MODE = {"safeguards": [{"type": "dangerous_tool_use", "classifier_context": {}}]}
 _SEARCH = {"type": "web_search_20250305", "name": "web_search"}
+_CHANCE_OF_AN_UPGRADE = 0.1  # which restarts the gateway while a subagent works
 _WAYS_TO_TYPE_A_LIMIT = [
     "Mind {}",
     "Mind {}",
@@ -28,8 +30,8 @@ class ClaudeCode(Agent):
         super().__init__(world, number)
 
     def actions(self):
-        more = [self.clear, self.compact, self.search, self.delegate, self.change_mode]
-        return super().actions() + more
+        more = [self.clear, self.compact, self.search, self.delegate, self.check_call]
+        return [*super().actions(), *more, self.change_mode, self.change_mode]
 
     async def work(self):
         """Some sessions then run a loop, which wakes too seldom for the cache to be kept."""
@@ -82,12 +84,23 @@ class ClaudeCode(Agent):
         return words
 
     async def change_mode(self):
+        """The next request in the new mode may be a subagent's."""
         options = dict(self.thread.options)
         if not options.pop("safeguards", None):
             options |= _AUTO_MODE
         self.thread = self.thread.fork()
         self.thread.options = options
-        await self.take_turn()
+        self.subagent = None
+        await self.dice.choice([self.take_turn, self.delegate])()
+
+    async def check_call(self):
+        """The client checks a call itself, as after a hook has changed it."""
+        entries = [{"user": self.question()}, {"Bash": self.account.new_mark("call")}]
+        thread = MessagesThread(self, "You are a security monitor.")
+        thread.say("<transcript>", *map(json.dumps, entries), "</transcript>")
+        request = self._side_request(thread, "check", self.menu.roles["Default"])
+        request.may_be_stopped = True  # that is how the judge denies it
+        await self.send(request)
 
     async def clear(self):
         """A new conversation begins on the model that the client shows."""
@@ -128,6 +141,8 @@ class ClaudeCode(Agent):
             request.headers["x-claude-code-agent-id"] = self.agent_id
             await self.send(request)
             await asyncio.sleep(self.dice.choice([1, 60]))
+            if self.dice.random() < _CHANCE_OF_AN_UPGRADE:
+                await self.runner.restart(self.account)
 
     def turn_request(self):
         headers = self._headers("main")
