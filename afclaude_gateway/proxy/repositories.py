@@ -194,4 +194,5 @@ def _check_choice_is_kept(asked: str, followed: Settings, own: Settings) -> None
 def _is_among(usual: Target, wanted: list[Target]) -> bool:
     """Returns whether one of the user's targets lies where the file would send the work."""
     is_named = any(each.endpoint.identity == usual.endpoint.identity for each in wanted)
-    return is_named and not places.obstacle(wanted[0].place, usual.place, must_be_sure=False)
+    obstacle = places.obstacle_for_conversation(wanted[0].place, usual.place)
+    return is_named and obstacle in (None, Obstacle.UNKNOWN)

@@ -101,6 +101,17 @@ def test_a_narrower_deployment_on_the_users_own_resource_is_followed(own, reposi
     assert (target.deployment, str(target.boundary)) == ("d", "EU data zone")
 
 
+def test_a_model_that_runs_outside_azure_does_not_do_for_a_file_that_chooses_a_zone(
+    own, repository, tmp_path
+):
+    narrow = {"Sku": "DataZoneStandard", "Region": "swedencentral"}
+    at_anthropic = narrow | {"Model": "claude-opus-4-5", "ModelVersion": "1"}
+    models = {"main": at_anthropic, "d": narrow}
+    (tmp_path / "config.json").write_text(json.dumps({"Endpoint": USUAL, "Models": models}))
+    target = target_for(in_folder(repository(USUAL)), loader.load(None, folders=[]))
+    assert target.deployment == "d"
+
+
 def test_the_default_stays_in_the_files_place_though_its_name_is_listed_too(own, repository):
     eu = {"Endpoint": LISTED, "Sku": "DataZoneStandard", "Region": "swedencentral"}
     small = {"Endpoint": USUAL, "Deployment": "main", "Sku": "GlobalStandard"}
