@@ -6,6 +6,7 @@ follows a file that chooses other models, as far as `config.found_file` trusts t
 
 from __future__ import annotations
 
+import math
 import re
 import time
 from pathlib import Path
@@ -52,14 +53,22 @@ class Repositories:
         try:
             folders = self._folders(request, session, own)
             projects = [await self._project_in(folder) for folder in folders]
-            is_early_title = signs.is_title(request) and not session.folder
-            if is_early_title and any(each != _Project() for each in projects):
-                raise GatewayError("A title must wait for its turn, since a project has settings.")
+            if signs.is_title(request) and not session.folder:
+                self._check_title(request, session, projects, own)
             settings = _with_models_of(projects, request, own)
             entries = [entry for project in projects for entry in project.boundaries]
             return boundary.confine(settings, boundary.parse(entries, own.regions))
         except GatewayError as error:
             raise error.without_retry() from None
+
+    def _check_title(
+        self, request: ClientRequest, session: Session, projects: list[_Project], own: Settings
+    ) -> None:
+        """A title names no folder. The note of its client's may be missing, as on a full disk."""
+        has_settings = any(each != _Project() for each in projects)
+        is_before_turn = request.is_from_claude_code and session.turn_at == -math.inf
+        if has_settings or (self._follows_models and is_before_turn and own.has_several_places):
+            raise GatewayError("A title was not sent, since its project may choose another place.")
 
     def _folders(self, request: ClientRequest, session: Session, own: Settings) -> list[Path]:
         """Returns the folder in which the client runs, or else each in which it may."""

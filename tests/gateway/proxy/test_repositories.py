@@ -166,8 +166,20 @@ def test_a_title_is_not_placed_by_a_folder_that_may_be_anothers(own, repository,
     monkeypatch.chdir(repository(LISTED).parent)
     client_folders.note_current()
     headers = {"user-agent": "claude-cli/2.1.358 (external, cli)"}
-    with pytest.raises(GatewayError, match="must wait for its turn"):
+    with pytest.raises(GatewayError, match="title was not sent"):
         target_for(request("messages", messages("<session>hi</session>"), headers), own)
+
+
+def test_a_title_before_its_turn_stops_if_no_folder_could_be_noted(own, tmp_path):
+    title = request("messages", messages("<session>hi</session>"), CLAUDE_CODE)
+    assert target_for(title, own).endpoint.identity == USUAL  # with one place
+    models = {
+        "main": {"Endpoint": USUAL, "Tenant": "ours"},
+        "other": {"Endpoint": LISTED, "Tenant": "theirs"},
+    }
+    (tmp_path / "config.json").write_text(json.dumps({"Models": models}))
+    with pytest.raises(GatewayError, match="title was not sent"):
+        target_for(title, loader.load(None, folders=[]))
 
 
 def test_a_file_with_only_a_boundary_gives_the_work_to_the_users_model_inside(
