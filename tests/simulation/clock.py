@@ -5,15 +5,15 @@ import contextlib
 import time
 from unittest import mock
 
-START = 1_798_000_000  # seconds since 1970
+_DAY = (2026, 12, 23)
 
 
 class VirtualLoop(asyncio.BaseEventLoop):
     """It has no sockets and no threads, so one seed always gives one order of events."""
 
-    def __init__(self):
+    def __init__(self, now):
         super().__init__()
-        self.now = 0.0
+        self.now = now
         self._selector = self
         self._clock_resolution = 1e-6
 
@@ -41,11 +41,16 @@ class VirtualLoop(asyncio.BaseEventLoop):
         pass
 
 
-def run(main):
-    """Runs a coroutine, with `time.time` and `time.monotonic` on the loop's clock."""
+def run(main, hour):
+    """Runs a coroutine from some hour on, with `time.time` and `time.monotonic` on its clock.
+
+    The budget goes by local days. So that a run is the same in any time zone, `time.monotonic`
+    counts from a local midnight.
+    """
+    midnight = time.mktime((*_DAY, 0, 0, 0, 0, 0, -1))
     with (
-        contextlib.closing(VirtualLoop()) as loop,
+        contextlib.closing(VirtualLoop(hour * 3600)) as loop,
         mock.patch.object(time, "monotonic", loop.time),
-        mock.patch.object(time, "time", lambda: START + loop.now),
+        mock.patch.object(time, "time", lambda: midnight + loop.now),
     ):
         return loop.run_until_complete(main)

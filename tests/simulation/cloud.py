@@ -188,9 +188,11 @@ def _pieces_of(events, output, route):
         data = "".join(f"data: {json.dumps(event)}\n\n" for event in group)
         tells_usage = any(event.get("response", event).get("usage") for event in group)
         is_last = group is groups[-1]
+        choices = [choice for event in group for choice in event.get("choices", [])]
+        has_finished = any(choice.get("finish_reason") for choice in choices)
         if is_last and route == "chat":
             data += "data: [DONE]\n\n"
         so_far = output if tells_usage else max(output * position // (len(groups) - 1), billed)
-        pieces.append(Piece(data.encode(), so_far - billed, tells_usage, is_last))
+        pieces.append(Piece(data.encode(), so_far - billed, tells_usage, is_last or has_finished))
         billed = so_far
     return pieces

@@ -78,7 +78,7 @@ def reach_of(placement, boundaries, sites):
             for holder in _role_holders_for(menu, model):
                 reach.update(_listed_for(menu, holder))
     if picked := [site for site in placement.picked if is_inside(site, boundaries)]:
-        reach = {site for site in reach if keeps_boundary(picked[0], site)}
+        reach = {site for site in reach if site in picked or keeps_boundary(picked[0], site)}
     return reach
 
 

@@ -10,7 +10,6 @@ import itertools
 import json
 import os
 import random
-import time
 from unittest import mock
 
 from foundry import replies
@@ -52,18 +51,17 @@ class World:
             gateways.surroundings(),
             disk.dating_files(),
         ):
-            clock.run(self._live())
+            dice = self.dice_for("world")
+            clock.run(self._live(dice), hour=dice.choice([9, 9, 23.9]))  # some go past midnight
 
     def history(self, number):
         """Returns the settings, and what led up to the end of a request or of the run."""
         settings = self.laptop.describe() if self.laptop else ""
         return f"{settings}\n{self.account.history(number)}"
 
-    async def _live(self):
+    async def _live(self, dice):
         crashes = []
         asyncio.get_running_loop().set_exception_handler(lambda _, about: crashes.append(about))
-        dice = self.dice_for("world")
-        await _sleep_until(dice.choice([9, 9, 23.9]))  # some runs go past midnight
         self._build(dice)
         kinds = dice.choices(_CLIENTS, k=dice.randint(2, 5))
         clients = [kind(self, number) for number, kind in enumerate(kinds)]
@@ -91,13 +89,6 @@ class World:
         folder = dice.choice(self.laptop.folders)
         if folder.is_trusted and dice.random() < 0.6:
             self.runners.append(gateways.Runner("--http", folder, cloud))
-
-
-async def _sleep_until(hour):
-    """The budget goes by local days, and a run must be the same in any time zone."""
-    now = time.localtime(time.time())
-    seconds = now.tm_hour * _HOUR + now.tm_min * 60 + now.tm_sec
-    await asyncio.sleep((hour * _HOUR - seconds) % (24 * _HOUR))
 
 
 async def _run_usage():

@@ -2,12 +2,10 @@
 
 import json
 import math
-import time
 from collections import Counter
 
 from .. import billing
 from ..billing import Bill
-from ..clock import START
 
 _ESTIMATE_ERROR = 0.25  # as a share of the tokens
 _PROMPT_SLACK = 20  # tokens. A prompt of a few words has no estimate to within a quarter
@@ -114,7 +112,7 @@ def the_usage_report_shows_what_was_billed(world):
 
 
 def _day_of(moment):
-    return time.localtime(START + moment).tm_yday
+    return moment // (24 * 3600)
 
 
 def _surely_known(world, process, moment):

@@ -67,7 +67,7 @@ def a_kept_history_goes_only_where_its_own_model_could_take_it(world):
 
 def _check_kept(mark, source, arrival):
     [placement] = source.placements
-    chain = placement.menu.chains[placement.model]
+    chain = [*placement.menu.chains[placement.model], source.answering.site]  # or its stand-in
     may_go = any(places.keeps_tenant_and_boundary(site, arrival.site) for site in chain)
     assert may_go, f"{arrival} has {mark} of {placement.model}"
 
