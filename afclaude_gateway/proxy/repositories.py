@@ -67,8 +67,9 @@ class Repositories:
         """A title names no folder. The note of its client's may be missing, as on a full disk."""
         has_settings = any(each != _Project() for each in projects)
         is_before_turn = request.is_from_claude_code and session.turn_at == -math.inf
-        if has_settings or (self._follows_models and is_before_turn and own.has_several_places):
-            raise GatewayError("A title was not sent, since its project may choose another place.")
+        has_choice = own.has_several_places or own.outside
+        if has_settings or (self._follows_models and is_before_turn and has_choice):
+            raise GatewayError("A title was not sent, since the place of its work is not known.")
 
     def _folders(self, request: ClientRequest, session: Session, own: Settings) -> list[Path]:
         """Returns the folder in which the client runs, or else each in which it may."""

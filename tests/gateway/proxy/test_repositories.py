@@ -182,6 +182,17 @@ def test_a_title_before_its_turn_stops_if_no_folder_could_be_noted(own, tmp_path
         target_for(title, loader.load(None, folders=[]))
 
 
+def test_a_title_before_its_turn_stops_if_the_user_may_be_on_a_model_that_is_left_out(
+    tmp_path, own
+):
+    models = {"main": {"Sku": "DataZoneStandard", "Region": "swedencentral"}, "other": {}}
+    settings = {"Endpoint": USUAL, "Models": models, "Boundary": "eu"}
+    (tmp_path / "config.json").write_text(json.dumps(settings))
+    title = request("messages", messages("<session>hi</session>"), CLAUDE_CODE)
+    with pytest.raises(GatewayError, match="title was not sent"):
+        target_for(title, loader.load(None, folders=[]))
+
+
 def test_a_file_with_only_a_boundary_gives_the_work_to_the_users_model_inside(
     own, repository, tmp_path
 ):
