@@ -70,7 +70,10 @@ class Laptop:
         if folder.menu is None:
             return [Placement(self.menu, model)]
         if model in (self.menu.roles["Default"], folder.menu.roles["Default"]):
-            return [Placement(folder.menu, folder.menu.roles["Default"])]
+            menus = [folder.menu]
+            if places.has_roles_within(self.menu, folder.menu):  # so the file need change nothing
+                menus.append(self.menu)
+            return [Placement(menu, menu.roles["Default"]) for menu in menus]
         picked = tuple(self.menu.chains[model])
         return [Placement(folder.menu, name, picked=picked) for name in folder.menu.chains]
 

@@ -67,6 +67,15 @@ def keeps_place(source, site):
     return keeps_tenant_and_boundary(source, site) and keeps_hosting
 
 
+def has_roles_within(own, project):
+    """Returns whether the user's models for a project's roles lie where that puts those."""
+    for role, name in project.roles.items():
+        chain = own.chains[own.roles.get(role, own.roles["Default"])]
+        if not all(keeps_place(project.head(name), site) for site in chain):
+            return False
+    return True
+
+
 def reach_of(placement, boundaries, sites):
     """Returns the deployments to which a placement lets content go, under some boundaries."""
     menu = _confined(placement.menu, boundaries)

@@ -101,8 +101,9 @@ def has_cause_to_stop(request, world):
     if request.session and world.account.disk_full_from < request.ended_at:
         return True  # the record of its place may be lost
     boundaries = _boundaries(request, world.account.choices_at(request.began_at))
+    own = world.laptop.menu
     for menu, model, _, picked in request.placements:
-        heads = [menu.head(model), menu.head(menu.roles["Default"])]
+        heads = [menu.head(model), *(each.head(each.roles["Default"]) for each in (menu, own))]
         if picked or not all(places.is_inside(site, boundaries) for site in heads):
             return True
     return False

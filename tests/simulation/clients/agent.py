@@ -62,6 +62,7 @@ class Agent(Client):
         self.left_placements = self.left_placements + self.placements
         self.placements = self.world.laptop.placements_of(model, self.folder)
         self.asked = self.chosen = model
+        self.models_so_far.add(model)
 
     async def change_model(self):
         self.choose(self.draw_model())
@@ -143,6 +144,8 @@ class Agent(Client):
         self.session = f"{self.name}-{self.account.new_number()}"
         self.thread = thread or self.new_thread()
         self.needs_title = thread is None
+        if thread is None:
+            self.models_so_far = set()  # on which the user has put this history
 
     def side_request(self, thread, kind, model, headers, **more):
         """Returns a request beside the main thread, which cannot tell of a move."""

@@ -53,6 +53,8 @@ class ClaudeCode(Agent):
     def new_session(self, thread=None):
         super().new_session(thread)
         self.subagent = None
+        # A fork does not name its origin, which may be from before a move or from after it.
+        self.has_unclear_origin = len(self.models_so_far) > 1
 
     def start_program(self, is_resumed=False):
         self.subagent = None
@@ -63,7 +65,11 @@ class ClaudeCode(Agent):
             self.arguments += ["--model", self.asked]
         if self.dice.random() < 0.25:  # as in a container
             self.arguments = None
-        self.is_in_doubt = is_resumed and not (self.arguments and self.sends_hints)
+        is_readable = self.arguments and self.sends_hints
+        self.is_in_doubt = is_resumed and (self.has_unclear_origin or not is_readable)
+        if not is_readable and self.asked in self.menu.roles.values():
+            # The client gives turns to a role's model by itself too, which moves nothing.
+            self.placements = self.placements + self.left_placements
 
     def choose(self, model):
         """Uses `/model`, or `--model` for a new session."""
