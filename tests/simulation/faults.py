@@ -63,6 +63,11 @@ async def _outage(world, dice):
     await _spell(world, menu.head(dice.choice(menu.chat_models)), "denial", _OUTAGE, _SECONDS)
 
 
+async def brief_outage(world, site):
+    """A deployment is down for a moment, which a client has chosen to be a bad one."""
+    await _spell(world, site, "denial", _OUTAGE, 5)
+
+
 async def _refusals(world, dice):
     site = _some_site(world, dice)
     await _spell(world, site, "chance_of_refusal", dice.choice([0.3, 0.6]), _some_seconds(dice))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple
 
 from .sites import ZONES, Site
@@ -65,6 +66,18 @@ def keeps_place(source, site):
     chose_azure = source.version == "2" if source.is_claude else is_narrow(source)
     keeps_hosting = not chose_azure or not is_at_anthropic(site)
     return keeps_tenant_and_boundary(source, site) and keeps_hosting
+
+
+def risky_moves(menu):
+    """Returns the changes of model that a history may follow, though not to every fallback."""
+    moves = []
+    for source, to in itertools.permutations(menu.chat_models, 2):
+        may_go = []
+        for site in menu.chains[to]:
+            may_go.append(any(keeps_tenant_and_boundary(one, site) for one in menu.chains[source]))
+        if may_go[0] and not all(may_go):
+            moves.append((source, to))
+    return moves
 
 
 def has_roles_within(own, project):

@@ -17,7 +17,7 @@ from foundry import replies
 from afclaude_gateway.commands import usage
 from afclaude_gateway.system import tasks
 
-from . import clock, disk, faults, gateways, sites
+from . import clock, disk, faults, gateways, places, sites
 from .account import Account
 from .clients.claude_code import ClaudeCode
 from .clients.codex import Codex
@@ -64,6 +64,8 @@ class World:
         asyncio.get_running_loop().set_exception_handler(lambda _, about: crashes.append(about))
         self._build(dice)
         kinds = dice.choices(_CLIENTS, k=dice.randint(2, 5))
+        if places.risky_moves(self.laptop.menu):  # few settings have one, so it is always tried
+            kinds.append(ChainingScript)
         clients = [kind(self, number) for number, kind in enumerate(kinds)]
         for runner in self.runners:
             await runner.start()

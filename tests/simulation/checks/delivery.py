@@ -42,14 +42,14 @@ def every_tool_arrives(world):
 
 
 def reasoning_goes_back_to_the_deployment_that_did_it(world):
-    """It may be missing once that has refused a request which held it."""
+    """It may be missing once that has refused a request which held it. Chat cannot carry it."""
     issuers = {each.thought: each.site for each in world.account.arrivals if _is_sealed(each)}
     refused = set()
     for arrival in world.account.arrivals:
         request = arrival.cause
         if arrival.seen.status == 400:
             refused.update((arrival.site, mark) for mark in arrival.marks)
-        if not (request.reply and arrival is request.answering):
+        if not (request.reply and arrival is request.answering) or arrival.seen.route == "chat":
             continue
         for mark in _thoughts_sent_in(request):
             is_due = issuers.get(mark) is arrival.site and (arrival.site, mark) not in refused

@@ -39,10 +39,16 @@ def in_peace_each_request_is_answered_and_lacks_only_what_is_refused(world):
             continue
         arrival = request.answering
         site, seen = arrival.site, arrival.seen
+        if site.hides_reasons and "cache_control" in site.lacks and _ends_with_a_result(request):
+            continue  # a breakpoint there is another field, and the search for it may begin now
         for name, restored in _losses(request, seen):
             assert refusal_of(site, restored, arrival.held), f"{arrival} lacks {name} for no reason"
         if request.thread.dialect == "messages":
             assert seen.route != "chat" or "responses" not in site.kind.routes, str(arrival)
+
+
+def _ends_with_a_result(request):
+    return request.history[-1].startswith("#result")
 
 
 def _losses(request, seen):

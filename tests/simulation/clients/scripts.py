@@ -1,8 +1,11 @@
 """Programs on the vendors' SDKs. Each of their requests is where its caller put it."""
 
+import asyncio
+
 from wire import THINK
 
-from ..places import Placement
+from .. import faults
+from ..places import Placement, risky_moves
 from .client import Client
 from .threads import ChatThread, EmbeddingThread, MessagesThread, ResponsesThread
 
@@ -54,14 +57,26 @@ class ChainingScript(Script):
     previous = None  # the last request that was answered
     known_items = 0  # how many of the history's that covers
 
+    def __init__(self, world, number):
+        super().__init__(world, number)
+        if moves := risky_moves(self.menu):
+            source, _ = self.dice.choice(moves)
+            self.choose(source)
+
     def new_thread(self):
         options = {"stream": self.dice.random() < 0.7}
         return ResponsesThread(self, self.draw_system_prompt(), ["lookup"], options)
 
     async def step(self):
-        if self.dice.random() < 0.5:
-            self.choose(self.dice.choice(self.menu.chat_models))
-        await super().step()
+        """A change of model may meet an outage, so that a fallback is asked for the history."""
+        outages = []
+        risky = [to for source, to in risky_moves(self.menu) if source == self.model]
+        if risky or self.dice.random() < 0.6:
+            self.choose(self.dice.choice(risky or self.menu.chat_models))
+            first, *fallbacks = self.menu.chains[self.model]
+            if fallbacks and (risky or self.dice.random() < 0.3):
+                outages.append(faults.brief_outage(self.world, first))
+        await asyncio.gather(*outages, super().step())
 
     async def take_turn(self, patience=None):
         self.thread.say(self.question())
