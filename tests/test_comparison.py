@@ -2,6 +2,7 @@
 
 import copy
 import json
+from collections import Counter
 
 import pytest
 from comparison import differences, facts
@@ -63,3 +64,10 @@ def test_a_row_that_covers_nothing_is_a_problem():
     problems = differences.problems([], TABLE)
     assert len(problems) == len(TABLE)
     assert "no longer applies" in problems[0]
+
+
+def test_anthropics_host_counts_unless_it_is_rare_and_any_other_always():
+    assert list(facts.of_hosts(Counter({"api.anthropic.com:443": 1, "a:443": 1}))) == [
+        "hosts: a:443"
+    ]
+    assert facts.of_hosts(Counter({"api.anthropic.com:443": 3}))

@@ -30,7 +30,7 @@ def observe(machine: Machine) -> dict[str, facts.Facts]:
         if machine.way == ALONE and session.kind in NEEDED_ALONE:
             assert observed[session.name][facts.OUTCOME] == NEEDED_ALONE[session.kind], run.output
     # A client contacts some hosts in the background, which one short session may not get to.
-    observed["any session"] = facts.of_hosts(machine.hosts)
+    observed["any session"] = facts.of_hosts(machine.sessions_by_host)
     return observed
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from foundry import Seen
@@ -22,6 +23,10 @@ FINISHES, COMPACTS = "finishes", "compacts"
 _RESOURCE_HOST = re.compile(
     rf"^{RESOURCE}\.(services\.ai|cognitiveservices|openai)\.azure\.com:443$"
 )
+# In Foundry mode, alone too, Claude Code connects there in about one session in a thousand.
+# Outside that mode it does so in every session.
+_RARE_HOST = "api.anthropic.com:443"
+_RARE_SESSIONS = 2
 _MASKS = {
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b[0-9a-f]{64}\b": "ID",
     r"\b(call|toolu|rs|fc|msg)_\d+\b": "ID",
@@ -35,8 +40,11 @@ _FIELDS_WITH_JSON = ("user_id", "x-codex-turn-metadata")
 _TRANSPORT_HEADERS = ("accept-encoding", "connection", "content-length", "host")
 
 
-def of_hosts(hosts: set[str]) -> Facts:
+def of_hosts(sessions_by_host: Counter[str]) -> Facts:
     """Returns the hosts as facts. The resource has several names, which count as one."""
+    hosts = set(sessions_by_host)
+    if sessions_by_host[_RARE_HOST] <= _RARE_SESSIONS:
+        hosts.discard(_RARE_HOST)
     return {f"hosts: {_RESOURCE_HOST.sub('the resource', host)}": "contacted" for host in hosts}
 
 

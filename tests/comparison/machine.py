@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import dataclasses
 import json
+from collections import Counter
 from dataclasses import dataclass
 
 from foundry import Deployment, Seen
@@ -59,6 +60,7 @@ class Machine:
             "NO_PROXY": "127.0.0.1",
             "NODE_EXTRA_CA_CERTS": str(lab.authority),
         }
+        self.sessions_by_host: Counter[str] = Counter()  # the first includes the setting up
         self.command = [lab.real_client(client.program)]
         (lab.work / PICTURE).write_bytes(base64.b64decode(PNG))
 
@@ -103,11 +105,8 @@ class Machine:
         has_mcp = session.kind == "work"
         arguments = self.client.arguments(model, "Do the task.", self.way == ALONE, has_mcp)
         done = self.lab.run_any([*self.command, *arguments], self.lab.env(**self.variables))
+        self.sessions_by_host.update(set(self.proxy.targets))
+        self.proxy.targets.clear()
         requests = [seen for seen in foundry.seen if folder.encode() in seen.raw]
         assert requests, f"{session.name}, {self.way}, sent nothing: {done.stdout}{done.stderr}"
         return Run(requests, done.returncode, done.stdout)
-
-    @property
-    def hosts(self) -> set[str]:
-        """The hosts that were contacted so far."""
-        return set(self.proxy.targets)
