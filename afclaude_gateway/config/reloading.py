@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from afclaude_translation.errors import GatewayError
@@ -19,14 +19,18 @@ _NEED_A_RESTART = ("home", "service_port", "strict_tls")
 class SettingsWatcher:
     """Reads the settings again when one of their files has changed."""
 
-    def __init__(self, load: Callable[[], Settings]) -> None:
+    def __init__(self, load: Callable[[], Settings], project_files: Sequence[Path] = ()) -> None:
+        """`project_files` are those that `load` would heed, whether or not they exist yet."""
         self._load = load
+        self._project_files = project_files
         self._own_file = files.home_folder() / "config.json"
         self._versions: list[tuple[int, ...]] = []  # so the first check covers the start
 
     def changed_settings(self, old: Settings) -> Settings | None:
         """Returns new settings, or the old with a warning. It is a system call for each file."""
-        paths = list(dict.fromkeys([old.file or self._own_file, self._own_file]))
+        paths = list(
+            dict.fromkeys([old.file or self._own_file, self._own_file, *self._project_files])
+        )
         versions = list(map(_version_of, paths))
         if versions == self._versions or not any(versions):  # an editor may be replacing it
             return None

@@ -26,6 +26,7 @@ _TOP_LEVEL_NAMES |= {name.lower(): name for name in ("Foundry", "AFClaude", *key
 # An editor's key, and what the file of the .NET AFClaude has for its web host.
 _OTHER_PROGRAMS_KEYS = ("$schema", "logging", "allowedhosts", "kestrel")
 _BOUNDARY = re.compile(rb"bou?nd\w*[\"']?\s*:", re.IGNORECASE)
+_BUDGET = re.compile(rb"dailyusd", re.IGNORECASE)
 _OUR_SECTION = re.compile(rb'"(foundry|afclaude)("|__|:)', re.IGNORECASE)
 
 
@@ -58,7 +59,15 @@ def find_file(named: str | None, home: Path, folders: Sequence[Path]) -> Setting
 
 
 def as_named(path: Path, sections: Tree, home: Path, found: Sequence[Path]) -> SettingsFile:
-    """Returns a file that the user named. The boundaries of the project's files hold with it."""
+    """Returns a file that the user named. The boundaries of the project's files hold with it.
+
+    So do the user's own boundary and budget, unless the file has another.
+    """
+    has_budget = "budget" in sections["afclaude"].children()
+    if not has_budget and _holds(home / _OWN_FILE, _BUDGET):
+        own = own_file(home).sections["afclaude"].children()
+        if budget := own.get("budget"):
+            tree.put(sections, ["afclaude", budget.name], budget)
     others = list(found)
     if path in found or "boundary" not in sections["foundry"].children():
         others.append(home / _OWN_FILE)
@@ -89,11 +98,16 @@ def as_found(path: Path, own: SettingsFile) -> SettingsFile:
     return SettingsFile(path, True, sections, own)
 
 
-def project_files_for(folder: Path) -> list[Path]:
-    """Returns the settings files of a folder and of its repositories, the nearest first."""
+def possible_files_for(folder: Path) -> list[Path]:
+    """Returns where a folder and its repositories may have settings, the nearest first."""
     paths = [folder / _PROJECT_FILE, folder / "appsettings.json"]
     paths += [each / _PROJECT_FILE for each in repository.folders_above(folder)]
-    present = [path for path in dict.fromkeys(paths) if os.path.isfile(path)]
+    return list(dict.fromkeys(paths))
+
+
+def project_files_for(folder: Path) -> list[Path]:
+    """Returns those of `possible_files_for` that exist, and are meant for afclaude."""
+    present = filter(os.path.isfile, possible_files_for(folder))
     return [path for path in present if not is_shared(path) or _holds(path, _OUR_SECTION)]
 
 
@@ -114,6 +128,9 @@ def boundaries_in(paths: Sequence[Path]) -> tuple[Entry, ...]:
         foundry = read_sections(path)["foundry"]
         if entry := keys.read(foundry, keys.FOUNDRY, "Foundry__").get("Boundary"):
             entries.append(entry)
+        elif "boundary" in foundry.children() and may_be_found(path):
+            hint = "Write eu, us or a region such as swedencentral, or remove the key."
+            raise foundry.children()["boundary"].error("the Boundary is empty", hint)
     return tuple(entries)
 
 

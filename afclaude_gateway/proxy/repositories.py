@@ -1,7 +1,7 @@
 """Applies the settings files of the folder in which a client runs.
 
-A `Boundary` there holds on every gateway. The service, which has no project of its own, also
-follows a file that chooses other models, as far as `config.found_file` trusts that.
+A `Boundary` there holds. A file that chooses other models is followed as far as
+`config.found_file` trusts it.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import re
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,8 +43,10 @@ class _Project(NamedTuple):
 class Repositories:
     """Finds the settings for each request."""
 
-    def __init__(self, follows_models: bool) -> None:
-        self._follows_models = follows_models
+    def __init__(self, is_service: bool, known_files: Sequence[Path] = ()) -> None:
+        """`known_files` have had their say on the models, in the gateway's own settings."""
+        self._is_service = is_service
+        self._known_files = known_files
         self._found: dict[Path, tuple[float, _Project]] = {}
 
     async def settings_for(
@@ -68,14 +71,14 @@ class Repositories:
         has_settings = any(each != _Project() for each in projects)
         is_before_turn = request.is_from_claude_code and session.turn_at == -math.inf
         has_choice = own.has_several_places or own.outside
-        if has_settings or (self._follows_models and is_before_turn and has_choice):
+        if has_settings or (self._is_service and is_before_turn and has_choice):
             raise GatewayError("A title was not sent, since the place of its work is not known.")
 
     def _folders(self, request: ClientRequest, session: Session, own: Settings) -> list[Path]:
         """Returns the folder in which the client runs, or else each in which it may."""
         if session.folder:
             return [session.folder]
-        if not self._follows_models:
+        if not self._is_service:  # it has the settings of the folder in which it was started
             return []
         if stated := session.stored["folder"]:
             resources = {own.models[name][0].endpoint.identity for name in own.chat_models}
@@ -99,7 +102,8 @@ class Repositories:
         if not paths:  # looking for a file is quick, and reading one is not
             return _Project()
         project = _Project(sources.boundaries_in(paths))
-        path = sources.file_that_chooses_models(paths) if self._follows_models else None
+        unknown = [path for path in paths if path not in self._known_files]
+        path = sources.file_that_chooses_models(unknown)
         if path:
             project = project._replace(settings=await loader.load_for_use(lambda: _load(path)))
         remember(self._found, folder, (time.monotonic(), project), _MAX_CACHED_FOLDERS)

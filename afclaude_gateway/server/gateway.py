@@ -6,9 +6,11 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from afclaude_translation.jsonutil import Output
 
+from ..config import sources
 from ..config.reloading import SettingsWatcher
 from ..config.settings import Settings, Target
 from ..net.server import Exchange, Listener, Server
@@ -43,15 +45,18 @@ class Gateway:
         `reload` gives the settings anew, after their file was edited.
         """
         is_service = command == "service"
+        project_files = [] if is_service else sources.possible_files_for(Path.cwd())
+        repositories = Repositories(is_service, project_files)
+        watcher = SettingsWatcher(reload, project_files) if reload else None
         self._registration: Registration | None = None  # while it accepts requests
         self._publishing: asyncio.TimerHandle | None = None
         self.dispatcher = Dispatcher(
             settings,
             sessions=Sessions(project, may_look_at_folders=access.is_loopback_only),
             on_change=self._publish_soon,
-            settings_for=settings_for or Repositories(follows_models=is_service).settings_for,
+            settings_for=settings_for or repositories.settings_for,
             needs_folders=is_service,
-            changed_settings=SettingsWatcher(reload).changed_settings if reload else lambda _: None,
+            changed_settings=watcher.changed_settings if watcher else lambda _: None,
         )
         self.router = Router(self.dispatcher, access, more_endpoints, redirects=is_service)
         self.url = listener.url

@@ -41,7 +41,8 @@ def noted_within(seconds: float = _KEPT_SECONDS) -> list[Path]:
 def is_safe_to_look_at(name: str) -> bool:
     """Returns whether a folder is on this machine, or on a share that a client has run on."""
     folder = Path(name)
-    if not folder.is_absolute() or not name.isprintable():
+    has_controls = any(character < " " for character in name)
+    if has_controls or not folder.is_absolute():
         return False
     is_remote = name.replace("\\", "/").startswith("//")
     return not is_remote or any(each.anchor == folder.anchor for each in noted_within())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import re
+import string
 from collections.abc import Iterator
 
 from afclaude_translation.jsonutil import objects_in
@@ -45,7 +46,7 @@ def _clients_own_texts(request: ClientRequest) -> Iterator[str]:
 
 def _folder_in(text: str) -> str:
     if match := _UNDER_BARE.match(text) or _IN_WORDS.search(text):
-        return match[1].strip()
+        return match[1].strip(string.whitespace)
     if match := _IN_XML.search(text):
-        return html.unescape(match[1].strip())
+        return html.unescape(match[1].strip(string.whitespace))
     return ""

@@ -153,3 +153,18 @@ def test_the_commands_say_what_is_left_out(lab):
     checks = json.loads(lab.run("doctor", "--json").stdout)
     assert any("amber" in each["detail"] and "cedar takes" in each["detail"] for each in checks)
     assert {seen.deployment for seen in lab.foundry.seen} == {"cedar"}
+
+
+@pytest.mark.parametrize("value", ["", None])
+def test_an_empty_one_in_a_project_is_not_taken_for_none(write, value):
+    with pytest.raises(GatewayError, match="Boundary is empty"):
+        write({"Boundary": value})
+
+
+def test_a_running_gateway_takes_a_projects_new_boundary_for_scripts_too(lab):
+    lab.save_settings(Models={"amber": ANYWHERE, "cedar": EU})
+    gateway = lab.serve()
+    assert gateway.post("first", model="amber").status == 200
+    (lab.work / "afclaude.config.json").write_text('{"Boundary": "eu"}')
+    gateway.post("second", model="amber")
+    assert "amber" not in [seen.deployment for seen in lab.foundry.accepted("second")]

@@ -143,3 +143,12 @@ def test_the_copy_that_mcp_install_once_made_serves_only_a_client_without_a_fold
     copy.write_text(json.dumps(TEAM))
     settings = loader.load(str(copy), {"AFClaude__Home": str(tmp_path)})
     assert (settings.app.daily_budget_usd, settings.file == copy) == (5, is_followed)
+
+
+@pytest.mark.parametrize("named, expected", [({}, 5), ({"Budget": {"DailyUsd": 9}}, 9)])
+def test_the_users_budget_holds_with_a_named_file_that_has_none(tmp_path, named, expected):
+    (tmp_path / "config.json").write_text('{"AFClaude": {"Budget": {"DailyUsd": 5}}}')
+    path = tmp_path / "named.json"
+    path.write_text(json.dumps({"AFClaude": named}))
+    settings = loader.load(str(path), {"AFClaude__Home": str(tmp_path)}, folders=[])
+    assert settings.app.daily_budget_usd == expected

@@ -35,7 +35,7 @@ def repository(tmp_path):
     """A function that writes a repository's file for a host, and returns a folder below it."""
 
     def write(host="", **settings):
-        root = tmp_path / "O'Brien's R&D"
+        root = tmp_path / "O'Brien's\N{IDEOGRAPHIC SPACE}R&D"
         (root / ".git").mkdir(parents=True)
         if host:
             settings |= {"Endpoint": host, "Deployment": "d"}
@@ -53,10 +53,10 @@ def in_folder(folder, client="claude"):
     return request("messages", messages("hi", system=f"Working directory: {folder}"), CLAUDE_CODE)
 
 
-def target_for(asked, own, sessions=None):
+def target_for(asked, own, sessions=None, repositories=None):
     async def find():
         session, _ = (sessions or Sessions()).read(asked)
-        settings = await Repositories(follows_models=True).settings_for(asked, session, own)
+        settings = await (repositories or Repositories(True)).settings_for(asked, session, own)
         return settings.models[settings.stand_in_for("main") or "main"][0]
 
     return asyncio.run(find())
@@ -200,3 +200,11 @@ def test_a_file_with_only_a_boundary_gives_the_work_to_the_users_model_inside(
     (tmp_path / "config.json").write_text(json.dumps({"Endpoint": USUAL, "Models": models}))
     own = loader.load(None, folders=[])
     assert target_for(in_folder(repository(Boundary="eu")), own).deployment == "eu"
+
+
+def test_a_private_gateway_follows_a_file_that_it_did_not_start_with(own, repository):
+    folder = repository(LISTED)
+    elsewhere = Repositories(is_service=False)
+    assert target_for(in_folder(folder), own, repositories=elsewhere).key == f"{LISTED} d"
+    there = Repositories(False, [folder.parent / "afclaude.config.json"])
+    assert target_for(in_folder(folder), own, repositories=there).key == f"{USUAL} main"
