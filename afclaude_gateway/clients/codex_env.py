@@ -22,6 +22,12 @@ _ADDED = re.compile(rf"{_OWN_LINES}\r?\n|(\r?\n)?{_OWN_LINES}\Z")
 # Codex prefers the name in capitals, and Windows has one variable for both spellings.
 _NAME = "(?i:NO_PROXY)" if processes.WINDOWS else "NO_PROXY"
 _EXCEPTIONS = re.compile(rf"(?m)^[ \t]*(?:export[ \t]+)?{_NAME}[ \t]*=(.*)")
+# Codex reads on to the closing quote, so after one that is never closed it reads nothing.
+_READABLE_LINES = re.compile(
+    r"""(?:[ \t]*#[^\n]*(?:\n|\Z)"""
+    r"""|(?:[ \t]#[^\n]*|\\.|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[^\\"'\n])*(?:\n|\Z))*""",
+    re.DOTALL,
+)
 
 
 def file_beside(settings_file: Path) -> Path:
@@ -30,13 +36,16 @@ def file_beside(settings_file: Path) -> Path:
 
 
 def exempt_loopback(path: Path) -> None:
-    """Makes afclaude's lines the last of the file, where no other line can undo them."""
+    """Makes afclaude's lines the last that Codex reads, where no other line can undo them."""
     before = client_files.read(path)
     users = _without_own_lines(before)
     newline = "\r\n" if "\r\n" in (users or "") else "\n"
     lines = newline.join(_LINES)
-    if users is None or users.endswith("\n"):
-        after = (users or "") + lines + newline
+    readable = _readable_part(users)
+    if users and readable != users:
+        after = readable + lines + newline + users[len(readable) :]
+    elif users is None or users.endswith("\n"):
+        after = readable + lines + newline
     else:
         after = users + newline + lines
     if after != before:
@@ -53,14 +62,19 @@ def undo(path: Path) -> None:
 
 def exempts_loopback(path: Path) -> bool:
     """Returns whether the file's last list of exceptions has the gateway's address."""
-    lists = _EXCEPTIONS.findall(client_files.read(path) or "")
+    lists = _EXCEPTIONS.findall(_readable_part(client_files.read(path)))
     return bool(lists) and "127.0.0.1" in lists[-1]
 
 
 def beats_the_environment(path: Path) -> bool:
     """Returns whether the file would replace a NO_PROXY of afclaude's with one that lacks it."""
-    has_a_list = _EXCEPTIONS.search(client_files.read(path) or "") is not None
+    has_a_list = _EXCEPTIONS.search(_readable_part(client_files.read(path))) is not None
     return has_a_list and not exempts_loopback(path)
+
+
+def _readable_part(text: str | None) -> str:
+    found = _READABLE_LINES.match(text or "")
+    return found[0] if found else ""
 
 
 def _without_own_lines(text: str | None) -> str | None:

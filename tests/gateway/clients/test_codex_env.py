@@ -8,7 +8,11 @@ from afclaude_gateway.clients import codex_env
 
 
 @pytest.mark.parametrize(
-    "content", [None, b"", b"A=1", b"A=1\n", b"A=1\r\nNO_PROXY=mine\r\n", b"A=Qualit\xe9\r\nB=2"]
+    "content",
+    [
+        *(None, b"", b"A=1", b"A=1\n", b"A=1\r\nNO_PROXY=mine\r\n", b"A=Qualit\xe9\r\nB=2"),
+        *(b"A=it's", b'A=1\nB="C:\\tools\\"\nC=3\n', b"# it's\nA='1\n2' # it's\n"),
+    ],
 )
 def test_they_are_added_once_and_taken_out_byte_for_byte(tmp_path, content):
     path = tmp_path / ".env"
@@ -21,6 +25,12 @@ def test_they_are_added_once_and_taken_out_byte_for_byte(tmp_path, content):
     assert path.read_bytes().count(b"127.0.0.1") == 1
     codex_env.undo(path)
     assert (path.read_bytes() if path.exists() else None) == content
+
+
+def test_a_list_behind_an_open_quote_counts_for_nothing(tmp_path):
+    path = tmp_path / ".env"
+    path.write_text("A=it's\nNO_PROXY=127.0.0.1\n")
+    assert not codex_env.exempts_loopback(path)
 
 
 def test_they_move_behind_a_later_list_of_the_users(tmp_path):
@@ -45,6 +55,7 @@ def test_codex_goes_past_the_proxy_in_its_file_and_keeps_its_exceptions(
     path.parent.mkdir()
     proxy = stranger()
     original = f"HTTP_PROXY={proxy.url}\nNO_PROXY=git.example.test\nOPENAI_API_KEY=made-up\n"
+    original += "PASSWORD=it's never closed\n"
     path.write_text(original)
     echo = Call("exec_command", {"cmd": "echo $NO_PROXY"})
     prompt = foundry.script(lambda seen: Turn(Text(seen.results[-1]) if seen.results else echo))
