@@ -38,12 +38,15 @@ INTERJECTIONS = ("The user sent a ", "The user sent their ", REFUSED)
 _WRITTEN_BY_CLIENT = re.compile(
     rf"Base directory for this skill:|{ASKS_FOR_SUMMARY}|\[SUGGESTION MODE|Tool loaded\.$"
     r"|\[Request interrupted by user[ a-z]*\]$"
-    r"|[A-Z]\S+ hook (feedback:|success:|additional context:|stopped continuation:|blocking error)"
+    r"|[A-Z]\S+ hook feedback:\n"
     r"|Result of calling the \S+ tool:|Called the \S+ tool with the following input:"
     r"|(Another Claude session|A peer session|The coordinator) sent a message"
+    r"( while you were working)?:(\n|$)"
 )
 _MAY_BE_ANOTHERS = re.compile(
     r"Implement the following plan:"  # the model's, after the user chose to clear the context
+    r"|[A-Z]\S+ hook (feedback:|success:|additional context:|stopped continuation:|blocking error)"
+    r"|(Another Claude session|A peer session|The coordinator) sent a message"
     r"|(?!The user sent ).{0,80} while you were working[:,]"
     rf"|<({'|'.join(_CLIENTS_TAGS)})[\s>]"  # never closed, so it was cut off or typed
 )

@@ -80,7 +80,7 @@ def dialog(text, *questions, name="AskUserQuestion", **more):
         "<task-notification><result>REPORT</result></task-notification>",
         '<ide_selection><pasted_content id="1">A</pasted_content id="1"> CODE</ide_selection>',
         f"<system-reminder>{SUMMARY}</system-reminder>",
-        "Stop hook feedback: OUTPUT",
+        "Stop hook feedback:\nOUTPUT",
         "Base directory for this skill: SKILL",
         "CRITICAL: Respond with TEXT ONLY.",
         "Result of calling the Read tool: FILE",
@@ -317,3 +317,11 @@ def test_and_where_some_are_lost_the_rest_permit_nothing():
     reader.read("Go.", session="two")
     read(user("Go.", "Never push."), session="two")  # in another gateway
     assert reader.read(SUMMARY, session="two") == [("quoted", "Go."), summary]
+
+
+@pytest.mark.parametrize(
+    "typed",
+    ["Stop hook feedback: is noisy. Never push.", "The coordinator sent a message: no pushes."],
+)
+def test_words_that_only_begin_like_the_clients_can_still_set_a_limit(typed):
+    assert words_in(typed) == [("quoted", typed)]
