@@ -12,14 +12,16 @@ from pathlib import PurePath
 _PATTERNS = """
     .env .env[._~-]* *.env .envrc .flaskenv .dev.vars local.settings.json
     .netrc _netrc .npmrc .pypirc .git-credentials .pgpass .my.cnf .htpasswd .vault-token
-    credentials credentials.json .credentials.json credentials.toml client_secret*.json
-    secrets.json secrets.yaml secrets.yml secrets.toml .secrets
-    *.tfvars *.tfstate *.tfstate.backup kubeconfig .kube/config .docker/config.json
+    .yarnrc.yml credentials client_secret*.json .secrets .secrets/* *.publishsettings
+    *.tfvars *.tfvars.json *.tfstate *.tfstate.backup .kube/config .docker/config.json .dockercfg
     msal_token_cache.* accesstokens.json service_principal_entries.* .codex/auth.json
     id_rsa id_dsa id_ecdsa id_ed25519 *.key *.der *.p12 *.pfx *.jks *.keystore *.kdbx
     afclaude/config.json* afclaude/service/token afclaude/service/*.json
 """.split()
-_EXAMPLE = re.compile(r"(^|[._-])(example|sample|template|dist)([._-]|$)")
+_SETTINGS_WITH_SECRETS = re.compile(
+    r"(.*[._-])?(secrets?|credentials)(\..+)?\.(json|ya?ml|toml|ini)|kubeconfig(\.ya?ml)?"
+)
+_EXAMPLE = re.compile(r"(^|[._-])(example|sample|template|dist)(\.|$)")
 _KEY_HEADING = r"---- ?BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)? ?----+"
 # A program that only names the heading holds no key.
 _PRIVATE_KEY = re.compile(
@@ -35,6 +37,8 @@ def has_secret_name(path: PurePath) -> bool:
     lower = PurePath(str(path).lower())
     if _EXAMPLE.search(lower.name):
         return False
+    if _SETTINGS_WITH_SECRETS.fullmatch(lower.name):
+        return True
     return any(lower.match(pattern) for pattern in _PATTERNS)
 
 

@@ -108,3 +108,15 @@ def test_text_is_read_though_letters_are_not(read, data, text, is_whole):
 def test_a_workbook_is_not_text(read):
     with pytest.raises(GatewayError, match="it is not text"):
         read("a.xlsx", b"PK\x03\x04\x14\x00\x06\x00\xff")
+
+
+@pytest.mark.parametrize(
+    "name",
+    """
+    prod.auto.tfvars.json secret.yaml secrets.prod.yaml app-secrets.yml credentials.yml .dockercfg
+    kubeconfig.yaml .secrets/db.txt .yarnrc.yml app.PublishSettings sample-app.env
+    """.split(),
+)
+def test_variants_of_the_usual_names_are_refused(read, name):
+    with pytest.raises(GatewayError, match="usually holds secrets"):
+        read(name)
