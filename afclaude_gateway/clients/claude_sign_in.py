@@ -34,7 +34,8 @@ async def check(path: Path, text: str) -> bool:
     # Its answer also covers the policies that are in no file. It does not show their addresses.
     if not policies.allows_a_gateway(status.get("allowedProviders"), is_pinned=True):
         raise _policy_error("allowedProviders")
-    if status.get("forcedLoginMethod"):
+    is_users_own = "forceLoginMethod" in claude_code.parse_settings(text)  # which stops nothing
+    if status.get("forcedLoginMethod") and not is_users_own:
         raise _policy_error("forceLoginMethod")
     if status.get("apiKeySource") != "apiKeyHelper":
         raise GatewayError(

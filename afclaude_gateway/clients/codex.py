@@ -64,14 +64,16 @@ def continued_chat(arguments: Sequence[str]) -> str:
 def provider_for_exec(arguments: Sequence[str]) -> str:
     """Returns afclaude's name in the chat that is resumed, or else in the settings file."""
     resumed = (chat.provider for chat in codex_chats.resumed_by(settings_file().parent, arguments))
-    return _first_own(itertools.chain(resumed, [provider_in(_users_document())]))
+    in_file = provider_in(read_leniently(settings_file()))
+    return _first_own(itertools.chain(resumed, [in_file]))
 
 
-def _users_document() -> Document:
+def read_leniently(path: Path) -> Document:
+    """Returns one of Codex's settings files, or an empty one. Codex reports a broken one itself."""
     try:
-        return client_files.parse(settings_file(), client_files.read(settings_file()))
-    except GatewayError:  # Codex reports that itself
-        return client_files.parse(settings_file(), None)
+        return client_files.parse(path, client_files.read(path))
+    except GatewayError:
+        return client_files.parse(path, None)
 
 
 def exec_options(url: str, model: str, window: int | None, provider: str) -> list[str]:
@@ -80,7 +82,7 @@ def exec_options(url: str, model: str, window: int | None, provider: str) -> lis
     The provider is always named, so that Codex refuses a chat that would not go to Foundry. The
     token is not taken from OPENAI_API_KEY, which Codex's own `.env` may replace.
     """
-    document = _users_document()
+    document = read_leniently(settings_file())
     config = {"model_provider": provider, "model": toml_string(model)}
     for name in PROVIDERS:
         keys = _provider_keys(url)

@@ -29,29 +29,48 @@ class Watcher:
         self._settings = settings
         self._path = connections.settings_file("claude-code")
         self._users: Document | None = None  # the file when its model was last the user's own
+        self._before_doubt: Document | None = None  # and before a name that may be either's
         self.put_back()
 
-    def put_back(self) -> None:
-        """Undoes a new choice of one of afclaude's models. Any other is the user's, and stays."""
+    def put_back(self, typed: str = "") -> None:
+        """Undoes a new choice of one of afclaude's models. Any other is the user's, and stays.
+
+        One of Claude Code's own names may have been chosen in a plain session. It is undone only
+        once it is known to have been `typed` in this one.
+        """
         with contextlib.suppress(GatewayError, OSError):  # Claude Code may be writing just now
             text = client_files.read(self._path)
             if text == "" and self._users:
                 return
             document = client_files.parse(self._path, text)
-            if text and self._users and self._is_picked(self._users, document):
-                picked = connections.model_of(document)
-                _remember(self._settings, picked)
-                if not _is_known_to_plain_claude(picked):
-                    connections.restore(document, _KEY, self._users.get(_KEY))
-                    client_files.write(self._path, document.text)
+            picked = connections.model_of(document)  # "" for the picker's Default row
+            if text and self._users and _has_new_model(self._users, document):
+                if self._is_afclaudes(picked):
+                    self._take_back(document, self._users)
+                else:
+                    self._before_doubt = self._users
+            if self._before_doubt and typed and picked == typed.removesuffix("[1m]"):
+                self._take_back(document, self._before_doubt)
+                self._before_doubt = None
             self._users = document
 
-    def _is_picked(self, earlier: Document, document: Document) -> bool:
-        if earlier.get(_HELPER) != document.get(_HELPER):  # by `connect` or `disconnect`
-            return False
-        picked = connections.model_of(document)  # "" for the picker's Default row
-        is_new = earlier.get(_KEY) != document.get(_KEY)
-        return is_new and picked in ("", *self._settings.chat_models)
+    def _is_afclaudes(self, name: str) -> bool:
+        settings = self._settings
+        if not name or settings.model_named(name):
+            return True
+        return bool(settings.find_model(name)) and not settings.model_for_stock_name(name)
+
+    def _take_back(self, document: Document, earlier: Document) -> None:
+        picked = connections.model_of(document)
+        _remember(self._settings, self._settings.guess_model(picked))
+        if not _is_known_to_plain_claude(picked):
+            connections.restore(document, _KEY, earlier.get(_KEY))
+            client_files.write(self._path, document.text)
+
+
+def _has_new_model(earlier: Document, document: Document) -> bool:
+    is_from_connect = earlier.get(_HELPER) != document.get(_HELPER)  # or from `disconnect`
+    return not is_from_connect and earlier.get(_KEY) != document.get(_KEY)
 
 
 def _is_known_to_plain_claude(model: str) -> bool:
@@ -67,7 +86,7 @@ def remembered(settings: Settings) -> str:
 
 def _remember(settings: Settings, model: str) -> None:
     default = settings.roles["Default"]
-    choices = _read_choices() | {default: model or default}
+    choices = _read_choices() | {default: model}
     files.replace(_path(), encode({"v": _VERSION, "picked": choices}))
 
 

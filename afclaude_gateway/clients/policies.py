@@ -31,7 +31,7 @@ _KEY_VARIABLES = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_FOUNDRY_API_KEY")
 _FAMILIES = ("opus", "sonnet", "haiku", "fable")
 
 
-def check_claude_code(url: str, model: str, is_connection: bool) -> None:
+def check_claude_code(url: str, model: str, roles: dict[str, str], is_connection: bool) -> None:
     """Checks that Claude Code may use a model on the gateway at an address."""
     address = f"{url}/anthropic"
     managed = {path: claude_code.read_settings(path) for path in claude_code.managed_files()}
@@ -47,7 +47,7 @@ def check_claude_code(url: str, model: str, is_connection: bool) -> None:
         if names := _diverting_names(settings, address, is_connection):
             raise _diversion_error(path, names, "Claude Code")
         _check_exceptions(path, _variables_in(settings))
-    _check_model(managed, model)
+    _check_model(managed, model, roles)
 
 
 def allows_a_gateway(allowed_providers: object, is_pinned: bool) -> bool:
@@ -88,19 +88,23 @@ def _check_exceptions(path: Path, variables: dict[str, str]) -> None:
         )
 
 
-def _check_model(managed: dict[Path, JSON], model: str) -> None:
-    """Claude Code would put another model in the place of one that is not listed."""
+def _check_model(managed: dict[Path, JSON], model: str, roles: dict[str, str]) -> None:
+    """Claude Code would put the Sonnet role in the place of a model that is not listed."""
+    names = [model.lower()]
+    if model == roles.get("Sonnet", roles.get("Default")):
+        names.append("sonnet")
     paths = []
     entries: list[str] = []
     for path, settings in managed.items():
         if isinstance(settings.get("availableModels"), list):
             paths.append(path)
             entries += map(str, settings["availableModels"])
-    if paths and not any(_covers(entry.lower(), model.lower()) for entry in entries):
+    is_listed = any(_covers(entry.lower(), name) for entry in entries for name in names)
+    if paths and not is_listed:
         raise GatewayError(
             f"Your organization's {paths[-1]} sets availableModels to "
             f"{', '.join(entries) or 'nothing'}, so Claude Code would not use {model}.",
-            "Ask your administrator to add it, or choose a model that is listed:\n"
+            "Ask your administrator to add that name, or choose a model whose name is listed:\n"
             "  afclaude config set Roles.Default MODEL",
         )
 

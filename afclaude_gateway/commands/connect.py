@@ -85,7 +85,7 @@ async def _check_client(
         document = client_files.parse(planned.path, client_files.read(planned.path))
         policies.check_codex(codex.provider_to_connect(document))
         return
-    policies.check_claude_code(planned.url, model, is_connection=True)
+    policies.check_claude_code(planned.url, model, deployments.settings.roles, is_connection=True)
     values = connection_values.claude_code_values(deployments, model, planned)
     if not await claude_sign_in.check(planned.path, connections.edited_text(planned, values)):
         terminal.say("No `claude` on PATH could be asked whether it accepts these settings.")

@@ -10,7 +10,17 @@ from pathlib import Path
 
 from afclaude_translation.errors import GatewayError
 
-from ..clients import claude_setup, codex, codex_env, connections, dotenv, no_proxy, policies
+from ..clients import (
+    chosen_model,
+    claude_code,
+    claude_setup,
+    codex,
+    codex_env,
+    connections,
+    dotenv,
+    no_proxy,
+    policies,
+)
 from ..config.settings import Settings
 from ..net.server import listen
 from ..server import codex_catalog
@@ -43,8 +53,9 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
     if kind == "claude":
         return await launch.run_claude(program, arguments, options, settings)
     asked = option_value(arguments, "-m", "--model") if kind == "codex" else ""
-    chat = codex.continued_chat(arguments) if kind == "codex" else ""
-    model = settings.resolve(asked or child_gateway.stored_model(settings, chat))
+    model = (
+        _model_for_codex(asked, arguments, settings) if kind == "codex" else settings.resolve("")
+    )
     if kind == "codex":
         provider = codex.provider_for_exec(arguments)
         policies.check_codex(provider)
@@ -64,9 +75,7 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
         command = processes.build_command(program, [*own_options, *arguments])
         copilot_model = option_value(arguments, "--model") if kind == "copilot" else ""
         variables = _build_variables(gateway, model, copilot_model)
-        # Ours would hide the program's own choice, since a loader leaves a variable that is set.
-        for name_in_file in dotenv.names_among(_MODEL_VARIABLES, words):
-            variables[name_in_file] = os.environ.get(name_in_file, "")
+        _leave_models_to_dotenv(variables, words, settings)
         environment = child_gateway.environment_with(variables)
         with _exempting_loopback(gateway.url) if kind == "codex" else contextlib.nullcontext():
             code = await child_gateway.run_child(command, environment, gateway)
@@ -79,6 +88,25 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
     elif kind == "codex" and code and "resume" in arguments and not gateway.router.model_requests:
         terminal.say(codex.RESUME_HINT)
     return code
+
+
+def _model_for_codex(asked: str, arguments: list[str], settings: Settings) -> str:
+    if named := asked or child_gateway.stored_model(settings, codex.continued_chat(arguments)):
+        return settings.resolve(named)
+    return chosen_model.resolve(settings, chosen_model.name_for_codex(settings, arguments))
+
+
+def _leave_models_to_dotenv(
+    variables: dict[str, str], words: list[str], settings: Settings
+) -> None:
+    """Ours would hide the program's own choice, since a loader leaves a variable that is set."""
+    paths = dotenv.files_for(words)
+    if settings.has_several_places:  # then no guess may be made about where the program looks
+        paths += dotenv.files_below(Path.cwd())
+    for name, path in dotenv.names_in(paths, _MODEL_VARIABLES).items():
+        variables[name] = os.environ.get(name, "")
+        if not variables[name]:
+            terminal.say(f"The variable {name} is left unset, since {path} has it.")
 
 
 @contextlib.contextmanager
@@ -110,9 +138,13 @@ def _locate(name: str) -> str:
 def _build_variables(gateway: Gateway, model: str, copilot_model: str) -> dict[str, str]:
     # The program may start a Claude Code of its own, as the Agent SDK does.
     deployments = gateway.dispatcher.deployments
-    chosen = deployments.settings.find_model(os.environ.get("ANTHROPIC_MODEL", ""))
+    users_settings = list(map(claude_code.read_settings, claude_code.user_files()))
+    claudes_name = chosen_model.name_for_claude_code(deployments.settings, users_settings)
+    chosen = deployments.settings.find_model(os.environ.get("ANTHROPIC_MODEL") or claudes_name)
     variables = claude_setup.gateway_variables(gateway.url, gateway.token)
     variables |= claude_setup.model_variables(deployments, chosen or model)
+    if claudes_name and not chosen:  # the gateway refuses a wrong name, if it is ever asked for
+        variables["ANTHROPIC_MODEL"] = claudes_name
     variables["CLAUDE_CODE_DISABLE_AGENT_VIEW"] = "1"  # its workers would outlive this gateway
     variables |= dict.fromkeys(_CLEARED_VARIABLES, "")
     variables |= {

@@ -14,6 +14,7 @@ from afclaude_translation.errors import GatewayError
 from afclaude_translation.jsonutil import JSON, Output, encode
 
 from ..clients import (
+    chosen_model,
     claude_code,
     claude_setup,
     client_files,
@@ -25,6 +26,7 @@ from ..clients import (
 from ..clients.claude_code import as_object
 from ..config.settings import Settings
 from ..net.server import Listener, listen
+from ..proxy.users_word import UsersWord
 from ..server.gateway import Gateway
 from ..sessions import session_files
 from ..sessions.options import RESUME_OPTIONS, has_option, option_value
@@ -52,11 +54,16 @@ async def run_claude(
     asked_model = option_value(arguments, "--model")
     users_settings = [*map(claude_code.read_settings, claude_code.user_files()), given_settings]
     stored_model = child_gateway.stored_model(settings, claude_code.resumed_session(arguments))
-    model = settings.resolve(asked_model or stored_model or _saved_model(settings, users_settings))
+    if asked_model or stored_model:
+        model = settings.resolve(asked_model or stored_model)
+    else:
+        name = chosen_model.name_for_claude_code(settings, users_settings)
+        model = chosen_model.resolve(settings, name)
     listener = _listen(settings)
-    policies.check_claude_code(listener.url, model, is_connection=False)
+    policies.check_claude_code(listener.url, model, settings.roles_for(model), is_connection=False)
     async with child_gateway.start(options, settings, model, listener, "launch") as gateway:
-        gateway.dispatcher.model_choice.users_word.child_arguments = arguments
+        users_word = gateway.dispatcher.model_choice.users_word
+        users_word.child_arguments = arguments
         deployments = gateway.dispatcher.deployments
         variables = _build_variables(gateway, model, users_settings)
         # `env` in a settings file beats the process's own, and `--settings` beats the user's files.
@@ -72,7 +79,7 @@ async def run_claude(
             files.replace(path, encode(_merge(given_settings, own_settings)))
             command = processes.build_command(claude, ["--settings", str(path), *arguments])
             environment = child_gateway.environment_with(variables)
-            with _putting_the_model_back(settings):
+            with _putting_the_model_back(settings, users_word):
                 code = await child_gateway.run_child(command, environment, gateway)
     if code == 0 and not has_option(arguments, "-p", "--print"):
         session = gateway.dispatcher.accounting.last_session
@@ -85,36 +92,21 @@ async def run_claude(
 
 
 @contextlib.contextmanager
-def _putting_the_model_back(settings: Settings) -> Iterator[None]:
+def _putting_the_model_back(settings: Settings, users_word: UsersWord) -> Iterator[None]:
     """This does not wait for the end, since a plain `claude` may start at any time."""
     watcher = picked_model.Watcher(settings)
 
     async def watch() -> None:
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
-            watcher.put_back()
+            watcher.put_back(users_word.last_typed)
 
     watching = asyncio.ensure_future(watch())
     try:
         yield
     finally:
         watching.cancel()
-        watcher.put_back()
-
-
-def _saved_model(settings: Settings, users_settings: list[JSON]) -> str:
-    """Returns a model that was chosen with /model or for the project, unless a variable chooses."""
-    if any(map(files.get_variable, ("Foundry__Deployment", "Foundry__Roles__Default"))):
-        return ""
-    own, *more = [str(each.get("model", "")).removesuffix("[1m]") for each in users_settings]
-    with contextlib.suppress(GatewayError):
-        connection = connections.find("claude-code")
-        if connection and own == connection.default:  # nobody chose that
-            own = ""
-    chosen = own
-    for later in (picked_model.remembered(settings), *more):
-        chosen = later or chosen
-    return chosen if chosen in settings.chat_models else ""
+        watcher.put_back(users_word.last_typed)
 
 
 def _unconnected(users_settings: list[JSON]) -> list[JSON]:

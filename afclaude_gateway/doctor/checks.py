@@ -196,7 +196,7 @@ async def _describe_user(sign_in: SignIn) -> str:
 async def _describe_tenant(sign_in: SignIn) -> str:
     actual = str((await _token_claims(sign_in)).get("tid", "unknown"))
     if not sign_in.tenant:
-        return f"{actual} (the current one; the setting Foundry__Tenant names another)"
+        return f"{actual} (the current one; the setting Foundry__Tenant can name another)"
     if is_guid(actual) and is_guid(sign_in.tenant) and actual.lower() != sign_in.tenant.lower():
         message = f"The token is from {actual}, not from {sign_in.tenant}."
         raise GatewayError(message, f"Sign in with:\n  {sign_in.login_command}")

@@ -55,7 +55,7 @@ async def check_claude_settings(settings: Settings) -> str:
     if connection := connections.find("claude-code"):
         model = connections.model_in(connection.path) or model
         url = connection.url
-    policies.check_claude_code(url, model, is_connected)
+    policies.check_claude_code(url, model, settings.roles, is_connected)
     paths = claude_code.user_files()
     if is_connected:
         paths = [path for path in paths if path != paths[0]]

@@ -36,10 +36,14 @@ class UsersWord:
 
     def __init__(self) -> None:
         self.child_arguments: list[str] | None = None  # of the one client that a gateway serves
+        self.last_typed = ""  # what followed the latest `/model` that a request has shown
 
     def has_just_set(self, request: ClientRequest, asked: str, settings: Settings) -> bool:
         """Returns whether Claude Code's history ends with a `/model` for the model it asks for."""
-        return any(_means(name, asked, settings) for name in signs.names_just_chosen(request))
+        names = signs.names_just_chosen(request)
+        if names:
+            self.last_typed = names[-1]
+        return any(_means(name, asked, settings) for name in names)
 
     def note_turn(self, request: ClientRequest, session: Session) -> None:
         """Takes each turn. A command line speaks only of the conversation that it opened."""

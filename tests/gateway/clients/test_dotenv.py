@@ -26,10 +26,19 @@ def test_the_files_that_a_program_may_load(
     (tmp_path / "work" / "app" / "main.py").touch()
     (tmp_path / name).write_bytes(content)
     monkeypatch.chdir(tmp_path / "work")
-    assert bool(dotenv.names_among(["OPENAI_MODEL"], arguments)) == is_found
+    assert bool(dotenv.names_in(dotenv.files_for(arguments), ["OPENAI_MODEL"])) == is_found
 
 
 def test_exec_does_not_hide_it(lab):
     (lab.work / ".env").write_text("OPENAI_MODEL=eu")
     lab.stand_in("program", "print(os.environ.get('OPENAI_MODEL', 'left to the program'))")
     assert "left to the program" in said(lab.run("exec", "program", deployment="cedar"))
+
+
+def test_with_several_places_nor_one_in_a_folder_below(lab):
+    eu = {"Sku": "DataZoneStandard", "Region": "swedencentral"}
+    lab.save_settings(Models={"amber": {"Sku": "GlobalStandard"}, "cedar": eu})
+    (lab.work / "src" / "app").mkdir(parents=True)
+    (lab.work / "src" / "app" / ".env").write_text("OPENAI_MODEL=cedar")
+    lab.stand_in("program", "print(os.environ.get('OPENAI_MODEL', 'left to the program'))")
+    assert "left to the program" in said(lab.run("exec", "program"))

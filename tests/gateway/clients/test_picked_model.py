@@ -26,6 +26,8 @@ def settings(tmp_path):
     "before, during, after, remembered",
     [
         ({}, {"model": "other[1m]"}, {}, "other"),
+        ({"model": "opus"}, {"model": "OTHER"}, {"model": "opus"}, "other"),
+        ({"model": "opus"}, {"model": "b"}, {"model": "opus"}, "other"),
         ({"model": "opus"}, {}, {"model": "opus"}, "main"),
         ({"model": "opus"}, {"model": "haiku"}, {"model": "haiku"}, ""),
         ({"model": "other"}, {"model": "other"}, {"model": "other"}, ""),
@@ -50,3 +52,13 @@ def test_a_connected_session_keeps_its_choice(path, settings):
     path.write_text('{"model": "other"}')
     watcher.put_back()
     assert connections.model_in(path) == "other"
+
+
+def test_one_of_claude_codes_own_names_is_once_the_session_shows_it(path, settings):
+    path.write_text('{"model": "opus"}')
+    watcher = picked_model.Watcher(settings)
+    path.write_text('{"model": "haiku"}')
+    watcher.put_back("sonnet")
+    assert json.loads(path.read_text()) == {"model": "haiku"}
+    watcher.put_back("haiku")
+    assert json.loads(path.read_text()) == {"model": "opus"}

@@ -45,7 +45,7 @@ def managed(tmp_path, monkeypatch):
 def test_a_policy_that_stops_claude_code(managed, settings, named):
     (managed / "settings.json").write_text(json.dumps(settings), "utf-16")
     with pytest.raises(GatewayError, match=named):
-        policies.check_claude_code(URL, "team-sonnet", is_connection=False)
+        policies.check_claude_code(URL, "team-sonnet", {}, is_connection=False)
 
 
 @pytest.mark.parametrize(
@@ -60,14 +60,14 @@ def test_a_policy_that_stops_claude_code(managed, settings, named):
 )
 def test_a_policy_that_leaves_room(managed, settings):
     (managed / "settings.json").write_text(json.dumps(settings))
-    assert policies.check_claude_code(URL, "team-sonnet", is_connection=True) is None
+    assert policies.check_claude_code(URL, "team-sonnet", {}, is_connection=True) is None
 
 
 def test_a_managed_helper_stops_only_a_connection(managed):
     (managed / "settings.json").write_text('{"apiKeyHelper": "theirs"}')
-    policies.check_claude_code(URL, "main", is_connection=False)
+    policies.check_claude_code(URL, "main", {}, is_connection=False)
     with pytest.raises(GatewayError, match="apiKeyHelper"):
-        policies.check_claude_code(URL, "main", is_connection=True)
+        policies.check_claude_code(URL, "main", {}, is_connection=True)
 
 
 def test_codex_must_be_allowed_the_name_that_it_would_use(managed):
@@ -96,3 +96,10 @@ def test_nothing_is_changed_or_started(lab, managed, monkeypatch, command, clien
             asyncio.run(execute.run(options, loader.load(None, folders=[])))
     assert list(lab.home.iterdir()) == [lab.data]
     assert not (lab.data / "service").exists()
+
+
+def test_the_sonnet_role_is_available_as_sonnet_under_any_name(managed):
+    (managed / "settings.json").write_text('{"availableModels": ["sonnet"]}')
+    policies.check_claude_code(URL, "main", {"Sonnet": "main"}, is_connection=True)
+    with pytest.raises(GatewayError, match="availableModels"):
+        policies.check_claude_code(URL, "main", {"Sonnet": "other"}, is_connection=True)
