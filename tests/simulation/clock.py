@@ -41,7 +41,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
         pass
 
 
-def run(main, hour):
+def run(main, hour=0):
     """Runs a coroutine from some hour on, with `time.time` and `time.monotonic` on its clock.
 
     The budget goes by local days. So that a run is the same in any time zone, `time.monotonic`
