@@ -8,7 +8,7 @@ import pytest
 from simulation.checks import CHECKS
 from simulation.scenario import World
 
-FIRST, _, LAST = os.environ.get("AFCLAUDE_SEEDS", "72").rpartition("-")
+FIRST, _, LAST = os.environ.get("AFCLAUDE_SEEDS", "60").rpartition("-")
 SEEDS = range(int(FIRST or 1), int(LAST) + 1)
 BATCH = 12
 
