@@ -4,4 +4,4 @@ A request passes `net.server`, `server.routes`, `proxy.dispatcher`, `sending.att
 `net.client`, and its response comes back the same way. docs/architecture.md describes the packages.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
