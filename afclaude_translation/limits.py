@@ -1,4 +1,4 @@
-"""Every limit on size, count and time, with its reason. docs/security.md lists the same figures."""
+"""The main limits on size, count and time. docs/security.md lists the same figures."""
 
 KB = 2**10
 MB = 2**20

@@ -2,8 +2,10 @@
 
     python scripts/build_model_table.py FACTS.csv DATE
 
-DATE is the day on which the facts were collected, as in 2026-12-26. docs/development.md describes
-the columns of FACTS.csv.
+DATE is the day on which the facts were collected, as in 2026-12-26. The columns of FACTS.csv are
+model, max_input, max_output, images and reasons ("yes" or empty), retires, and dollars per million
+tokens in usd_input, usd_cached, usd_cache_write, usd_cache_write_1h and usd_output. Past long_above
+tokens, usd_long_input, usd_long_cached and usd_long_output apply.
 """
 
 import csv
