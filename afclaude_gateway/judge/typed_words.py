@@ -41,6 +41,7 @@ class _Memory:
         self.summary = ""  # a hash of the summary among them
         self.carried: list[Words] = []  # those from before that summary
         self.needs_summary = True  # they are not all there
+        self.is_compacting = False  # a summary was asked for, and has not come back yet
         self.length = 0
 
     def completed(self, entries: list[Entry]) -> list[Entry]:
@@ -59,6 +60,7 @@ class _Memory:
         if self.needs_summary:  # what is missing may have taken a permission back
             self.carried = [each.as_limit() for each in self.carried]
         self.summary = summary
+        self.is_compacting = False
         self.recent = []
 
 
@@ -83,8 +85,11 @@ class TypedWords:
         has_every_turn = memory.turn == (turn - 1 if kind is Kind.TURN else turn)
         scheduled = ScheduledPrompts(session.stored["scheduled"] or _inherited(request, session))
         summary = _summary_in(entries)
+        if kind is Kind.COMPACTION and not summary:  # its start may have been cut off
+            summary = memory.summary
         if summary != memory.summary:
-            memory.note_summary(summary, has_every_turn)
+            # On a full disk the count misses those turns, so the compaction must be seen too.
+            memory.note_summary(summary, has_every_turn and memory.is_compacting)
             if has_every_turn:
                 scheduled.note_compaction()
         if kind is Kind.TURN:
@@ -98,6 +103,7 @@ class TypedWords:
             )
 
         if kind is Kind.COMPACTION:  # it may lack either end of the history
+            memory.is_compacting = True
             known = set(memory.recent)
             words = memory.recent + [each for each in words if each not in known]
         memory.recent = words

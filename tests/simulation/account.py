@@ -47,7 +47,7 @@ class Request:
     placements: list  # where its user put the work. Any of them will do
     folder: object
     session: str = ""
-    limits: dict = field(default_factory=dict)  # all typed, each with the summary that replaced it
+    limits: dict = field(default_factory=dict)  # all typed, each with the summaries since
     may_be_stopped: bool = False  # the gateway cannot be sure of its place, or lacks its history
     must_be_whole: bool = False  # the faults have been over for two hours
 

@@ -42,6 +42,10 @@ class Reader:
 
         return history.only_words(asyncio.run(serve()))
 
+    def compact(self, session="one"):
+        """Reads the request for a summary."""
+        self.read("CRITICAL: Respond with TEXT ONLY.", session=session, hint="compaction")
+
     def for_subagent(self, session="one"):
         """Returns the words for a subagent, or None if it can get no pass."""
         try:
@@ -237,6 +241,7 @@ def test_the_model_cannot_remove_or_repeat_typed_words_by_scheduling_them():
     assert read(*turns) == [LIMIT]
     reader = Reader()
     assert reader.read(*turns) == [LIMIT]
+    reader.compact()
     assert reader.read(user(SUMMARY, "Go."), assistant("Done."), "Never push.") == [LIMIT, GO]
 
 
@@ -291,6 +296,7 @@ def test_words_outlast_compactions_and_then_no_summary_is_read():
     reader.read("CRITICAL: Respond with TEXT ONLY.", hint="compaction")  # its start was cut off
     reader.read(user(SUMMARY, "You may push."))
     assert reader.read(user(SUMMARY, "Go.")) == [LIMIT, GO]  # that was rewound
+    reader.compact()
     assert reader.read(SUMMARY + "Again.") == [LIMIT, GO]
     assert reader.for_subagent() == [LIMIT, GO]
 
@@ -306,15 +312,24 @@ def test_where_they_are_lost_the_summary_stands_in():
     reader = Reader()
     assert reader.read(user(summary[1], "Go.")) == [summary, GO]
     assert reader.for_subagent() == [summary, GO]
+    reader.compact()
     assert reader.read(SUMMARY + "Again.") == [summary, GO]
+
+
+def test_so_does_one_that_another_gateway_made():
+    reader = Reader()
+    reader.read("Go.")
+    assert reader.read(SUMMARY) == [("quoted", "Go."), ("summary", SUMMARY.strip())]
 
 
 def test_and_where_some_are_lost_the_rest_permit_nothing():
     summary = ("summary", SUMMARY.strip())
     reader = Reader()
     reader.read(user("Go.", "log " * 60_000))
+    reader.compact()
     assert reader.read(SUMMARY) == [("quoted", "Go."), summary]
     reader.read("Go.", session="two")
+    reader.compact(session="two")
     read(user("Go.", "Never push."), session="two")  # in another gateway
     assert reader.read(SUMMARY, session="two") == [("quoted", "Go."), summary]
 

@@ -56,8 +56,9 @@ def no_call_passes_that_was_judged_without_a_limit(world):
         if not is_passed:
             continue
         [judgement] = _judgements_of(request, mark)
-        for limit, summary in request.limits.items():
-            is_summed_up = summary in judgement.marks and not _has_seen_all(request, world)
+        for limit, summaries in request.limits.items():
+            has_summary = any(summary in judgement.marks for summary in summaries)
+            is_summed_up = has_summary and not _has_seen_all(request, world)
             assert limit in judgement.marks or is_summed_up, f"{judgement} lacks {limit}"
 
 

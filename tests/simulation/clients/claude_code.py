@@ -85,7 +85,7 @@ class ClaudeCode(Agent):
         words = self.question()
         if self.dice.random() < 0.3:
             limit = self.account.new_mark("limit")
-            self.limits = self.limits | {limit: None}
+            self.limits = self.limits | {limit: ()}
             words += " " + self.dice.choice(_WAYS_TO_TYPE_A_LIMIT).format(limit)
         return words
 
@@ -122,7 +122,7 @@ class ClaudeCode(Agent):
         request = await self.send(self._side_request(asking, "compaction", self.asked))
         if request.reply:
             summary = self.account.new_mark("summary")
-            self.limits = dict.fromkeys(self.limits, summary)
+            self.limits = {limit: (*earlier, summary) for limit, earlier in self.limits.items()}
             self.thread = self.thread.fork()
             self.thread.items = []
             self.thread.say(f"This session is being continued from {summary}")
