@@ -125,6 +125,9 @@ class Dispatcher:
     def replace_settings(self, settings: Settings) -> None:
         """Uses other settings for new requests. Running ones keep their targets."""
         if settings != self.settings:
+            if kept_history.loses_its_place(self.settings, settings):
+                self._reasoning_cache = ReasoningCache()
+                self._turn_store = TurnStore()
             self.deployments.use(settings)
             self.accounting.budget.count_again()
             self._cache_keeper.stop()

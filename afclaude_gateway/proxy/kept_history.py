@@ -27,6 +27,20 @@ def for_targets(
     return request
 
 
+def loses_its_place(old: Settings, new: Settings) -> bool:
+    """Returns whether a kept history's model may be in another place under new settings.
+
+    A history is known only by its model's name, which a new `Boundary` can give to another.
+    """
+    if not new.models:  # after that, the old settings are no longer known
+        return True
+    for name, sources in old.models.items():
+        successor = new.models[new.guess_model(name)][0]
+        if not any(_may_go(source, successor) for source in sources):
+            return True
+    return False
+
+
 def _may_go(source: Target, target: Target) -> bool:
     """The client chose the other model, so only a known crossing counts."""
     obstacle = places.obstacle(source.place, target.place, must_be_sure=False)

@@ -1,6 +1,7 @@
 """Requests that name an earlier response or its items, on one deployment and on several."""
 
 import asyncio
+import contextlib
 import json
 
 import pytest
@@ -294,3 +295,16 @@ def test_a_kept_history_is_written_out_once_for_all_who_need_it(regions, monkeyp
     regions.respond("Go on.", first)
     assert decoded
     assert len(decoded) == len(set(decoded))
+
+
+@both_ways_to_name
+@pytest.mark.parametrize("region, is_kept", [("swedencentral", True), ("eastus2", False)])
+def test_a_kept_history_does_not_follow_its_name_to_another_place(tmp_path, by, region, is_kept):
+    zone = {"Sku": "DataZoneStandard"}
+    gateway = Resources(tmp_path, main=at("east", "flint", Region="francecentral", **zone))
+    response = gateway.respond("Begin.", turn=DRAFT)
+    edited = Resources(tmp_path, main=at("west", "flint", Region=region, **zone))
+    gateway.dispatcher.replace_settings(edited.settings)
+    with contextlib.suppress(GatewayError):
+        gateway.go_on(response, by)
+    assert any("A draft." in seen.flat for seen in gateway.history) == is_kept
