@@ -10,9 +10,12 @@ import contextlib
 import json
 import os
 from pathlib import Path
-from typing import Any
 
 from ..system import files, invocation, locks
+
+TYPE_CHECKING = False  # `typing` is slow to import
+if TYPE_CHECKING:
+    from typing import Any
 
 _VERSION = 1
 _TOKEN_BYTES = 32
