@@ -79,5 +79,5 @@ def _policy_error(name: str) -> GatewayError:
     return GatewayError(
         f"Your organization's managed settings set {name}, "
         "so Claude Code would refuse to start on afclaude.",
-        "That stays in force. Ask your administrator to change it.",
+        policies.ASK_THE_ADMINISTRATOR,
     )

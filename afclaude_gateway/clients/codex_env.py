@@ -62,14 +62,18 @@ def undo(path: Path) -> None:
 
 def exempts_loopback(path: Path) -> bool:
     """Returns whether the file's last list of exceptions has the gateway's address."""
-    lists = _EXCEPTIONS.findall(_readable_part(client_files.read(path)))
+    lists = _lists_of_exceptions(path)
     return bool(lists) and "127.0.0.1" in lists[-1]
 
 
 def beats_the_environment(path: Path) -> bool:
     """Returns whether the file would replace a NO_PROXY of afclaude's with one that lacks it."""
-    has_a_list = _EXCEPTIONS.search(_readable_part(client_files.read(path))) is not None
-    return has_a_list and not exempts_loopback(path)
+    lists = _lists_of_exceptions(path)
+    return bool(lists) and "127.0.0.1" not in lists[-1]
+
+
+def _lists_of_exceptions(path: Path) -> list[str]:
+    return _EXCEPTIONS.findall(_readable_part(client_files.read(path)))
 
 
 def _readable_part(text: str | None) -> str:

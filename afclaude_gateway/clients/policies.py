@@ -17,8 +17,8 @@ from . import claude_code, client_files, codex, no_proxy
 from .claude_code import as_object
 
 NOT_CHECKED = "Managed settings in the Windows registry or a macOS plist were not checked."
+ASK_THE_ADMINISTRATOR = "That stays in force. Ask your administrator to change it."
 
-_ASK = "That stays in force. Ask your administrator to change it."
 _ADDRESS = "ANTHROPIC_FOUNDRY_BASE_URL"
 _OFF = ("", "0", "false")
 _OTHER_WAYS = re.compile(
@@ -164,4 +164,4 @@ def _read_toml(path: Path) -> client_files.Document:
 
 def _diversion_error(path: Path, names: list[str], client: str) -> GatewayError:
     message = f"Your organization's {path} sets {', '.join(names)}, which keeps {client} from "
-    return GatewayError(message + "afclaude.", _ASK)
+    return GatewayError(message + "afclaude.", ASK_THE_ADMINISTRATOR)

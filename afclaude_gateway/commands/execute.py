@@ -53,14 +53,14 @@ async def run(options: argparse.Namespace, settings: Settings) -> int:
     if kind == "claude":
         return await launch.run_claude(program, arguments, options, settings)
     asked = option_value(arguments, "-m", "--model") if kind == "codex" else ""
-    model = (
-        _model_for_codex(asked, arguments, settings) if kind == "codex" else settings.resolve("")
-    )
     if kind == "codex":
+        model = _model_for_codex(asked, arguments, settings)
         provider = codex.provider_for_exec(arguments)
         policies.check_codex(provider)
         if overrides := policies.codex_overrides():
             terminal.say(overrides)
+    else:
+        model = settings.resolve("")
     listener = listen("127.0.0.1", 0, "a free port")
     async with child_gateway.start(options, settings, model, listener, "exec") as gateway:
         own_options = []

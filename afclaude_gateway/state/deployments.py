@@ -31,10 +31,8 @@ class Deployments:
         self.settings = settings
         # What a boundary leaves out was used before, and keeps its price.
         self.by_key = {target.key: target for target in [*settings.unconfined, *settings.targets]}
-        for chain in [
-            settings.unconfined,
-            *settings.models.values(),
-        ]:  # it may have a Price only once
+        chains = [settings.unconfined, *settings.models.values()]
+        for chain in chains:  # a target that is listed twice may have a Price only once
             self.by_key |= {target.key: target for target in chain if target.price}
 
     def capabilities_of(self, target: Target) -> Capabilities:
